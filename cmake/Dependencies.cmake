@@ -1,0 +1,27 @@
+# The system's libraries, as imported targets named dep::NAME.
+
+find_package(Threads REQUIRED)
+
+# Takes the first library of NAMES that exists, so list an archive first to link it statically.
+function(moec_dependency name)
+  cmake_parse_arguments(DEP "" "HEADER;PACKAGE" "NAMES" ${ARGN})
+  find_path(${name}_INCLUDE_DIR ${DEP_HEADER})
+  find_library(${name}_LIBRARY NAMES ${DEP_NAMES})
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    message(FATAL_ERROR "${name} is missing. On Debian and Ubuntu: apt install ${DEP_PACKAGE}")
+  endif()
+  add_library(dep::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(dep::${name} PROPERTIES
+    IMPORTED_LOCATION "${${name}_LIBRARY}"
+    INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
+endfunction()
+
+moec_dependency(cjson HEADER cjson/cJSON.h NAMES cjson PACKAGE libcjson-dev)
+moec_dependency(pcre2 HEADER pcre2.h NAMES libpcre2-8.a pcre2-8 PACKAGE libpcre2-dev)
+moec_dependency(utf8proc HEADER utf8proc.h NAMES libutf8proc.a utf8proc PACKAGE libutf8proc-dev)
+moec_dependency(xxhash HEADER xxhash.h NAMES libxxhash.a xxhash PACKAGE libxxhash-dev)
+moec_dependency(curl HEADER curl/curl.h NAMES curl PACKAGE libcurl4-openssl-dev)
+moec_dependency(crypto HEADER openssl/evp.h NAMES crypto PACKAGE libssl-dev)
+if(MOEC_TESTS)
+  moec_dependency(cmocka HEADER cmocka.h NAMES cmocka PACKAGE libcmocka-dev)
+endif()

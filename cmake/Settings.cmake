@@ -1,0 +1,34 @@
+# Language level, warnings and output folders for every target.
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 MOEC_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers
+                    $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>)
+if(MOEC_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(MOEC_SANITIZE)
+  add_compile_options(-fsanitize=${MOEC_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=${MOEC_SANITIZE})
+endif()
+
+# A part of the project: a static library whose headers are included from the source root,
+# as in "runtime/base/error.h".
+function(moec_part name)
+  cmake_parse_arguments(PART "" "" "SOURCES;USES" ${ARGN})
+  add_library(${name} STATIC ${PART_SOURCES})
+  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${name} PUBLIC ${PART_USES})
+endfunction()

@@ -1,0 +1,71 @@
+/* Where tensors come from: safetensors files, or a seeded generator. */
+#ifndef MOEC_CHECKPOINT_CHECKPOINT_H
+#define MOEC_CHECKPOINT_CHECKPOINT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "runtime/base/error.h"
+
+typedef enum {
+    DTYPE_BF16,
+    DTYPE_F16,
+    DTYPE_F32,
+    DTYPE_U8,
+    DTYPE_OTHER, /* Valid in safetensors, but nothing here reads it. */
+} tensor_dtype;
+
+enum {
+    TENSOR_MAX_RANK = 4
+};
+
+typedef struct checkpoint checkpoint;
+
+/* Owned by its checkpoint. */
+typedef struct {
+    const char *name;
+    tensor_dtype dtype;
+    int rank;
+    int64_t shape[TENSOR_MAX_RANK];
+    const struct tensor_origin *origin;
+} tensor;
+
+/* What a tensor must look like, and what a random checkpoint puts in it. */
+typedef struct {
+    const char *name;
+    bool packed;                    /* U8. Otherwise any of BF16, F16 and F32; random is BF16. */
+    int64_t shape[TENSOR_MAX_RANK]; /* Ends at the first 0. */
+    float random_low;               /* Random elements are uniform over [low, high]. */
+    float random_high;
+} tensor_request;
+
+/* Reads the headers of model.safetensors, or of the shards that its index names. */
+MOEC_MUST_USE moec_status checkpoint_open(const char *folder, checkpoint **out_checkpoint,
+                                          moec_error *err);
+/* Holds whatever is required of it. Bytes depend only on the tensor's name and the offset. */
+MOEC_MUST_USE moec_status checkpoint_open_random(checkpoint **out_checkpoint, moec_error *err);
+void checkpoint_close(checkpoint *source);
+
+bool checkpoint_is_random(const checkpoint *source);
+
+/* Whether a file holds this tensor. Always false for a random checkpoint. */
+bool checkpoint_has(const checkpoint *source, const char *name);
+
+/* Fails, naming the tensor, when it is missing or has another type or shape. */
+MOEC_MUST_USE moec_status checkpoint_require(checkpoint *source, const tensor_request *request,
+                                             const tensor **out_tensor, moec_error *err);
+
+/* For finding tensors that nothing required: the name of the index-th such one, or NULL. */
+const char *checkpoint_unused(const checkpoint *source, size_t index);
+
+/* Each reads elements [first, first + count) in row-major order. Thread-safe, and nothing stays
+ * in memory afterwards. */
+MOEC_MUST_USE moec_status tensor_read_bytes(const tensor *packed, uint64_t first, size_t count,
+                                            uint8_t *out_bytes, moec_error *err);
+MOEC_MUST_USE moec_status tensor_read_bf16(const tensor *values, uint64_t first, size_t count,
+                                           uint16_t *out_values, moec_error *err);
+MOEC_MUST_USE moec_status tensor_read_floats(const tensor *values, uint64_t first, size_t count,
+                                             float *out_values, moec_error *err);
+
+#endif

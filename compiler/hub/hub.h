@@ -1,0 +1,43 @@
+/* Finds a model: a folder, org/name[@revision] or a short name, through the Hugging Face cache. */
+#ifndef MOEC_HUB_HUB_H
+#define MOEC_HUB_HUB_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "runtime/base/error.h"
+
+typedef struct hub_model hub_model;
+
+typedef struct {
+    FILE *progress;                 /* NULL for silence. */
+    const atomic_bool *interrupted; /* Once it is true, calls end with MOEC_INTERRUPTED. */
+} hub_options;
+
+/* Fetches only the small files: config, generation config, tokenizer, template, shard index. */
+MOEC_MUST_USE moec_status hub_open(const char *name, const hub_options *options,
+                                   hub_model **out_model, moec_error *err);
+void hub_close(hub_model *model);
+
+/* Where the files are, or will be. */
+const char *hub_folder(const hub_model *model);
+/* "org/name", or the last part of a folder's path. */
+const char *hub_name(const hub_model *model);
+
+/* The bytes of weights that are not on the disk yet. */
+MOEC_MUST_USE moec_status hub_missing_bytes(hub_model *model, uint64_t *out_bytes, moec_error *err);
+/* Downloads them, resuming where an earlier try stopped, and checks each file's hash. */
+MOEC_MUST_USE moec_status hub_fetch_weights(hub_model *model, moec_error *err);
+
+typedef struct {
+    const char *short_name;
+    const char *hub_id;
+    uint64_t weight_bytes;
+} known_model;
+
+/* The largest known model that needs no access token and whose weights take at most
+ * `weight_bytes`, or NULL. */
+const known_model *known_model_within(uint64_t weight_bytes);
+
+#endif

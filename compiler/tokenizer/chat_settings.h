@@ -1,0 +1,12 @@
+/* Collects a checkpoint's chat template and the special tokens that it names. */
+#ifndef MOEC_TOKENIZER_CHAT_SETTINGS_H
+#define MOEC_TOKENIZER_CHAT_SETTINGS_H
+
+#include "runtime/base/bytes.h"
+
+/* Writes the JSON that chat_format_open reads. MOEC_NOT_FOUND when `folder` has no template;
+ * MOEC_UNSUPPORTED when the runtime cannot parse the one it has. */
+MOEC_MUST_USE moec_status chat_settings_build(const char *folder, moec_bytes *out_settings,
+                                              moec_error *err);
+
+#endif

@@ -1,0 +1,29 @@
+/* Reading and writing files. Every error starts with the path. */
+#ifndef MOEC_BASE_FILE_H
+#define MOEC_BASE_FILE_H
+
+#include <stdint.h>
+
+#include "runtime/base/bytes.h"
+
+/* Opens a regular file for reading. MOEC_NOT_FOUND when it does not exist. */
+MOEC_MUST_USE moec_status file_open(const char *path, int *out_descriptor, uint64_t *out_size,
+                                    moec_error *err);
+
+/* Exactly `size` bytes or an error. Thread-safe. `path` is only for the message. */
+MOEC_MUST_USE moec_status file_read_at(int descriptor, const char *path, uint64_t offset,
+                                       size_t size, void *out_data, moec_error *err);
+MOEC_MUST_USE moec_status file_write_at(int descriptor, const char *path, uint64_t offset,
+                                        const void *data, size_t size, moec_error *err);
+
+/* Appends the whole file to `out_content`. */
+MOEC_MUST_USE moec_status file_read(const char *path, moec_bytes *out_content, moec_error *err);
+
+/* The file appears under its name only when whole. */
+MOEC_MUST_USE moec_status file_write(const char *path, const void *data, size_t size,
+                                     moec_error *err);
+
+/* Makes a folder and those above it. */
+MOEC_MUST_USE moec_status file_make_folders(const char *path, moec_error *err);
+
+#endif

@@ -1,0 +1,125 @@
+#include "runtime/base/json.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/file.h"
+
+static const char STORED_NUL[] = "\xC0\x80";
+static const char ESCAPED_NUL[] = "\\u0000";
+static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+
+static bool starts_with(const char *text, size_t size, const char *prefix)
+{
+    return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static moec_status fail_at(const char *text, size_t offset, const char *what, moec_error *err)
+{
+    size_t line = 1;
+    size_t line_start = 0;
+    for (size_t at = 0; at < offset; at++) {
+        if (text[at] == '\n') {
+            line++;
+            line_start = at + 1;
+        }
+    }
+    return moec_fail(err, MOEC_BAD_INPUT, "%s at line %zu, column %zu", what, line,
+                     offset - line_start + 1);
+}
+
+static moec_status store_nuls(const char *text, size_t size, moec_bytes *out, moec_error *err)
+{
+    size_t copied = 0;
+    for (size_t at = 0; at < size; at++) {
+        if (text[at] == '\0' || text[at] == STORED_NUL[0])
+            return fail_at(text, at, "not JSON in UTF-8: a stray byte", err);
+        if (text[at] != '\\')
+            continue;
+        if (starts_with(text + at, size - at, ESCAPED_NUL)) {
+            bytes_append(out, text + copied, at - copied);
+            bytes_append_text(out, STORED_NUL);
+            copied = at + strlen(ESCAPED_NUL);
+        }
+        at++; /* An escaped backslash starts no escape. */
+    }
+    bytes_append(out, text + copied, size - copied);
+    return bytes_check(out, err);
+}
+
+moec_status json_parse(const char *text, size_t size, cJSON **out_root, moec_error *err)
+{
+    *out_root = NULL;
+    size_t skipped = starts_with(text, size, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    moec_bytes stored = {0};
+    moec_status status = store_nuls(text + skipped, size - skipped, &stored, err);
+    if (status == MOEC_OK) {
+        const char *end = stored.data;
+        *out_root = cJSON_ParseWithLengthOpts(stored.data, stored.size + 1, &end, true);
+        if (!*out_root)
+            status = fail_at(stored.data, (size_t)(end - stored.data), "invalid JSON", err);
+    }
+    bytes_free(&stored);
+    return status;
+}
+
+moec_status json_read_file(const char *path, cJSON **out_root, moec_error *err)
+{
+    *out_root = NULL;
+    moec_bytes content = {0};
+    moec_status status = file_read(path, &content, err);
+    if (status == MOEC_OK) {
+        status = json_parse(content.data, content.size, out_root, err);
+        if (status != MOEC_OK)
+            moec_error_prefix(err, "%s", path);
+    }
+    bytes_free(&content);
+    return status;
+}
+
+const cJSON *json_member(const cJSON *object, const char *key)
+{
+    const cJSON *member = cJSON_GetObjectItemCaseSensitive(object, key);
+    return cJSON_IsNull(member) ? NULL : member;
+}
+
+static void replace_stored_nuls(const char *stored, const char *replacement, size_t size,
+                                moec_bytes *out)
+{
+    for (const char *nul = strstr(stored, STORED_NUL); nul; nul = strstr(stored, STORED_NUL)) {
+        bytes_append(out, stored, (size_t)(nul - stored));
+        bytes_append(out, replacement, size);
+        stored = nul + strlen(STORED_NUL);
+    }
+    bytes_append_text(out, stored);
+}
+
+void json_text(const char *stored, moec_bytes *out_text)
+{
+    replace_stored_nuls(stored, "", 1, out_text);
+}
+
+cJSON *json_create_text(const char *text, size_t size)
+{
+    moec_bytes stored = {0};
+    for (size_t at = 0; at < size; at++) {
+        if (text[at] == '\0')
+            bytes_append_text(&stored, STORED_NUL);
+        else
+            bytes_append(&stored, text + at, 1);
+    }
+    cJSON *value = stored.failed ? NULL : cJSON_CreateString(bytes_text(&stored));
+    bytes_free(&stored);
+    return value;
+}
+
+void json_print(const cJSON *root, moec_bytes *out_text)
+{
+    char *printed = cJSON_PrintUnformatted(root);
+    if (!printed) {
+        out_text->failed = true;
+        return;
+    }
+    replace_stored_nuls(printed, ESCAPED_NUL, strlen(ESCAPED_NUL), out_text);
+    cJSON_free(printed);
+}

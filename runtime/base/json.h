@@ -1,0 +1,29 @@
+/* cJSON, with its gaps closed.
+ *
+ * cJSON's strings end at a NUL. Trees parsed here keep \u0000 as the two bytes C0 80, which valid
+ * UTF-8 never holds; json_text and json_create_text convert, and json_print writes \u0000. */
+#ifndef MOEC_BASE_JSON_H
+#define MOEC_BASE_JSON_H
+
+#include <cjson/cJSON.h>
+
+#include "runtime/base/bytes.h"
+
+/* Accepts a byte-order mark. An error gives the line and column. Free with cJSON_Delete. */
+MOEC_MUST_USE moec_status json_parse(const char *text, size_t size, cJSON **out_root,
+                                     moec_error *err);
+MOEC_MUST_USE moec_status json_read_file(const char *path, cJSON **out_root, moec_error *err);
+
+/* NULL when the key is absent or null, or `object` is NULL. Case-sensitive; linear time. */
+const cJSON *json_member(const cJSON *object, const char *key);
+
+/* Appends a string value or key of a parsed tree, with its NULs restored. */
+void json_text(const char *stored, moec_bytes *out_text);
+
+/* A string value that may hold NULs. NULL when memory runs out. */
+cJSON *json_create_text(const char *text, size_t size);
+
+/* Appends the tree on one line. */
+void json_print(const cJSON *root, moec_bytes *out_text);
+
+#endif

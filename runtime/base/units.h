@@ -1,0 +1,17 @@
+/* Sizes as people read them, and the clock. */
+#ifndef MOEC_BASE_UNITS_H
+#define MOEC_BASE_UNITS_H
+
+#include <stdint.h>
+
+typedef struct {
+    char text[24];
+} size_words;
+
+/* As in "60.8 GiB". Use it in place: printf("%s", size_in_words(bytes).text). */
+size_words size_in_words(uint64_t bytes);
+
+/* Seconds since an arbitrary start; never goes back. */
+double monotonic_seconds(void);
+
+#endif

@@ -1,0 +1,46 @@
+/* Conversations to prompts, and generated tokens to reasoning, answer and tool calls. */
+#ifndef MOEC_CHAT_CHAT_H
+#define MOEC_CHAT_CHAT_H
+
+#include "runtime/text/tokenizer.h"
+
+/* A parsed chat template. Read-only once open, so any number of threads may use it. */
+typedef struct chat_format chat_format;
+
+/* `settings` is the plan's chat section. `tokens` must outlive the format. */
+MOEC_MUST_USE moec_status chat_format_open(const char *settings, size_t size,
+                                           const tokenizer *tokens, chat_format **out_format,
+                                           moec_error *err);
+void chat_format_close(chat_format *format);
+
+/* Appends the prompt for an OpenAI chat request, of which it reads `messages`, `tools`,
+ * `reasoning_effort` and `chat_template_kwargs`. Special tokens spelled inside the request stay
+ * text. A request at fault gives MOEC_BAD_ARGUMENT. */
+MOEC_MUST_USE moec_status chat_prompt(const chat_format *format, const char *request, size_t size,
+                                      token_list *out_ids, moec_error *err);
+
+typedef enum {
+    REPLY_CONTENT,
+    REPLY_REASONING,
+    REPLY_TOOL_NAME, /* The whole name, once; it opens a call. */
+    REPLY_TOOL_ARGUMENTS,
+} reply_part;
+
+/* Receives valid UTF-8 that is never empty and never ends inside a character. */
+typedef void reply_sink(void *context, reply_part part, const char *text, size_t size);
+
+typedef struct reply_parser reply_parser;
+
+/* With a NULL `format` the tokens continue raw text, and all of them are content. */
+MOEC_MUST_USE moec_status reply_parser_open(const chat_format *format, const tokenizer *tokens,
+                                            reply_parser **out_parser, moec_error *err);
+void reply_parser_close(reply_parser *parser);
+
+/* Takes every generated token but a final stop token. Malformed output comes back as content:
+ * these two fail only when memory runs out. */
+MOEC_MUST_USE moec_status reply_parser_push(reply_parser *parser, int32_t id, reply_sink *sink,
+                                            void *context, moec_error *err);
+MOEC_MUST_USE moec_status reply_parser_finish(reply_parser *parser, reply_sink *sink, void *context,
+                                              moec_error *err);
+
+#endif
