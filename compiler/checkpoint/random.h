@@ -1,0 +1,19 @@
+/* Seeded elements that can be read at any offset: each depends only on the name and its index. */
+#ifndef MOEC_CHECKPOINT_RANDOM_H
+#define MOEC_CHECKPOINT_RANDOM_H
+
+#include "compiler/checkpoint/checkpoint.h"
+
+typedef struct {
+    uint64_t seed;
+    float low; /* Both ends are values that the element type holds exactly. */
+    float high;
+} random_stream;
+
+MOEC_MUST_USE moec_status random_stream_for(const tensor_request *request,
+                                            random_stream *out_stream, moec_error *err);
+
+void random_bytes(const random_stream *stream, uint64_t first, size_t count, uint8_t *out_bytes);
+void random_bf16(const random_stream *stream, uint64_t first, size_t count, uint16_t *out_values);
+
+#endif
