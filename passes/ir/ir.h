@@ -1,0 +1,165 @@
+/* A model as a straight list of operations on per-row values.
+ *
+ * A value is written once and has one row per token. Operations up to IR_SELECT are the body;
+ * from there on they are the head, and rows are head rows. */
+#ifndef MOEC_IR_IR_H
+#define MOEC_IR_IR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "runtime/base/arena.h"
+#include "runtime/base/bytes.h"
+
+typedef enum {
+    WEIGHT_BF16,
+    WEIGHT_MXFP4,
+} weight_format;
+
+/* y = W x + bias, with W of [rows, columns], for each of `experts` (1 in a dense layer). */
+typedef struct {
+    const char *name;
+    weight_format format;
+    int experts;
+    int rows;
+    int columns;
+    bool has_bias;
+    const struct matrix_source *source; /* The passes never look inside. */
+} ir_matrix;
+
+typedef struct {
+    const char *name;
+    int size;
+    const float *values;
+} ir_vector;
+
+typedef enum {
+    IR_FLOATS,
+    IR_ANGLES,  /* `width` pairs of cosine and sine. */
+    IR_ROUTING, /* `width` experts, each with its weight. */
+    IR_NORMED,  /* A norm's result as fused operations pass it on; see templates/normed.cuh. */
+} ir_type;
+
+typedef struct {
+    ir_type type;
+    int width;
+} ir_value;
+
+/* An index into ir_graph.values. */
+typedef int ir_id;
+
+enum {
+    IR_NONE = 0,
+    IR_MAX_INPUTS = 3,
+    IR_MAX_OUTPUTS = 2,
+    IR_MAX_MATRICES = 3,
+    IR_NO_LAYER = -1,
+};
+
+typedef enum {
+    /* What model families write. */
+    IR_EMBED,    /* The token's row of the matrix. */
+    IR_POSITION, /* factor * (cos, sin) of position * vector[j]. */
+    IR_NORM,     /* vector * x / sqrt(mean(x * x) + epsilon) */
+    IR_LINEAR,
+    IR_ROTATE, /* (x, angles): turns elements j and j + head_size / 2 of each head. */
+    IR_APPEND, /* (k, v): writes the layer's cache. */
+    IR_ATTEND, /* (q): reads the layer's cache. The vector, if any, holds a sink per head. */
+    IR_ADD,
+    IR_GLU,     /* (gate, up) */
+    IR_ROUTE,   /* (logits): the top k, the lower index on a tie, weighted by their softmax. */
+    IR_EXPERTS, /* (x, routing): the weighted sum of down(glu(gate(x), up(x))). */
+    IR_SELECT,  /* The head's rows of a body value. */
+    IR_SAMPLE,
+    /* What fusion makes of those. One that ends in NORM yields (x, norm(x)). */
+    IR_EMBED_NORM,
+    IR_QKV,             /* (x, angles) -> q: three linears, two rotations and the append. */
+    IR_LINEAR_GLU,      /* (x) */
+    IR_LINEAR_ADD_NORM, /* (x, residual) */
+    IR_MOE_ADD_NORM,    /* (x, router logits, residual) */
+    IR_SELECT_LINEAR,
+    IR_OPCODES,
+} ir_opcode;
+
+typedef struct {
+    int heads;
+    int kv_heads;
+    int head_size;
+    float scale;
+    int window; /* Keys that a row sees, its own included; 0 for all. */
+} ir_attention;
+
+typedef enum {
+    GLU_SILU,    /* gate * sigmoid(gate) * up */
+    GLU_CLAMPED, /* g * sigmoid(alpha * g) * (u + 1); g = min(gate, limit), u = up within limit. */
+} glu_kind;
+
+typedef struct {
+    glu_kind kind;
+    float alpha;
+    float limit;
+} ir_glu;
+
+typedef struct {
+    ir_opcode code;
+    int layer;
+    ir_id inputs[IR_MAX_INPUTS];
+    ir_id outputs[IR_MAX_OUTPUTS];
+    const ir_matrix *matrices[IR_MAX_MATRICES]; /* q, k, v or gate, up, down where it has three. */
+    const ir_vector *vector;
+    /* Each operation uses those of the following that its definition names. */
+    float epsilon;
+    float factor;
+    ir_attention attention;
+    ir_glu glu;
+    int top_k;
+    /* From pass_lay_out_weights. */
+    const struct stored_weight *stored_matrices[IR_MAX_MATRICES];
+    const struct stored_weight *stored_vector;
+} ir_op;
+
+/* Start from {0}. Matrices, vectors and their names belong in `arena`. */
+typedef struct {
+    moec_arena arena;
+    moec_bytes op_storage;
+    moec_bytes value_storage;
+    ir_op *ops;
+    int op_count;
+    ir_value *values;
+    int value_count;
+    int layer; /* The builder gives this to each new operation. */
+} ir_graph;
+
+void ir_free(ir_graph *graph);
+
+/* The builder. When memory runs out it yields IR_NONE and ir_verify reports it. */
+ir_id ir_embed(ir_graph *graph, const ir_matrix *table);
+ir_id ir_position(ir_graph *graph, const ir_vector *frequencies, float factor);
+ir_id ir_norm(ir_graph *graph, ir_id x, const ir_vector *weight, float epsilon);
+ir_id ir_linear(ir_graph *graph, ir_id x, const ir_matrix *matrix);
+ir_id ir_rotate(ir_graph *graph, ir_id x, ir_id angles);
+/* Adds IR_APPEND and IR_ATTEND. `sinks` may be NULL. */
+ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attention,
+                const ir_vector *sinks);
+ir_id ir_add(ir_graph *graph, ir_id a, ir_id b);
+ir_id ir_activate(ir_graph *graph, ir_id gate, ir_id up, ir_glu glu);
+ir_id ir_route(ir_graph *graph, ir_id logits, int top_k);
+ir_id ir_experts(ir_graph *graph, ir_id x, ir_id routing, const ir_matrix *gate,
+                 const ir_matrix *up, const ir_matrix *down, ir_glu glu);
+ir_id ir_select(ir_graph *graph, ir_id x);
+void ir_sample(ir_graph *graph, ir_id logits);
+
+/* The operation that writes a value, or NULL. */
+ir_op *ir_writer(const ir_graph *graph, ir_id value);
+int ir_reader_count(const ir_graph *graph, ir_id value);
+/* The index of the head's first operation. */
+int ir_head_start(const ir_graph *graph);
+
+const char *ir_opcode_name(ir_opcode code);
+const char *weight_format_name(weight_format format);
+void ir_print(const ir_graph *graph, moec_bytes *out_text);
+
+/* Checks each operation's inputs, their order of definition and their widths. */
+MOEC_MUST_USE moec_status ir_verify(const ir_graph *graph, moec_error *err);
+
+#endif

@@ -1,0 +1,34 @@
+/* The machines that a plan can be compiled for. */
+#ifndef MOEC_PASSES_TARGET_H
+#define MOEC_PASSES_TARGET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    const char *name;
+    uint32_t capability;      /* 90 for sm_90; 0 for the CPU. */
+    const char *architecture; /* As NVRTC spells it. */
+    uint32_t oldest_nvrtc;    /* 12060 for 12.6. */
+    bool dependent_launch;
+    uint32_t shared_bytes; /* That one block may have. */
+    /* Of the best-known card. They steer tiles and costs; a plan runs on any card of its target. */
+    int multiprocessors;
+    double gigabytes_per_second;
+    double teraflops; /* Dense BF16 through mma.sync. */
+} moec_target;
+
+extern const moec_target moec_targets[];
+extern const size_t moec_target_count;
+
+/* NULL when there is none. */
+const moec_target *target_named(const char *name);
+const moec_target *target_with_capability(uint32_t capability);
+
+static inline bool target_is_cpu(const moec_target *target)
+{
+    return target->capability == 0;
+}
+
+#endif

@@ -1,0 +1,21 @@
+/* What the CUDA driver says about a device. */
+#ifndef MOEC_CUDA_DEVICE_H
+#define MOEC_CUDA_DEVICE_H
+
+#include <stdint.h>
+
+#include "runtime/base/error.h"
+
+typedef struct {
+    char name[128];
+    uint32_t capability;     /* 90 for sm_90. */
+    uint32_t driver_version; /* 13000 for a driver that runs CUDA 13.0. */
+    uint32_t multiprocessors;
+    uint64_t total_bytes;
+} cuda_device_facts;
+
+/* Makes no context. MOEC_NOT_FOUND, with the reason, when there is no driver or no such device. */
+MOEC_MUST_USE moec_status cuda_describe_device(int device, cuda_device_facts *out_facts,
+                                               moec_error *err);
+
+#endif

@@ -1,0 +1,238 @@
+/* The .plan file. Every number is little-endian.
+ *
+ *   offset           size            meaning
+ *   0                4096            plan_header
+ *   4096             weight_bytes    weights, in the order that kernels read them
+ *   4096 + weights   metadata_bytes  section_count plan_section records, then the sections
+ *
+ * Every byte is under one XXH3-64 checksum: the header's own, the metadata's (in the header), or
+ * that of an extent of the weights (in the metadata).
+ *
+ * How it grows, without a new version:
+ * - A reader skips a section that it does not know, unless the section is marked required.
+ * - A record may gain fields at its end whose zero means "as before". A reader takes the record
+ *   size from the section, and fills what an older record lacks with zeros.
+ * - Enumerations gain values. A reader refuses one that it does not know.
+ * Anything else, a change to step.h or to a CPU kernel's arguments included, raises PLAN_VERSION
+ * and keeps the code that reads the older one. */
+#ifndef MOEC_PLAN_FORMAT_H
+#define MOEC_PLAN_FORMAT_H
+
+#include <stdint.h>
+
+#include "runtime/plan/step.h"
+
+#define PLAN_MAGIC "MOECPLAN"
+
+enum {
+    PLAN_VERSION = 1,
+    PLAN_HEADER_BYTES = 4096,
+    PLAN_MAX_EXTENT_BYTES = 8 << 20,
+    PLAN_MAX_ARGUMENT_BYTES = 512,
+    PLAN_MAX_STOP_TOKENS = 16,
+    PLAN_SECTION_ALIGNMENT = 16,
+    PLAN_BUFFER_ALIGNMENT = 256,
+};
+
+typedef struct {
+    char magic[8];
+    uint32_t version;
+    uint32_t section_count;
+    uint64_t weight_bytes;
+    uint64_t metadata_bytes;
+    uint64_t metadata_checksum;
+    char target[16];        /* "cpu" or "sm_90", padded with NULs. */
+    uint32_t capability;    /* 90 for sm_90; 0 for the CPU. */
+    uint32_t oldest_driver; /* As cuDriverGetVersion counts: 13000 is CUDA 13.0. */
+    uint8_t reserved[PLAN_HEADER_BYTES - 72];
+    uint64_t header_checksum; /* Of all the bytes before it. */
+} plan_header;
+
+typedef enum {
+    PLAN_SECTION_MODEL,       /* One plan_model. */
+    PLAN_SECTION_STRINGS,     /* NUL-terminated; a plan_string is an offset in here. */
+    PLAN_SECTION_EXTENTS,     /* plan_extent */
+    PLAN_SECTION_BUFFERS,     /* plan_buffer */
+    PLAN_SECTION_KERNELS,     /* plan_kernel */
+    PLAN_SECTION_CUBINS,      /* Bytes. */
+    PLAN_SECTION_PROGRAMS,    /* plan_program */
+    PLAN_SECTION_LAUNCHES,    /* plan_launch */
+    PLAN_SECTION_ARGUMENTS,   /* Bytes. */
+    PLAN_SECTION_RELOCATIONS, /* plan_relocation */
+    PLAN_SECTION_TOKENIZER,   /* Tables; absent in a plan that takes ids only. */
+    PLAN_SECTION_CHAT,        /* JSON; absent without a chat template. */
+    PLAN_SECTION_CHOICES,     /* JSON: what the compiler chose and why. Only for people. */
+    PLAN_SECTION_KINDS,
+} plan_section_kind;
+
+enum {
+    PLAN_SECTION_REQUIRED = 1
+};
+
+typedef struct {
+    uint32_t kind;
+    uint32_t flags;
+    uint64_t offset; /* From the start of the metadata. */
+    uint64_t count;
+    uint64_t record_bytes; /* 1 for bytes and text. */
+} plan_section;
+
+typedef uint32_t plan_string;
+
+/* Layers that keep the same positions share one kind, and so one page table and page numbering. */
+typedef struct {
+    uint32_t window; /* Keys that a row sees, its own included; 0 for all. */
+    uint32_t reserved;
+} plan_cache_kind;
+
+typedef struct {
+    plan_string name;
+    plan_string family; /* Only for people. */
+    uint32_t random_weights;
+    uint32_t layers;
+    uint32_t vocabulary;
+    uint32_t max_context;
+    uint32_t moe_layers;
+    uint32_t experts;
+    uint32_t experts_per_token;
+    uint32_t cache_kind_count;
+    plan_cache_kind cache_kinds[STEP_MAX_CACHE_KINDS];
+    uint32_t stop_token_count;
+    int32_t stop_tokens[PLAN_MAX_STOP_TOKENS];
+    /* The checkpoint's sampling defaults, as in step_slot. */
+    float temperature;
+    int32_t top_k;
+    float top_p;
+    float min_p;
+    float repetition_penalty;
+} plan_model;
+
+/* Extents follow one another and cover the weights. */
+typedef struct {
+    uint64_t bytes;
+    uint64_t checksum;
+} plan_extent;
+
+/* Buffers 0 to PLAN_BUFFER_CACHE - 1 have these roles, in this order. */
+typedef enum {
+    PLAN_BUFFER_WEIGHTS,
+    PLAN_BUFFER_SCRATCH,      /* As large as the largest scratch_bytes of a program in use. */
+    PLAN_BUFFER_STEP,         /* step_header, then step_row [rows]. */
+    PLAN_BUFFER_PAGE_TABLES,  /* i32 entries; the runtime decides how many. */
+    PLAN_BUFFER_SLOTS,        /* step_slot [slots] */
+    PLAN_BUFFER_TOKEN_STATES, /* u32 [slots, vocabulary] */
+    PLAN_BUFFER_LOGITS,       /* f32 [head rows, vocabulary] */
+    PLAN_BUFFER_RESULTS,      /* step_result [head rows] */
+    PLAN_BUFFER_ROUTING,      /* i32 [rows, moe_layers, experts_per_token]: the chosen experts. */
+    PLAN_BUFFER_CLOCKS,       /* u64 nanoseconds; see plan_launch.clock. */
+    PLAN_BUFFER_COUNTERS,     /* Zeroed at load; every launch leaves it zero. */
+    PLAN_BUFFER_CACHE,        /* One layer's keys and values. Any number of these. */
+    PLAN_BUFFER_CARRIED,      /* What a body leaves for the head. Any number of these. */
+    PLAN_BUFFER_ROLES,
+} plan_buffer_role;
+
+/* The number, known at load, that a buffer grows with. */
+typedef enum {
+    PLAN_SCALE_NONE,
+    PLAN_SCALE_ROWS,      /* Of the largest body in use. */
+    PLAN_SCALE_HEAD_ROWS, /* Of the largest head in use. */
+    PLAN_SCALE_SLOTS,
+    PLAN_SCALE_PAGES, /* Of `cache_kind`. */
+    PLAN_SCALES,
+} plan_scale;
+
+typedef struct {
+    uint32_t role;
+    uint32_t scale;
+    uint32_t cache_kind;
+    uint32_t reserved;
+    uint64_t fixed_bytes;
+    uint64_t bytes_each;
+} plan_buffer;
+
+/* A CUDA kernel takes one argument struct by value. A CPU kernel is only a name. */
+typedef struct {
+    plan_string name;   /* Says what it does in this plan, as "matvec_qkv". */
+    plan_string symbol; /* The entry point in the cubin, or the CPU kernel's name. */
+    uint64_t cubin_offset;
+    uint64_t cubin_bytes;
+    uint32_t threads;
+    uint32_t shared_bytes; /* All of it dynamic. */
+    uint32_t registers;
+    uint32_t spill_bytes;
+} plan_kernel;
+
+typedef enum {
+    PLAN_PROGRAM_DECODE,  /* A body for at most `rows` sequences of one row each. */
+    PLAN_PROGRAM_PREFILL, /* A body for at most `rows` rows of any sequences. */
+    PLAN_PROGRAM_HEAD,    /* Logits and sampling. Each decode body has a head of its size. */
+    PLAN_PROGRAM_PROBE,   /* Only reads weights, to measure bandwidth. At most one. */
+    PLAN_PROGRAM_KINDS,
+} plan_program_kind;
+
+/* Sorted by kind, then by rows. */
+typedef struct {
+    uint32_t kind;
+    uint32_t rows;
+    uint32_t first_launch;
+    uint32_t launch_count;
+    uint64_t scratch_bytes;
+} plan_program;
+
+typedef enum {
+    PLAN_LAUNCH_KERNEL,
+    PLAN_LAUNCH_KINDS,
+} plan_launch_kind;
+
+typedef enum {
+    PLAN_AFTER_PREVIOUS,    /* Starts when the launch before it has ended. */
+    PLAN_OVERLAPS_PREVIOUS, /* Programmatic dependent launch: the kernel itself waits. */
+    PLAN_DEPENDENCIES,
+} plan_dependency;
+
+/* The bytes that a launch must read: `weight_bytes`, and `expert_bytes` for each distinct expert
+ * chosen in `moe_layer`, and `cache_bytes` for each key that it sees in `cache_kind`. */
+typedef struct {
+    uint64_t weight_bytes;
+    uint64_t expert_bytes;
+    uint32_t moe_layer;
+    uint32_t cache_bytes;
+    uint32_t cache_kind;
+    uint32_t reserved;
+} plan_traffic;
+
+typedef struct {
+    uint32_t kind;
+    uint32_t rank;
+    uint32_t dependency;
+    uint32_t kernel;
+    uint32_t grid[3];
+    uint32_t cluster_size; /* 1 without clusters. */
+    uint32_t argument_offset;
+    uint32_t argument_bytes;
+    uint32_t first_relocation;
+    uint32_t relocation_count;
+    /* The entry of the clock buffer that gets the time at which this launch's inputs were ready.
+     * The last launch of a head also writes the time of its end, to the entry after its own. */
+    uint32_t clock;
+    uint32_t reserved;
+    plan_traffic traffic;
+} plan_launch;
+
+typedef enum {
+    PLAN_RELOCATION_ADDRESS, /* Eight bytes: the address of `buffer`, plus `offset`. */
+    PLAN_RELOCATION_KINDS,
+} plan_relocation_kind;
+
+typedef struct {
+    uint32_t kind;
+    uint32_t argument_offset; /* Within the launch's arguments. */
+    uint32_t buffer;
+    uint32_t reserved;
+    uint64_t offset;
+} plan_relocation;
+
+_Static_assert(sizeof(plan_header) == PLAN_HEADER_BYTES, "the header fills one page");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are used as they are stored");
+
+#endif

@@ -1,0 +1,54 @@
+/* An open, verified plan: its metadata in memory and its weights still in the file. */
+#ifndef MOEC_PLAN_PLAN_H
+#define MOEC_PLAN_PLAN_H
+
+#include <stddef.h>
+
+#include "runtime/base/arena.h"
+#include "runtime/plan/format.h"
+
+typedef struct {
+    const void *data; /* NULL when the section is absent. */
+    size_t size;
+} plan_blob;
+
+/* Read-only once open. Every index, string and range in it is in bounds. */
+typedef struct {
+    const char *path;
+    int descriptor;
+    plan_header header;
+    const plan_model *model;
+    const char *strings;
+    const plan_extent *extents;
+    const uint64_t *extent_offsets; /* From the start of the weights. */
+    size_t extent_count;
+    const plan_buffer *buffers;
+    size_t buffer_count;
+    const plan_kernel *kernels;
+    size_t kernel_count;
+    const plan_program *programs;
+    size_t program_count;
+    const plan_launch *launches;
+    size_t launch_count;
+    const plan_relocation *relocations;
+    size_t relocation_count;
+    plan_blob cubins;
+    plan_blob arguments;
+    plan_blob tokenizer;
+    plan_blob chat;
+    plan_blob choices;
+    moec_arena arena;
+} plan_file;
+
+MOEC_MUST_USE moec_status plan_open(const char *path, plan_file **out_plan, moec_error *err);
+void plan_close(plan_file *plan);
+
+/* Reads one extent of the weights and checks its checksum. Thread-safe. */
+MOEC_MUST_USE moec_status plan_read_extent(const plan_file *plan, size_t extent, void *out_data,
+                                           moec_error *err);
+
+/* Writes a launch's argument bytes with each relocation applied, given every buffer's address. */
+void plan_link_arguments(const plan_file *plan, const plan_launch *launch,
+                         const uint64_t *buffer_addresses, void *out_arguments);
+
+#endif

@@ -1,0 +1,63 @@
+/* Asynchronous copies from global to shared memory, and prefetches. */
+#pragma once
+
+#include "templates/types.cuh"
+
+DEVICE u32 shared_address(const void *pointer)
+{
+    return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+/* Sixteen bytes, aligned to sixteen at both ends, as in the next two. */
+DEVICE void copy_async(void *shared, const void *global)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+                 "l"(global)
+                 : "memory");
+}
+
+/* When `live` is false, reads nothing and writes zeros. */
+DEVICE void copy_async_or_zero(void *shared, const void *global, bool live)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+                 "l"(global), "r"(live ? 16 : 0)
+                 : "memory");
+}
+
+/* For data that is read once, so that it does not push other data out of L2. */
+DEVICE u64 read_once_policy()
+{
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+DEVICE void copy_async(void *shared, const void *global, u64 policy)
+{
+    asm volatile(
+        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+        "l"(global), "l"(policy)
+        : "memory");
+}
+
+/* Closes a group of this thread's copies; it may be empty. */
+DEVICE void commit_copies()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits until at most PENDING of this thread's newest groups are unfinished. Other threads see the
+ * data only after a barrier. */
+template <int PENDING>
+DEVICE void wait_for_copies()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+/* A hint to bring `bytes` (a multiple of 16, from an address aligned to 16) into L2. */
+DEVICE void prefetch_to_l2(const void *global, u32 bytes)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}

@@ -1,0 +1,41 @@
+/* Tensor cores. All 32 lanes must call these. Below, lane = 4 * g + t. */
+#pragma once
+
+#include "templates/ptx/copy.cuh"
+
+/* Loads four 8 x 8 matrices of 16-bit elements from shared memory. Lane 8 * i + r points at row r
+ * of matrix i. Word i of the result holds its elements (g, 2t) and (g, 2t + 1). */
+DEVICE Words load_matrices(const void *row)
+{
+    Words result;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(result.word[0]), "=r"(result.word[1]), "=r"(result.word[2]),
+                   "=r"(result.word[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+    return result;
+}
+
+/* The same, but word i holds elements (2t, g) and (2t + 1, g). */
+DEVICE Words load_matrices_transposed(const void *row)
+{
+    Words result;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(result.word[0]), "=r"(result.word[1]), "=r"(result.word[2]),
+                   "=r"(result.word[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+    return result;
+}
+
+/* sums [16, 8] += a [16, 16] * b [16, 8].
+ *   a     pairs from (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8), along the row
+ *   b     pairs from (2t, g), (2t + 8, g), down the column
+ *   sums  (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1) */
+DEVICE void multiply_add(float (&sums)[4], const Words &a, bf16_pair b_low, bf16_pair b_high)
+{
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b_low), "r"(b_high));
+}
