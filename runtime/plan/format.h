@@ -11,7 +11,8 @@
  * How it grows, without a new version:
  * - A reader skips a section that it does not know, unless the section is marked required.
  * - A record may gain fields at its end whose zero means "as before". A reader takes the record
- *   size from the section, and fills what an older record lacks with zeros.
+ *   size from the section, and fills what an older record lacks with zeros. It refuses a newer
+ *   record unless the fields that it does not know are zero.
  * - Enumerations gain values. A reader refuses one that it does not know.
  * Anything else, a change to step.h or to a CPU kernel's arguments included, raises PLAN_VERSION
  * and keeps the code that reads the older one. */

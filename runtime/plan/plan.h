@@ -8,7 +8,7 @@
 #include "runtime/plan/format.h"
 
 typedef struct {
-    const void *data; /* NULL when the section is absent. */
+    const void *data; /* NULL when the section is absent or empty. */
     size_t size;
 } plan_blob;
 
@@ -19,6 +19,7 @@ typedef struct {
     plan_header header;
     const plan_model *model;
     const char *strings;
+    size_t string_bytes;
     const plan_extent *extents;
     const uint64_t *extent_offsets; /* From the start of the weights. */
     size_t extent_count;

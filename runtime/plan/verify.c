@@ -1,0 +1,206 @@
+/* Checks a plan's tables once, so that nothing that uses them has to. */
+#include <inttypes.h>
+#include <stdbool.h>
+
+#include "runtime/plan/sections.h"
+
+/* Far above any real plan, and low enough that sizes computed from them cannot overflow. */
+static const uint64_t max_fixed_bytes = 1ULL << 48;
+static const uint64_t max_bytes_each = 1ULL << 32;
+static const uint32_t max_rows = 1U << 20;
+static const uint32_t max_size = 1U << 30;
+
+static moec_status check_range(const char *what, uint64_t first, uint64_t count, uint64_t limit,
+                               moec_error *err)
+{
+    if (first <= limit && count <= limit - first)
+        return MOEC_OK;
+    return plan_damaged(err, "%s %" PRIu64 " + %" PRIu64 " is past the limit of %" PRIu64, what,
+                        first, count, limit);
+}
+
+static moec_status check_index(const char *what, uint64_t index, uint64_t count, moec_error *err)
+{
+    if (index < count)
+        return MOEC_OK;
+    return plan_damaged(err, "%s is %" PRIu64 ", but must be below %" PRIu64, what, index, count);
+}
+
+static moec_status check_count(const char *what, uint64_t count, uint64_t least, uint64_t most,
+                               moec_error *err)
+{
+    if (count >= least && count <= most)
+        return MOEC_OK;
+    return plan_damaged(err, "%s is %" PRIu64 ", but must be from %" PRIu64 " to %" PRIu64, what,
+                        count, least, most);
+}
+
+static moec_status check_known(const char *what, uint32_t value, uint32_t count, moec_error *err)
+{
+    return value < count ? MOEC_OK : plan_too_new(err, "it uses the unknown %s %u", what, value);
+}
+
+static moec_status verify_model(const plan_file *plan, moec_error *err)
+{
+    const plan_model *model = plan->model;
+    if (plan->string_bytes == 0 || plan->strings[plan->string_bytes - 1] != '\0')
+        return plan_damaged(err, "its last string has no end");
+    MOEC_TRY(check_index("the model's name", model->name, plan->string_bytes, err));
+    MOEC_TRY(check_index("the model's family", model->family, plan->string_bytes, err));
+    MOEC_TRY(check_count("the vocabulary", model->vocabulary, 1, max_size, err));
+    MOEC_TRY(check_count("the context", model->max_context, 1, INT32_MAX, err));
+    MOEC_TRY(check_count("the number of layers", model->layers, 0, max_rows, err));
+    MOEC_TRY(check_count("the number of MoE layers", model->moe_layers, 0, model->layers, err));
+    MOEC_TRY(check_count("the number of experts", model->experts, 0, max_rows, err));
+    MOEC_TRY(check_count("experts per token", model->experts_per_token, 0, model->experts, err));
+    MOEC_TRY(check_count("the number of cache kinds", model->cache_kind_count, 0,
+                         STEP_MAX_CACHE_KINDS, err));
+    for (uint32_t i = 0; i < model->cache_kind_count; i++)
+        MOEC_TRY(check_count("a window", model->cache_kinds[i].window, 0, INT32_MAX, err));
+    MOEC_TRY(check_count("the number of stop tokens", model->stop_token_count, 0,
+                         PLAN_MAX_STOP_TOKENS, err));
+    return MOEC_OK;
+}
+
+static moec_status verify_extents(plan_file *plan, moec_error *err)
+{
+    uint64_t *offsets = arena_allocate(&plan->arena, (plan->extent_count + 1) * sizeof *offsets);
+    if (!offsets)
+        return moec_out_of_memory(err);
+    for (size_t i = 0; i < plan->extent_count; i++) {
+        uint64_t bytes = plan->extents[i].bytes;
+        MOEC_TRY(check_count("an extent's size", bytes, 1, PLAN_MAX_EXTENT_BYTES, err));
+        offsets[i + 1] = offsets[i] + bytes;
+    }
+    if (offsets[plan->extent_count] != plan->header.weight_bytes)
+        return plan_damaged(err, "its extents cover %" PRIu64 " of %" PRIu64 " bytes of weights",
+                            offsets[plan->extent_count], plan->header.weight_bytes);
+    plan->extent_offsets = offsets;
+    return MOEC_OK;
+}
+
+static moec_status verify_buffer(const plan_file *plan, size_t index, moec_error *err)
+{
+    const plan_buffer *buffer = &plan->buffers[index];
+    MOEC_TRY(check_known("buffer role", buffer->role, PLAN_BUFFER_ROLES, err));
+    MOEC_TRY(check_known("buffer scale", buffer->scale, PLAN_SCALES, err));
+    if (index < PLAN_BUFFER_CACHE ? buffer->role != index : buffer->role < PLAN_BUFFER_CACHE)
+        return plan_damaged(err, "buffer %zu has the role %u", index, buffer->role);
+    if (buffer->scale == PLAN_SCALE_PAGES)
+        MOEC_TRY(check_index("a buffer's cache kind", buffer->cache_kind,
+                             plan->model->cache_kind_count, err));
+    MOEC_TRY(check_count("a buffer's size", buffer->fixed_bytes, 0, max_fixed_bytes, err));
+    return check_count("a buffer's growth", buffer->bytes_each, 0, max_bytes_each, err);
+}
+
+static moec_status verify_kernel(const plan_file *plan, const plan_kernel *kernel, moec_error *err)
+{
+    MOEC_TRY(check_index("a kernel's name", kernel->name, plan->string_bytes, err));
+    MOEC_TRY(check_index("a kernel's symbol", kernel->symbol, plan->string_bytes, err));
+    return check_range("cubin", kernel->cubin_offset, kernel->cubin_bytes, plan->cubins.size, err);
+}
+
+static moec_status verify_relocation(const plan_file *plan, const plan_launch *launch,
+                                     const plan_relocation *relocation, moec_error *err)
+{
+    MOEC_TRY(check_known("kind of relocation", relocation->kind, PLAN_RELOCATION_KINDS, err));
+    MOEC_TRY(check_range("relocated argument", relocation->argument_offset, sizeof(uint64_t),
+                         launch->argument_bytes, err));
+    MOEC_TRY(check_index("a relocation's buffer", relocation->buffer, plan->buffer_count, err));
+    bool in_weights = relocation->buffer == PLAN_BUFFER_WEIGHTS;
+    return check_count("a relocation's offset", relocation->offset, 0,
+                       in_weights ? plan->header.weight_bytes : max_fixed_bytes, err);
+}
+
+static moec_status verify_launch(const plan_file *plan, const plan_launch *launch, moec_error *err)
+{
+    MOEC_TRY(check_known("kind of launch", launch->kind, PLAN_LAUNCH_KINDS, err));
+    MOEC_TRY(check_known("kind of dependency", launch->dependency, PLAN_DEPENDENCIES, err));
+    if (launch->rank != 0)
+        return plan_too_new(err, "it has a launch for rank %u", launch->rank);
+    MOEC_TRY(check_index("a launch's kernel", launch->kernel, plan->kernel_count, err));
+    MOEC_TRY(check_count("the size of a launch's arguments", launch->argument_bytes, 0,
+                         PLAN_MAX_ARGUMENT_BYTES, err));
+    MOEC_TRY(check_range("argument byte", launch->argument_offset, launch->argument_bytes,
+                         plan->arguments.size, err));
+    MOEC_TRY(check_range("relocation", launch->first_relocation, launch->relocation_count,
+                         plan->relocation_count, err));
+    for (uint32_t i = 0; i < launch->relocation_count; i++)
+        MOEC_TRY(
+            verify_relocation(plan, launch, &plan->relocations[launch->first_relocation + i], err));
+    if (launch->traffic.expert_bytes > 0)
+        MOEC_TRY(check_index("a launch's MoE layer", launch->traffic.moe_layer,
+                             plan->model->moe_layers, err));
+    if (launch->traffic.cache_bytes > 0)
+        MOEC_TRY(check_index("a launch's cache kind", launch->traffic.cache_kind,
+                             plan->model->cache_kind_count, err));
+    return MOEC_OK;
+}
+
+static moec_status verify_clocks(const plan_file *plan, const plan_program *program,
+                                 moec_error *err)
+{
+    uint64_t clocks = plan->buffers[PLAN_BUFFER_CLOCKS].fixed_bytes / sizeof(uint64_t);
+    for (uint32_t i = 0; i < program->launch_count; i++) {
+        bool writes_its_end = program->kind == PLAN_PROGRAM_HEAD && i + 1 == program->launch_count;
+        MOEC_TRY(check_range("clock", plan->launches[program->first_launch + i].clock,
+                             writes_its_end ? 2 : 1, clocks, err));
+    }
+    return MOEC_OK;
+}
+
+static moec_status verify_program(const plan_file *plan, size_t index, moec_error *err)
+{
+    const plan_program *program = &plan->programs[index];
+    MOEC_TRY(check_known("kind of program", program->kind, PLAN_PROGRAM_KINDS, err));
+    bool is_probe = program->kind == PLAN_PROGRAM_PROBE;
+    bool is_small = program->kind == PLAN_PROGRAM_DECODE || program->kind == PLAN_PROGRAM_HEAD;
+    MOEC_TRY(check_count("a program's number of rows", program->rows, is_probe ? 0 : 1,
+                         is_small ? STEP_MAX_HEAD_ROWS : max_rows, err));
+    MOEC_TRY(check_count("a program's scratch", program->scratch_bytes, 0, max_fixed_bytes, err));
+    MOEC_TRY(check_range("launch", program->first_launch, program->launch_count, plan->launch_count,
+                         err));
+    if (index > 0) {
+        const plan_program *before = program - 1;
+        if (before->kind > program->kind ||
+            (before->kind == program->kind && (is_probe || before->rows >= program->rows)))
+            return plan_damaged(err, "program %zu is out of order", index);
+    }
+    return verify_clocks(plan, program, err);
+}
+
+static bool has_program(const plan_file *plan, plan_program_kind kind, uint32_t rows)
+{
+    for (size_t i = 0; i < plan->program_count; i++) {
+        if (plan->programs[i].kind == kind && plan->programs[i].rows == rows)
+            return true;
+    }
+    return false;
+}
+
+static moec_status verify_heads(const plan_file *plan, moec_error *err)
+{
+    for (size_t i = 0; i < plan->program_count; i++) {
+        const plan_program *body = &plan->programs[i];
+        if (body->kind == PLAN_PROGRAM_DECODE && !has_program(plan, PLAN_PROGRAM_HEAD, body->rows))
+            return plan_damaged(err, "the decode bucket of %u has no head", body->rows);
+    }
+    return MOEC_OK;
+}
+
+moec_status plan_verify_tables(plan_file *plan, moec_error *err)
+{
+    MOEC_TRY(verify_model(plan, err));
+    MOEC_TRY(verify_extents(plan, err));
+    MOEC_TRY(
+        check_count("the number of buffers", plan->buffer_count, PLAN_BUFFER_CACHE, max_rows, err));
+    for (size_t i = 0; i < plan->buffer_count; i++)
+        MOEC_TRY(verify_buffer(plan, i, err));
+    for (size_t i = 0; i < plan->kernel_count; i++)
+        MOEC_TRY(verify_kernel(plan, &plan->kernels[i], err));
+    for (size_t i = 0; i < plan->launch_count; i++)
+        MOEC_TRY(verify_launch(plan, &plan->launches[i], err));
+    for (size_t i = 0; i < plan->program_count; i++)
+        MOEC_TRY(verify_program(plan, i, err));
+    return verify_heads(plan, err);
+}
