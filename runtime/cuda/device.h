@@ -11,6 +11,7 @@ typedef struct {
     uint32_t capability;     /* 90 for sm_90. */
     uint32_t driver_version; /* 13000 for a driver that runs CUDA 13.0. */
     uint32_t multiprocessors;
+    uint32_t shared_bytes; /* The most that one block may have. */
     uint64_t total_bytes;
 } cuda_device_facts;
 

@@ -1,0 +1,7 @@
+find_path(CUDA_H_FOLDER cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_H_FOLDER)
+  moec_test(test_driver_declarations SOURCES test_driver_declarations.c USES moec_base)
+  target_include_directories(test_driver_declarations SYSTEM PRIVATE "${CUDA_H_FOLDER}")
+else()
+  message(STATUS "No cuda.h: the runtime's declarations of the driver will not be checked")
+endif()

@@ -1,0 +1,226 @@
+/* The CUDA executor: a plan's buffers on one device, and its programs as graphs on one stream. */
+#include "runtime/plan/executor.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/base/numbers.h"
+#include "runtime/base/units.h"
+#include "runtime/cuda/compatibility.h"
+#include "runtime/cuda/graphs.h"
+#include "runtime/cuda/staging.h"
+#include "runtime/cuda/weights.h"
+
+/* Estimates of what the driver takes beside the buffers. */
+enum {
+    RESERVED_BYTES = 128 << 20,
+    RESERVED_BYTES_PER_BUFFER = 2 << 20, /* Allocations are rounded up to whole pages. */
+    RESERVED_BYTES_PER_LAUNCH = 8 << 10,
+};
+
+typedef struct {
+    executor base;
+    const plan_file *plan;
+    executor_options options;
+    cuda_session session;
+    cuda_staging staging;
+    cuda_graphs graphs;
+    uint64_t *buffer_addresses;
+    uint64_t *buffer_bytes;
+} cuda_executor;
+
+static moec_status leave(const cuda_executor *self, moec_status status)
+{
+    cuda_session_leave(&self->session);
+    return status;
+}
+
+static moec_status allocate_buffer(cuda_executor *self, size_t index, uint64_t bytes,
+                                   moec_error *err)
+{
+    const cuda_driver *driver = &self->session.driver;
+    cuda_address address = 0;
+    /* The driver refuses an empty allocation. */
+    MOEC_TRY(CUDA_CALL(driver, err, cuMemAlloc_v2, &address, MOEC_MAX(bytes, 1)));
+    self->buffer_addresses[index] = address;
+    self->buffer_bytes[index] = bytes;
+    if (index == PLAN_BUFFER_COUNTERS && bytes > 0)
+        return CUDA_CALL(driver, err, cuMemsetD8Async, address, 0, bytes, self->session.stream);
+    return MOEC_OK;
+}
+
+static moec_status allocate_buffers(cuda_executor *self, const uint64_t *bytes, moec_error *err)
+{
+    uint64_t total_bytes = 0;
+    moec_status status = MOEC_OK;
+    for (size_t i = 0; i < self->plan->buffer_count; i++) {
+        total_bytes += bytes[i];
+        if (status == MOEC_OK)
+            status = allocate_buffer(self, i, bytes[i], err);
+    }
+    if (status == MOEC_NO_MEMORY)
+        moec_error_prefix(err, "too little memory on the GPU (%s): %s is needed and %s was free",
+                          self->base.device_name, size_in_words(total_bytes).text,
+                          size_in_words(self->base.available_bytes).text);
+    return status;
+}
+
+/* The weights come last, so that whatever else can fail does so before the long wait. */
+static moec_status load_entered(cuda_executor *self, const executor_layout *layout, moec_error *err)
+{
+    MOEC_TRY(allocate_buffers(self, layout->buffer_bytes, err));
+    MOEC_TRY(staging_open(&self->staging, &self->session, err));
+    self->graphs =
+        (cuda_graphs){&self->session, self->plan, self->buffer_addresses, self->options.no_overlap};
+    MOEC_TRY(graphs_capture(&self->graphs, layout->program_used, err));
+    return cuda_load_weights(&self->session, self->plan,
+                             self->buffer_addresses[PLAN_BUFFER_WEIGHTS], self->options.threads,
+                             layout, err);
+}
+
+static moec_status cuda_load(executor *base, const executor_layout *layout, moec_error *err)
+{
+    cuda_executor *self = (cuda_executor *)base;
+    MOEC_TRY(cuda_session_enter(&self->session, err));
+    return leave(self, load_entered(self, layout, err));
+}
+
+static moec_status locate(const cuda_executor *self, uint32_t buffer, uint64_t offset, size_t size,
+                          cuda_address *out_address, moec_error *err)
+{
+    uint64_t bytes = buffer < self->plan->buffer_count ? self->buffer_bytes[buffer] : 0;
+    if (buffer >= self->plan->buffer_count || offset > bytes || size > bytes - offset)
+        return moec_fail(err, MOEC_INTERNAL,
+                         "%zu bytes at %" PRIu64 " do not fit buffer %u, which has %" PRIu64, size,
+                         offset, buffer, bytes);
+    *out_address = self->buffer_addresses[buffer] + offset;
+    return MOEC_OK;
+}
+
+static moec_status cuda_write(executor *base, uint32_t buffer, uint64_t offset, const void *data,
+                              size_t size, moec_error *err)
+{
+    cuda_executor *self = (cuda_executor *)base;
+    cuda_address address = 0;
+    MOEC_TRY(locate(self, buffer, offset, size, &address, err));
+    MOEC_TRY(cuda_session_enter(&self->session, err));
+    return leave(self, staging_queue_write(&self->staging, address, data, size, err));
+}
+
+static moec_status cuda_run(executor *base, int program, int head, moec_error *err)
+{
+    cuda_executor *self = (cuda_executor *)base;
+    MOEC_TRY(cuda_session_enter(&self->session, err));
+    return leave(self, graphs_launch(&self->graphs, program, head, err));
+}
+
+static moec_status cuda_read(executor *base, uint32_t buffer, uint64_t offset, size_t size,
+                             void *out_data, moec_error *err)
+{
+    cuda_executor *self = (cuda_executor *)base;
+    cuda_address address = 0;
+    MOEC_TRY(locate(self, buffer, offset, size, &address, err));
+    MOEC_TRY(cuda_session_enter(&self->session, err));
+    return leave(self, staging_queue_read(&self->staging, address, size, out_data, err));
+}
+
+static moec_status cuda_mark(executor *base, uint64_t *out_mark, moec_error *err)
+{
+    cuda_executor *self = (cuda_executor *)base;
+    MOEC_TRY(cuda_session_enter(&self->session, err));
+    return leave(self, staging_mark(&self->staging, out_mark, err));
+}
+
+static moec_status cuda_wait(executor *base, uint64_t mark, moec_error *err)
+{
+    cuda_executor *self = (cuda_executor *)base;
+    MOEC_TRY(cuda_session_enter(&self->session, err));
+    return leave(self, staging_wait(&self->staging, mark, err));
+}
+
+/* Failures are not reported: a lost device fails every call here, and has nothing left to free. */
+static void cuda_close(executor *base)
+{
+    cuda_executor *self = (cuda_executor *)base;
+    if (!self)
+        return;
+    const cuda_driver *driver = &self->session.driver;
+    if (self->session.stream) {
+        moec_error ignored;
+        bool entered = cuda_session_enter(&self->session, &ignored) == MOEC_OK;
+        driver->cuStreamSynchronize(self->session.stream);
+        graphs_close(&self->graphs);
+        staging_close(&self->staging);
+        for (size_t i = 0; i < self->plan->buffer_count; i++)
+            if (self->buffer_addresses[i])
+                driver->cuMemFree_v2(self->buffer_addresses[i]);
+        if (entered)
+            cuda_session_leave(&self->session);
+    }
+    cuda_session_end(&self->session);
+    free(self->buffer_addresses);
+    free(self->buffer_bytes);
+    free(self);
+}
+
+static moec_status measure_memory(cuda_executor *self, moec_error *err)
+{
+    const plan_file *plan = self->plan;
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    MOEC_TRY(CUDA_CALL(&self->session.driver, err, cuMemGetInfo_v2, &free_bytes, &total_bytes));
+    uint64_t reserved = RESERVED_BYTES + plan->cubins.size +
+                        plan->buffer_count * RESERVED_BYTES_PER_BUFFER +
+                        plan->launch_count * RESERVED_BYTES_PER_LAUNCH;
+    self->base.available_bytes = free_bytes > reserved ? free_bytes - reserved : 0;
+    return MOEC_OK;
+}
+
+static moec_status start(cuda_executor *self, moec_error *err)
+{
+    self->buffer_addresses = calloc(self->plan->buffer_count, sizeof *self->buffer_addresses);
+    self->buffer_bytes = calloc(self->plan->buffer_count, sizeof *self->buffer_bytes);
+    if (!self->buffer_addresses || !self->buffer_bytes)
+        return moec_out_of_memory(err);
+
+    moec_status status = cuda_session_find(self->options.device, &self->session, err);
+    if (status != MOEC_OK) {
+        moec_error_prefix(err, "%s needs an sm_%u GPU", self->plan->path,
+                          self->plan->header.capability);
+        return status;
+    }
+    snprintf(self->base.device_name, sizeof self->base.device_name, "%s", self->session.facts.name);
+    MOEC_TRY(cuda_check_compatibility(self->plan, &self->session.facts, err));
+    MOEC_TRY(cuda_session_start(&self->session, err));
+    MOEC_TRY(cuda_session_enter(&self->session, err));
+    return leave(self, measure_memory(self, err));
+}
+
+moec_status cuda_executor_open(const plan_file *plan, const executor_options *options,
+                               executor **out_executor, moec_error *err)
+{
+    static const executor_functions functions = {
+        .load = cuda_load,
+        .write = cuda_write,
+        .run = cuda_run,
+        .read = cuda_read,
+        .mark = cuda_mark,
+        .wait = cuda_wait,
+        .close = cuda_close,
+    };
+    *out_executor = NULL;
+    cuda_executor *self = calloc(1, sizeof *self);
+    if (!self)
+        return moec_out_of_memory(err);
+    self->base.call = &functions;
+    self->plan = plan;
+    self->options = *options;
+    moec_status status = start(self, err);
+    if (status != MOEC_OK) {
+        cuda_close(&self->base);
+        return status;
+    }
+    *out_executor = &self->base;
+    return MOEC_OK;
+}

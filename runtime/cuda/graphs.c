@@ -1,0 +1,166 @@
+#include "runtime/cuda/graphs.h"
+
+#include <stdlib.h>
+
+/* Kernels that ask for different splits of L1 and shared memory cannot be resident together, which
+ * dependent launch needs. So all ask for the same. */
+enum {
+    CARVEOUT_PERCENT = 100
+};
+
+static moec_status load_kernel(const cuda_graphs *graphs, uint32_t index, moec_error *err)
+{
+    const cuda_driver *driver = &graphs->session->driver;
+    const plan_file *plan = graphs->plan;
+    const plan_kernel *kernel = &plan->kernels[index];
+    loaded_kernel *loaded = &graphs->kernels[index];
+    if (loaded->module)
+        return MOEC_OK;
+    MOEC_TRY(CUDA_CALL(driver, err, cuModuleLoadData, &loaded->module,
+                       (const char *)plan->cubins.data + kernel->cubin_offset));
+    MOEC_TRY(CUDA_CALL(driver, err, cuModuleGetFunction, &loaded->function, loaded->module,
+                       plan->strings + kernel->symbol));
+    MOEC_TRY(CUDA_CALL(driver, err, cuFuncSetAttribute, loaded->function,
+                       DRIVER_FUNCTION_SHARED_BYTES, (int)kernel->shared_bytes));
+    return CUDA_CALL(driver, err, cuFuncSetAttribute, loaded->function, DRIVER_FUNCTION_CARVEOUT,
+                     CARVEOUT_PERCENT);
+}
+
+static moec_status name_kernel(const plan_file *plan, const plan_launch *launch, moec_status status,
+                               moec_error *err)
+{
+    if (status != MOEC_OK)
+        moec_error_prefix(err, "kernel %s", plan->strings + plan->kernels[launch->kernel].name);
+    return status;
+}
+
+static moec_status load_kernels(const cuda_graphs *graphs, int index, moec_error *err)
+{
+    const plan_file *plan = graphs->plan;
+    const plan_program *program = &plan->programs[index];
+    for (uint32_t i = 0; i < program->launch_count; i++) {
+        const plan_launch *launch = &plan->launches[program->first_launch + i];
+        MOEC_TRY(name_kernel(plan, launch, load_kernel(graphs, launch->kernel, err), err));
+    }
+    return MOEC_OK;
+}
+
+static moec_status queue_launch(const cuda_graphs *graphs, const plan_launch *launch,
+                                bool opens_graph, moec_error *err)
+{
+    const plan_kernel *kernel = &graphs->plan->kernels[launch->kernel];
+    cuda_launch_attribute attributes[2] = {{0}};
+    cuda_launch_config config = {
+        .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
+        .block = {kernel->threads, 1, 1},
+        .shared_bytes = kernel->shared_bytes,
+        .stream = graphs->session->stream,
+        .attributes = attributes,
+    };
+    if (launch->dependency == PLAN_OVERLAPS_PREVIOUS && !opens_graph && !graphs->no_overlap)
+        attributes[config.attribute_count++] =
+            (cuda_launch_attribute){.id = DRIVER_LAUNCH_OVERLAPS, .value.overlaps = 1};
+    if (launch->cluster_size > 1)
+        attributes[config.attribute_count++] = (cuda_launch_attribute){
+            .id = DRIVER_LAUNCH_CLUSTER, .value.cluster = {launch->cluster_size, 1, 1}};
+
+    _Alignas(16) char arguments[PLAN_MAX_ARGUMENT_BYTES] = {0};
+    plan_link_arguments(graphs->plan, launch, graphs->buffer_addresses, arguments);
+    void *parameters[] = {arguments};
+    return CUDA_CALL(&graphs->session->driver, err, cuLaunchKernelEx, &config,
+                     graphs->kernels[launch->kernel].function, parameters, NULL);
+}
+
+static moec_status queue_program(const cuda_graphs *graphs, int index, bool opens_graph,
+                                 moec_error *err)
+{
+    const plan_file *plan = graphs->plan;
+    const plan_program *program = &plan->programs[index];
+    for (uint32_t i = 0; i < program->launch_count; i++) {
+        const plan_launch *launch = &plan->launches[program->first_launch + i];
+        moec_status status = queue_launch(graphs, launch, opens_graph && i == 0, err);
+        MOEC_TRY(name_kernel(plan, launch, status, err));
+    }
+    return MOEC_OK;
+}
+
+/* *out_graph may be set even after a failure. */
+static moec_status capture(const cuda_graphs *graphs, int program, int head, cuda_graph *out_graph,
+                           moec_error *err)
+{
+    const cuda_driver *driver = &graphs->session->driver;
+    cuda_stream stream = graphs->session->stream;
+    MOEC_TRY(CUDA_CALL(driver, err, cuStreamBeginCapture_v2, stream, DRIVER_CAPTURE_THREAD_LOCAL));
+    moec_status status = queue_program(graphs, program, true, err);
+    if (status == MOEC_OK && head != EXECUTOR_NO_PROGRAM)
+        status = queue_program(graphs, head, false, err);
+    cuda_result ended = driver->cuStreamEndCapture(stream, out_graph);
+    MOEC_TRY(status);
+    return cuda_check(driver, ended, "cuStreamEndCapture", err);
+}
+
+static int head_of(const plan_file *plan, const plan_program *body)
+{
+    if (body->kind != PLAN_PROGRAM_DECODE)
+        return EXECUTOR_NO_PROGRAM;
+    for (size_t i = 0; i < plan->program_count; i++)
+        if (plan->programs[i].kind == PLAN_PROGRAM_HEAD && plan->programs[i].rows == body->rows)
+            return (int)i;
+    return EXECUTOR_NO_PROGRAM;
+}
+
+static moec_status prepare_program(const cuda_graphs *graphs, int program, moec_error *err)
+{
+    const cuda_driver *driver = &graphs->session->driver;
+    program_graph *prepared = &graphs->programs[program];
+    prepared->head = head_of(graphs->plan, &graphs->plan->programs[program]);
+    MOEC_TRY(load_kernels(graphs, program, err));
+    if (prepared->head != EXECUTOR_NO_PROGRAM)
+        MOEC_TRY(load_kernels(graphs, prepared->head, err));
+
+    cuda_graph graph = NULL;
+    moec_status status = capture(graphs, program, prepared->head, &graph, err);
+    if (status == MOEC_OK)
+        status =
+            CUDA_CALL(driver, err, cuGraphInstantiateWithFlags, &prepared->executable, graph, 0);
+    if (graph)
+        driver->cuGraphDestroy(graph);
+    MOEC_TRY(status);
+    /* Otherwise the first launch would allocate and upload. */
+    return CUDA_CALL(driver, err, cuGraphUpload, prepared->executable, graphs->session->stream);
+}
+
+moec_status graphs_capture(cuda_graphs *graphs, const bool *program_used, moec_error *err)
+{
+    const plan_file *plan = graphs->plan;
+    graphs->kernels = calloc(plan->kernel_count + 1, sizeof *graphs->kernels);
+    graphs->programs = calloc(plan->program_count + 1, sizeof *graphs->programs);
+    if (!graphs->kernels || !graphs->programs)
+        return moec_out_of_memory(err);
+    for (size_t i = 0; i < plan->program_count; i++)
+        if (program_used[i])
+            MOEC_TRY(prepare_program(graphs, (int)i, err));
+    return MOEC_OK;
+}
+
+void graphs_close(cuda_graphs *graphs)
+{
+    for (size_t i = 0; graphs->programs && i < graphs->plan->program_count; i++)
+        if (graphs->programs[i].executable)
+            graphs->session->driver.cuGraphExecDestroy(graphs->programs[i].executable);
+    for (size_t i = 0; graphs->kernels && i < graphs->plan->kernel_count; i++)
+        if (graphs->kernels[i].module)
+            graphs->session->driver.cuModuleUnload(graphs->kernels[i].module);
+    free(graphs->programs);
+    free(graphs->kernels);
+}
+
+moec_status graphs_launch(const cuda_graphs *graphs, int program, int head, moec_error *err)
+{
+    if (!graphs->programs || program < 0 || (size_t)program >= graphs->plan->program_count ||
+        !graphs->programs[program].executable || graphs->programs[program].head != head)
+        return moec_fail(err, MOEC_INTERNAL, "program %d with head %d was not loaded", program,
+                         head);
+    return CUDA_CALL(&graphs->session->driver, err, cuGraphLaunch,
+                     graphs->programs[program].executable, graphs->session->stream);
+}

@@ -1,0 +1,126 @@
+#include "runtime/cuda/staging.h"
+
+#include <inttypes.h>
+
+#include "runtime/base/numbers.h"
+
+enum {
+    RING_BYTES = 8 << 20,
+    PIECE_BYTES = RING_BYTES / 4,
+    PIECE_ALIGNMENT = 64,
+};
+
+moec_status staging_open(cuda_staging *staging, const cuda_session *session, moec_error *err)
+{
+    staging->session = session;
+    void *ring = NULL;
+    MOEC_TRY(CUDA_CALL(&session->driver, err, cuMemHostAlloc, &ring, RING_BYTES, 0));
+    staging->ring = ring;
+    for (int i = 0; i < EXECUTOR_MAX_MARKS; i++)
+        MOEC_TRY(CUDA_CALL(&session->driver, err, cuEventCreate, &staging->mark_events[i],
+                           DRIVER_EVENT_NO_TIMING));
+    return MOEC_OK;
+}
+
+void staging_close(cuda_staging *staging)
+{
+    for (int i = 0; i < EXECUTOR_MAX_MARKS; i++)
+        if (staging->mark_events[i])
+            staging->session->driver.cuEventDestroy_v2(staging->mark_events[i]);
+    if (staging->ring)
+        staging->session->driver.cuMemFreeHost(staging->ring);
+}
+
+static char *ring_at(const cuda_staging *staging, uint64_t position)
+{
+    return staging->ring + position % RING_BYTES;
+}
+
+/* The device has finished every copy before `position`. */
+static void free_up_to(cuda_staging *staging, uint64_t position)
+{
+    for (; staging->reads_delivered < staging->reads_queued; staging->reads_delivered++) {
+        const staging_read *read = &staging->reads[staging->reads_delivered % STAGING_MAX_READS];
+        if (read->position >= position)
+            break;
+        memcpy(read->destination, ring_at(staging, read->position), read->size);
+    }
+    staging->freed_position = MOEC_MAX(staging->freed_position, position);
+}
+
+/* A piece never wraps, and comes with a free entry in `reads`. */
+static moec_status take_piece(cuda_staging *staging, size_t size, uint64_t *out_position,
+                              moec_error *err)
+{
+    uint64_t position = round_up(staging->taken_position, PIECE_ALIGNMENT);
+    if (position % RING_BYTES + size > RING_BYTES)
+        position = round_up(position, RING_BYTES);
+    if (position + size - staging->freed_position > RING_BYTES ||
+        staging->reads_queued - staging->reads_delivered == STAGING_MAX_READS) {
+        const cuda_session *session = staging->session;
+        MOEC_TRY(CUDA_CALL(&session->driver, err, cuStreamSynchronize, session->stream));
+        free_up_to(staging, position);
+    }
+    staging->taken_position = position + size;
+    *out_position = position;
+    return MOEC_OK;
+}
+
+moec_status staging_queue_write(cuda_staging *staging, cuda_address destination, const void *data,
+                                size_t size, moec_error *err)
+{
+    const cuda_session *session = staging->session;
+    for (size_t done = 0; done < size; done += PIECE_BYTES) {
+        size_t piece = MOEC_MIN(size - done, (size_t)PIECE_BYTES);
+        uint64_t position = 0;
+        MOEC_TRY(take_piece(staging, piece, &position, err));
+        memcpy(ring_at(staging, position), (const char *)data + done, piece);
+        MOEC_TRY(CUDA_CALL(&session->driver, err, cuMemcpyHtoDAsync_v2, destination + done,
+                           ring_at(staging, position), piece, session->stream));
+    }
+    return MOEC_OK;
+}
+
+moec_status staging_queue_read(cuda_staging *staging, cuda_address source, size_t size,
+                               void *out_data, moec_error *err)
+{
+    const cuda_session *session = staging->session;
+    for (size_t done = 0; done < size; done += PIECE_BYTES) {
+        size_t piece = MOEC_MIN(size - done, (size_t)PIECE_BYTES);
+        uint64_t position = 0;
+        MOEC_TRY(take_piece(staging, piece, &position, err));
+        MOEC_TRY(CUDA_CALL(&session->driver, err, cuMemcpyDtoHAsync_v2, ring_at(staging, position),
+                           source + done, piece, session->stream));
+        staging->reads[staging->reads_queued++ % STAGING_MAX_READS] =
+            (staging_read){position, piece, (char *)out_data + done};
+    }
+    return MOEC_OK;
+}
+
+moec_status staging_mark(cuda_staging *staging, uint64_t *out_mark, moec_error *err)
+{
+    if (staging->marks_made - staging->marks_passed == EXECUTOR_MAX_MARKS)
+        return moec_fail(err, MOEC_INTERNAL, "more than %d marks are outstanding",
+                         EXECUTOR_MAX_MARKS);
+    const cuda_session *session = staging->session;
+    size_t entry = staging->marks_made % EXECUTOR_MAX_MARKS;
+    MOEC_TRY(CUDA_CALL(&session->driver, err, cuEventRecord, staging->mark_events[entry],
+                       session->stream));
+    staging->mark_positions[entry] = staging->taken_position;
+    *out_mark = staging->marks_made++;
+    return MOEC_OK;
+}
+
+moec_status staging_wait(cuda_staging *staging, uint64_t mark, moec_error *err)
+{
+    if (mark >= staging->marks_made)
+        return moec_fail(err, MOEC_INTERNAL, "mark %" PRIu64 " was never made", mark);
+    if (mark < staging->marks_passed)
+        return MOEC_OK;
+    size_t entry = mark % EXECUTOR_MAX_MARKS;
+    MOEC_TRY(
+        CUDA_CALL(&staging->session->driver, err, cuEventSynchronize, staging->mark_events[entry]));
+    free_up_to(staging, staging->mark_positions[entry]);
+    staging->marks_passed = mark + 1;
+    return MOEC_OK;
+}
