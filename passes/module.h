@@ -112,6 +112,11 @@ typedef struct {
     uint64_t scratch_bytes;
 } module_program;
 
+static inline bool program_is_body(const module_program *program)
+{
+    return program->kind == PLAN_PROGRAM_DECODE || program->kind == PLAN_PROGRAM_PREFILL;
+}
+
 typedef struct {
     const char *name;
     const char *symbol;

@@ -1,0 +1,16 @@
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS
+  "${PROJECT_SOURCE_DIR}/templates/*.cu"
+  "${PROJECT_SOURCE_DIR}/templates/*.cuh"
+  "${PROJECT_SOURCE_DIR}/templates/*.h")
+list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/plan/step.h")
+add_custom_command(
+  OUTPUT embedded.c
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DFILES=${embedded}"
+          -DOUTPUT=embedded.c -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
+  DEPENDS ${embedded} "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
+  COMMENT "Embedding the kernel templates"
+  VERBATIM)
+
+moec_part(moec_nvrtc
+  SOURCES cache.c cubin.c kernels.c library.c "${CMAKE_CURRENT_BINARY_DIR}/embedded.c"
+  USES moec_passes dep::xxhash ${CMAKE_DL_LIBS})

@@ -154,6 +154,7 @@ ir_op *ir_writer(const ir_graph *graph, ir_id value);
 int ir_reader_count(const ir_graph *graph, ir_id value);
 /* The index of the head's first operation. */
 int ir_head_start(const ir_graph *graph);
+bool ir_is_moe(const ir_op *op);
 
 const char *ir_opcode_name(ir_opcode code);
 const char *weight_format_name(weight_format format);

@@ -1,0 +1,66 @@
+/* An entry is named by its key's hash, and holds the cubin followed by the cubin's hash. */
+#include "compiler/nvrtc/cache.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "runtime/base/file.h"
+
+static bool append_folder(moec_bytes *path)
+{
+    static const char *const places[][2] = {
+        {"MOEC_CACHE", ""}, {"XDG_CACHE_HOME", "/moec"}, {"HOME", "/.cache/moec"}};
+    for (size_t i = 0; i < MOEC_COUNT(places); i++) {
+        const char *root = getenv(places[i][0]);
+        if (root && *root) {
+            bytes_format(path, "%s%s/kernels", root, places[i][1]);
+            return !path->failed;
+        }
+    }
+    return false;
+}
+
+static bool append_name(moec_bytes *path, const moec_bytes *key)
+{
+    XXH128_hash_t hash = XXH3_128bits(key->data, key->size);
+    bytes_format(path, "/%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    return !path->failed && !key->failed;
+}
+
+bool kernel_cache_find(const moec_bytes *key, moec_bytes *out_cubin)
+{
+    moec_bytes path = {0};
+    moec_error ignored;
+    uint64_t hash = 0;
+    bool found = append_folder(&path) && append_name(&path, key) &&
+                 file_read(path.data, out_cubin, &ignored) == MOEC_OK &&
+                 out_cubin->size > sizeof hash;
+    if (found) {
+        memcpy(&hash, out_cubin->data + out_cubin->size - sizeof hash, sizeof hash);
+        bytes_truncate(out_cubin, out_cubin->size - sizeof hash);
+        found = hash == XXH3_64bits(out_cubin->data, out_cubin->size);
+    }
+    if (!found)
+        bytes_free(out_cubin);
+    bytes_free(&path);
+    return found;
+}
+
+void kernel_cache_keep(const moec_bytes *key, const moec_bytes *cubin)
+{
+    moec_bytes path = {0};
+    moec_bytes entry = {0};
+    moec_error ignored;
+    uint64_t hash = XXH3_64bits(cubin->data, cubin->size);
+    bytes_append(&entry, cubin->data, cubin->size);
+    bytes_append(&entry, &hash, sizeof hash);
+    if (!entry.failed && append_folder(&path) &&
+        file_make_folders(path.data, &ignored) == MOEC_OK && append_name(&path, key)) {
+        moec_status skipped = file_write(path.data, entry.data, entry.size, &ignored);
+        (void)skipped;
+    }
+    bytes_free(&entry);
+    bytes_free(&path);
+}

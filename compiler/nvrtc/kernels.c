@@ -1,0 +1,129 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "compiler/nvrtc/cache.h"
+#include "compiler/nvrtc/cubin.h"
+#include "compiler/nvrtc/embedded.h"
+#include "compiler/nvrtc/library.h"
+#include "runtime/base/file.h"
+#include "runtime/base/parallel.h"
+
+typedef struct {
+    const nvrtc_library *library;
+    moec_module *module;
+    const atomic_bool *interrupted;
+    char architecture[48];
+    const char *options[2];
+    uint64_t templates_hash;
+} compilation;
+
+static moec_status fail_with_log(const nvrtc_library *library, nvrtc_program program,
+                                 const module_kernel *kernel, moec_error *err)
+{
+    moec_bytes log = {0};
+    size_t size = 0;
+    if (library->GetProgramLogSize(program, &size) == 0 && bytes_extend(&log, size))
+        library->GetProgramLog(program, log.data);
+    moec_error_set(err, "NVRTC cannot compile kernel %s: %s", kernel->name, bytes_text(&log));
+    bytes_free(&log);
+    return MOEC_UNSUPPORTED;
+}
+
+static moec_status run_nvrtc(const compilation *work, module_kernel *kernel, moec_error *err)
+{
+    const nvrtc_library *library = work->library;
+    nvrtc_program program = NULL;
+    if (library->CreateProgram(&program, kernel->source, "kernel.cu", embedded_count,
+                               embedded_texts, embedded_names) != 0)
+        return moec_out_of_memory(err);
+    size_t size = 0;
+    moec_status status = MOEC_OK;
+    if (library->CompileProgram(program, MOEC_COUNT(work->options), work->options) != 0 ||
+        library->GetCUBINSize(program, &size) != 0)
+        status = fail_with_log(library, program, kernel, err);
+    else if (!bytes_extend(&kernel->cubin, size) ||
+             library->GetCUBIN(program, kernel->cubin.data) != 0)
+        status = moec_out_of_memory(err);
+    library->DestroyProgram(&program);
+    return status;
+}
+
+static moec_status find_or_compile(const compilation *work, module_kernel *kernel, moec_error *err)
+{
+    moec_bytes key = {0};
+    bytes_format(&key, "%u %" PRIu64 " %" PRIx64, work->library->version, work->library->file_bytes,
+                 work->templates_hash);
+    for (size_t i = 0; i < MOEC_COUNT(work->options); i++)
+        bytes_format(&key, " %s", work->options[i]);
+    bytes_format(&key, "\n%s", kernel->source);
+    moec_status status = MOEC_OK;
+    if (!kernel_cache_find(&key, &kernel->cubin)) {
+        status = run_nvrtc(work, kernel, err);
+        if (status == MOEC_OK)
+            kernel_cache_keep(&key, &kernel->cubin);
+    }
+    bytes_free(&key);
+    return status;
+}
+
+static moec_status compile_one(void *context, size_t index, int worker, moec_error *err)
+{
+    (void)worker;
+    const compilation *work = context;
+    const moec_target *target = work->module->options.target;
+    module_kernel *kernel = &work->module->kernels.items[index];
+    if (work->interrupted && *work->interrupted)
+        return moec_fail(err, MOEC_INTERRUPTED, "interrupted");
+    MOEC_TRY(find_or_compile(work, kernel, err));
+    MOEC_TRY(cubin_read_resources(kernel, err));
+    if (kernel->shared_bytes > target->shared_bytes)
+        return moec_fail(err, MOEC_UNSUPPORTED,
+                         "kernel %s needs %u bytes of shared memory, and %s has %u", kernel->name,
+                         kernel->shared_bytes, target->name, target->shared_bytes);
+    return MOEC_OK;
+}
+
+/* `path` is NULL when memory ran out. */
+static moec_status dump_text(char *path, const char *text, moec_error *err)
+{
+    if (!path)
+        return moec_out_of_memory(err);
+    char *last_slash = strrchr(path, '/');
+    *last_slash = '\0';
+    MOEC_TRY(file_make_folders(path, err));
+    *last_slash = '/';
+    return file_write(path, text, strlen(text), err);
+}
+
+static moec_status dump_sources(moec_module *module, moec_error *err)
+{
+    const char *folder = module->options.dump_folder;
+    moec_arena *arena = &module->graph.arena;
+    for (int i = 0; i < embedded_count; i++)
+        MOEC_TRY(dump_text(arena_format(arena, "%s/include/%s", folder, embedded_names[i]),
+                           embedded_texts[i], err));
+    for (size_t i = 0; i < module->kernels.count; i++) {
+        const module_kernel *kernel = &module->kernels.items[i];
+        uint64_t hash = XXH3_64bits(kernel->cubin.data, kernel->cubin.size);
+        char *path = arena_format(arena, "%s/kernels/%s-%016" PRIx64 ".cu", folder, kernel->name, hash);
+        MOEC_TRY(dump_text(path, kernel->source, err));
+    }
+    return MOEC_OK;
+}
+
+moec_status compile_kernels(const nvrtc_library *library, moec_module *module,
+                            const atomic_bool *interrupted, moec_error *err)
+{
+    compilation work = {library, module, interrupted};
+    snprintf(work.architecture, sizeof work.architecture, "--gpu-architecture=%s",
+             module->options.target->architecture);
+    work.options[0] = work.architecture;
+    work.options[1] = "--std=c++17";
+    for (int i = 0; i < embedded_count; i++)
+        work.templates_hash = XXH3_64bits_withSeed(embedded_texts[i], strlen(embedded_texts[i]),
+                                                   work.templates_hash);
+    MOEC_TRY(parallel_run(compile_one, &work, module->kernels.count, parallel_processor_count(), err));
+    return module->options.dump_folder ? dump_sources(module, err) : MOEC_OK;
+}

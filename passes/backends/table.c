@@ -1,0 +1,53 @@
+/* The backends, and what their cost models share. */
+#include <math.h>
+#include <string.h>
+
+#include "passes/backends/backend.h"
+
+extern const moe_backend stream_backend;
+extern const moe_backend grouped_backend;
+extern const moe_backend cpu_backend;
+
+const moe_backend *const moe_backends[] = {
+#if MOEC_HAS_CUDA
+    &stream_backend,
+    &grouped_backend,
+#endif
+    &cpu_backend,
+};
+const size_t moe_backend_count = MOEC_COUNT(moe_backends);
+_Static_assert(MOEC_COUNT(moe_backends) <= MODULE_MAX_BACKENDS, "a choice holds every reason");
+
+const moe_backend *moe_backend_named(const char *name)
+{
+    for (size_t i = 0; i < moe_backend_count; i++)
+        if (strcmp(moe_backends[i]->name, name) == 0)
+            return moe_backends[i];
+    return NULL;
+}
+
+moe_problem moe_problem_of(const moec_module *module, const ir_op *op, int tokens)
+{
+    const ir_matrix *gate = op->matrices[0];
+    return (moe_problem){
+        .target = module->options.target,
+        .tokens = tokens,
+        .experts = gate->experts,
+        .top_k = op->top_k,
+        .hidden = gate->columns,
+        .intermediate = gate->rows,
+        .format = gate->format,
+    };
+}
+
+double moe_distinct_experts(const moe_problem *problem)
+{
+    double missed = 1 - (double)problem->top_k / problem->experts;
+    return problem->experts * (1 - pow(missed, problem->tokens));
+}
+
+double moe_expert_bytes(const moe_problem *problem)
+{
+    double bytes_per_weight = problem->format == WEIGHT_BF16 ? 2 : 17.0 / 32;
+    return 3.0 * problem->hidden * problem->intermediate * bytes_per_weight;
+}

@@ -1,0 +1,73 @@
+#include "passes/backends/backend.h"
+#include "passes/passes.h"
+
+static moec_status refuse(const moe_choice *choice, const char *forced, moec_error *err)
+{
+    moec_bytes reasons = {0};
+    for (size_t i = 0; i < moe_backend_count; i++)
+        if (!forced || moe_backends[i] == moe_backend_named(forced))
+            bytes_format(&reasons, "%s%s: %s", reasons.size ? "; " : "", moe_backends[i]->name,
+                         choice->rejected[i]);
+    moec_error_set(err, "%s cannot run layer %d for %s of %d tokens (%s)",
+                   forced ? "the forced MoE backend" : "every MoE backend", choice->layer,
+                   choice->phase == PLAN_PROGRAM_DECODE ? "decode" : "prefill", choice->tokens,
+                   bytes_text(&reasons));
+    bytes_free(&reasons);
+    return MOEC_UNSUPPORTED;
+}
+
+/* Gives a reason for each backend that cannot run, and returns the cheapest of the rest. */
+static size_t find_cheapest(const moe_problem *problem, const char *forced, moe_choice *choice)
+{
+    size_t best = moe_backend_count;
+    for (size_t i = 0; i < moe_backend_count; i++) {
+        const moe_backend *backend = moe_backends[i];
+        choice->rejected[i] = backend->why_not(problem);
+        if (!choice->rejected[i] && forced && backend != moe_backend_named(forced))
+            choice->rejected[i] = "another backend was forced";
+        if (choice->rejected[i])
+            continue;
+        if (best == moe_backend_count ||
+            backend->microseconds(problem) < moe_backends[best]->microseconds(problem))
+            best = i;
+    }
+    return best;
+}
+
+static moec_status choose(moec_module *module, const ir_op *op, const module_program *program,
+                          moec_error *err)
+{
+    moe_choice *choice = LIST_ADD(module->choices);
+    if (!choice)
+        return moec_out_of_memory(err);
+    *choice = (moe_choice){op->layer, program->kind, program->rows};
+    moe_problem problem = moe_problem_of(module, op, program->rows);
+    choice->backend = find_cheapest(&problem, module->options.moe_backend, choice);
+    if (choice->backend == moe_backend_count)
+        return refuse(choice, module->options.moe_backend, err);
+    for (size_t i = 0; i < moe_backend_count; i++) {
+        if (choice->rejected[i] || i == choice->backend)
+            continue;
+        choice->rejected[i] =
+            arena_format(&module->graph.arena, "slower: an estimated %.1f us against %.1f",
+                         moe_backends[i]->microseconds(&problem),
+                         moe_backends[choice->backend]->microseconds(&problem));
+        if (!choice->rejected[i])
+            return moec_out_of_memory(err);
+    }
+    return MOEC_OK;
+}
+
+moec_status pass_choose_backends(moec_module *module, moec_error *err)
+{
+    const char *forced = module->options.moe_backend;
+    if (forced && !moe_backend_named(forced))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "unknown MoE backend '%s'", forced);
+    for (int i = 0; i < module->graph.op_count; i++) {
+        const ir_op *op = &module->graph.ops[i];
+        for (size_t k = 0; ir_is_moe(op) && k < module->programs.count; k++)
+            if (program_is_body(&module->programs.items[k]))
+                MOEC_TRY(choose(module, op, &module->programs.items[k], err));
+    }
+    return MOEC_OK;
+}

@@ -1,0 +1,38 @@
+#include "passes/target.h"
+
+#include <string.h>
+
+#include "runtime/base/error.h"
+
+#define KIB 1024U
+
+const moec_target moec_targets[] = {
+    {"cpu", 0, NULL, 0, false, 0, 1, 50, 1},
+    {"sm_80", 80, "sm_80", 12060, false, 163 * KIB, 108, 1800, 280},      /* A100 */
+    {"sm_86", 86, "sm_86", 12060, false, 99 * KIB, 82, 870, 70},          /* RTX 3090 */
+    {"sm_87", 87, "sm_87", 12060, false, 163 * KIB, 16, 180, 40},         /* Jetson AGX Orin */
+    {"sm_89", 89, "sm_89", 12060, false, 99 * KIB, 128, 940, 160},        /* RTX 4090 */
+    {"sm_90", 90, "sm_90a", 12060, true, 227 * KIB, 132, 3185, 620},      /* H100 */
+    {"sm_100", 100, "sm_100a", 12080, true, 227 * KIB, 148, 7200, 620},   /* B200 */
+    {"sm_103", 103, "sm_103a", 12090, true, 227 * KIB, 160, 7200, 620},   /* B300 */
+    {"sm_110", 110, "sm_110a", 13000, true, 227 * KIB, 20, 240, 60},      /* Jetson Thor */
+    {"sm_120", 120, "sm_120a", 12080, true, 99 * KIB, 170, 1650, 210},    /* RTX 5090 */
+    {"sm_121", 121, "sm_121a", 12090, true, 99 * KIB, 48, 240, 100},      /* DGX Spark */
+};
+const size_t moec_target_count = MOEC_COUNT(moec_targets);
+
+const moec_target *target_named(const char *name)
+{
+    for (size_t i = 0; i < moec_target_count; i++)
+        if (strcmp(moec_targets[i].name, name) == 0)
+            return &moec_targets[i];
+    return NULL;
+}
+
+const moec_target *target_with_capability(uint32_t capability)
+{
+    for (size_t i = 0; i < moec_target_count; i++)
+        if (moec_targets[i].capability == capability)
+            return &moec_targets[i];
+    return NULL;
+}
