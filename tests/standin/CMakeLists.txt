@@ -5,3 +5,25 @@ if(CUDA_H_FOLDER)
 else()
   message(STATUS "No cuda.h: the runtime's declarations of the driver will not be checked")
 endif()
+
+# The stand-in leans on how g++ instruments code, whichever compiler builds the rest.
+find_program(STANDIN_COMPILER g++)
+if(NOT STANDIN_COMPILER)
+  message(STATUS "No g++: the stand-in CUDA driver will not be built")
+  return()
+endif()
+
+add_library(standin SHARED
+  driver/calls.c driver/copies.c driver/cubin.c driver/device_calls.c driver/fiber.c
+  driver/graph_calls.c driver/launch.c driver/memory.c driver/module.c driver/races.c
+  driver/settings.c driver/stream.c driver/stream_calls.c)
+target_link_libraries(standin PRIVATE moec_base dep::xxhash ${CMAKE_DL_LIBS})
+target_link_options(standin PRIVATE -Wl,--exclude-libs,ALL)
+# Sanitizers cannot follow its fibers, and it has to be quick in every kind of build.
+target_compile_options(standin PRIVATE -O3 -fno-sanitize=all)
+target_compile_definitions(standin PRIVATE
+  STANDIN_COMPILER="${STANDIN_COMPILER}"
+  STANDIN_TWINS="${CMAKE_CURRENT_SOURCE_DIR}/twins"
+  STANDIN_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
+set_target_properties(standin PROPERTIES
+  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -1,0 +1,43 @@
+/* Device and pinned memory. A device address is a host address. */
+#ifndef MOEC_STANDIN_MEMORY_H
+#define MOEC_STANDIN_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The last access to one four-byte word. */
+typedef struct {
+    uint64_t time : 44;
+    uint64_t thread : 10;
+    uint64_t bytes : 4;  /* A mask of those that it touched. */
+    uint64_t kind : 3;   /* standin_access */
+    uint64_t spread : 2; /* For reads; see races.c. */
+} word_record;
+
+typedef struct allocation {
+    struct allocation *next;
+    char *data;
+    size_t size;
+    bool pinned;
+    bool written_by_kernel;
+    word_record *writes;
+    bool *page_poisoned;
+} allocation;
+
+/* NULL when the pretended device is full. */
+void *memory_allocate(size_t size, bool pinned);
+bool memory_free(void *data, bool pinned);
+uint64_t memory_free_bytes(void);
+
+/* The allocation that holds the whole range, or NULL. Poisons what is touched for the first time,
+ * so that a large buffer costs nothing until it is used. */
+allocation *memory_touch(const void *address, size_t size, bool pinned);
+
+/* Says where an address lies, or what it lies nearest to. Valid until the next call. */
+const char *memory_describe(const void *address);
+
+/* NaN as bf16 and as a float, and a wild index as an integer. */
+void memory_poison(void *data, size_t size);
+
+#endif

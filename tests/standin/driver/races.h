@@ -1,0 +1,24 @@
+/* Checks each memory access of a kernel: its bounds, and that whatever it depends on is ordered
+ * before it, be that in its block, in another block or in an earlier launch. */
+#ifndef MOEC_STANDIN_RACES_H
+#define MOEC_STANDIN_RACES_H
+
+#include "tests/standin/driver/launch.h"
+
+void races_launch_starts(const standin_launch *launch);
+/* False if it had to wait for the previous launch and never did. */
+bool races_launch_ends(void);
+void races_block_starts(void);
+void races_block_met(void);
+void races_warp_met(unsigned warp, bool orders_writes);
+
+/* These are called from the running thread. */
+void races_access(const void *address, unsigned long size, standin_access kind, const void *site);
+void races_global_access(const void *address, size_t size, standin_access kind, const void *site);
+void races_copy_landed(size_t shared_offset);
+void races_thread_pauses(void);
+void races_arrive(void);
+void races_wait_for_previous_launch(void);
+void races_let_next_launch_start(void);
+
+#endif

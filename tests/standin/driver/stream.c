@@ -1,0 +1,68 @@
+#include "tests/standin/driver/stream.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/standin/driver/memory.h"
+#include "tests/standin/driver/settings.h"
+
+static bool run_graph(const struct CUgraphExec_st *graph)
+{
+    const standin_launch *launches = (const standin_launch *)graph->launches.data;
+    size_t count = graph->launches.size / sizeof *launches;
+    standin_module **modules = must_have(calloc(count + 1, sizeof(standin_module *)));
+    for (size_t i = 0; i < count; i++)
+        modules[i] = launches[i].module;
+    bool sound = modules_prepare(modules, count);
+    free(modules);
+    for (size_t i = 0; sound && i < count; i++) {
+        sound = launch_run(&launches[i]);
+        if (!sound)
+            report("that was launch %zu of its graph, counted from 0", i);
+    }
+    return sound;
+}
+
+static bool do_work(const stream_work *work)
+{
+    if (work->kind == WORK_GRAPH)
+        return run_graph(work->graph);
+    if (!memory_touch(work->device, work->size, false)) {
+        report("out of bounds: a copy of %zu bytes at %s", work->size,
+               memory_describe(work->device));
+        return false;
+    }
+    if (work->kind != WORK_FILL && !memory_touch(work->host, work->size, true)) {
+        report("the host memory of a copy is not pinned, or was freed before the copy was done");
+        return false;
+    }
+    if (work->kind == WORK_FILL)
+        memset(work->device, work->fill, work->size);
+    else if (work->kind == WORK_TO_DEVICE)
+        memcpy(work->device, work->host, work->size);
+    else
+        memcpy(work->host, work->device, work->size);
+    return true;
+}
+
+void stream_queue(cuda_stream stream, stream_work work)
+{
+    memcpy(must_have(bytes_extend(&stream->queue, sizeof work)), &work, sizeof work);
+    stream->queued++;
+}
+
+bool stream_finish(cuda_stream stream, uint64_t count)
+{
+    if (count <= stream->done)
+        return true;
+    stream_work *queue = (stream_work *)stream->queue.data;
+    size_t due = count - stream->done;
+    for (size_t i = 0; i < due; i++)
+        if (!do_work(&queue[i]))
+            return false;
+    size_t left_bytes = stream->queue.size - due * sizeof *queue;
+    memmove(queue, queue + due, left_bytes);
+    bytes_truncate(&stream->queue, left_bytes);
+    stream->done = count;
+    return true;
+}

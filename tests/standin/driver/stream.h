@@ -1,0 +1,51 @@
+/* Streams and graphs. Queued work happens as late as it may: when the host waits for it. */
+#ifndef MOEC_STANDIN_STREAM_H
+#define MOEC_STANDIN_STREAM_H
+
+#include "runtime/base/bytes.h"
+#include "runtime/cuda/driver.h"
+#include "tests/standin/driver/launch.h"
+
+typedef enum {
+    WORK_TO_DEVICE,
+    WORK_TO_HOST,
+    WORK_FILL,
+    WORK_GRAPH,
+} work_kind;
+
+typedef struct {
+    work_kind kind;
+    void *device;
+    void *host;
+    size_t size;
+    unsigned char fill;
+    const struct CUgraphExec_st *graph;
+} stream_work;
+
+struct CUgraph_st {
+    moec_bytes launches; /* standin_launch */
+};
+
+struct CUgraphExec_st {
+    moec_bytes launches;
+};
+
+struct CUstream_st {
+    moec_bytes queue; /* stream_work that is not done yet. */
+    uint64_t queued;
+    uint64_t done;
+    cuda_graph capture;
+};
+
+struct CUevent_st {
+    cuda_stream stream;
+    uint64_t queued; /* The stream's, when it was recorded. */
+};
+
+void stream_queue(cuda_stream stream, stream_work work);
+
+/* Does the first `count` pieces of work that were ever queued. Reports a fault and returns false.
+ */
+bool stream_finish(cuda_stream stream, uint64_t count);
+
+#endif

@@ -1,0 +1,46 @@
+/* Host twins of templates/ptx/copy.cuh. */
+#pragma once
+
+#include "templates/types.cuh"
+
+TWIN void copy_async(void *shared, const void *global)
+{
+    if (!global)
+        machine->fault("copy from a null pointer", CALL_SITE);
+    machine->start_copy(shared, global, CALL_SITE);
+}
+
+TWIN void copy_async_or_zero(void *shared, const void *global, bool live)
+{
+    machine->start_copy(shared, live ? global : nullptr, CALL_SITE);
+}
+
+DEVICE u64 read_once_policy()
+{
+    return 0;
+}
+
+DEVICE void copy_async(void *shared, const void *global, u64)
+{
+    copy_async(shared, global);
+}
+
+TWIN void commit_copies()
+{
+    machine->commit_copies();
+}
+
+template <int PENDING>
+TWIN void wait_for_copies()
+{
+    machine->wait_for_copies(PENDING);
+}
+
+/* Checks its range like a read, but sees no data, so it cannot race. */
+TWIN void prefetch_to_l2(const void *global, u32 bytes)
+{
+    if ((reinterpret_cast<u64>(global) | bytes) % 16 != 0)
+        machine->fault("misaligned prefetch", CALL_SITE);
+    if (bytes > 0)
+        machine->access(global, bytes, STANDIN_PREFETCH, CALL_SITE);
+}
