@@ -1,3 +1,5 @@
+include(KernelTables)
+
 moec_part(moec_passes
   SOURCES
     ir/build.c ir/opcodes.c ir/print.c ir/verify.c
@@ -6,5 +8,13 @@ moec_part(moec_passes
     lower/launch.c lower/lower.c lower/operands.c
     backends/table.c backends/cpu.c
   USES moec_base moec_passes_cpu)
-target_compile_definitions(moec_passes PRIVATE MOEC_HAS_CUDA=0)
+target_compile_definitions(moec_passes PRIVATE MOEC_HAS_CUDA=${MOEC_HAS_CUDA})
+
+if(MOEC_HAS_CUDA)
+  target_sources(moec_passes PRIVATE
+    cuda/attention.c cuda/dense.c cuda/launch.c cuda/lower.c cuda/tiles.c cuda/values.c
+    backends/grouped.c backends/stream.c)
+  moec_add_kernel_tables(moec_passes)
+endif()
+
 add_subdirectory(cpu)

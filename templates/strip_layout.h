@@ -38,6 +38,7 @@ enum {
 #define TILE_CODE_BYTES(format) ((format) == FORMAT_BF16 ? 2048 : 512)
 #define TILE_SCALE_BYTES(format) ((format) == FORMAT_BF16 ? 0 : 32)
 #define TILE_BYTES(format) (TILE_CODE_BYTES(format) + TILE_SCALE_BYTES(format))
-#define STRIP_BYTES(format, tiles) (((tiles)*TILE_BYTES(format) + STRIP_ROW_BYTES + 127) / 128 * 128)
+#define STRIP_BYTES(format, tiles)                                                                 \
+    (((tiles)*TILE_BYTES(format) + STRIP_ROW_BYTES + 127) / 128 * 128)
 
 #endif

@@ -107,7 +107,8 @@ static moec_status dump_sources(moec_module *module, moec_error *err)
     for (size_t i = 0; i < module->kernels.count; i++) {
         const module_kernel *kernel = &module->kernels.items[i];
         uint64_t hash = XXH3_64bits(kernel->cubin.data, kernel->cubin.size);
-        char *path = arena_format(arena, "%s/kernels/%s-%016" PRIx64 ".cu", folder, kernel->name, hash);
+        char *path =
+            arena_format(arena, "%s/kernels/%s-%016" PRIx64 ".cu", folder, kernel->name, hash);
         MOEC_TRY(dump_text(path, kernel->source, err));
     }
     return MOEC_OK;
@@ -122,8 +123,9 @@ moec_status compile_kernels(const nvrtc_library *library, moec_module *module,
     work.options[0] = work.architecture;
     work.options[1] = "--std=c++17";
     for (int i = 0; i < embedded_count; i++)
-        work.templates_hash = XXH3_64bits_withSeed(embedded_texts[i], strlen(embedded_texts[i]),
-                                                   work.templates_hash);
-    MOEC_TRY(parallel_run(compile_one, &work, module->kernels.count, parallel_processor_count(), err));
+        work.templates_hash =
+            XXH3_64bits_withSeed(embedded_texts[i], strlen(embedded_texts[i]), work.templates_hash);
+    MOEC_TRY(
+        parallel_run(compile_one, &work, module->kernels.count, parallel_processor_count(), err));
     return module->options.dump_folder ? dump_sources(module, err) : MOEC_OK;
 }

@@ -119,10 +119,11 @@ moec_status nvrtc_open(const char *path, const moec_target *target, uint32_t dri
     uint32_t found = search.best.version;
     uint32_t needed = target->oldest_nvrtc;
     if (!search.best.handle)
-        return moec_fail(err, MOEC_NOT_FOUND,
-                         "target %s needs NVRTC %u.%u or newer and none was found: install the CUDA "
-                         "toolkit, name libnvrtc.so with --nvrtc, or use --target cpu",
-                         target->name, needed / 1000, needed % 1000 / 10);
+        return moec_fail(
+            err, MOEC_NOT_FOUND,
+            "target %s needs NVRTC %u.%u or newer and none was found: install the CUDA "
+            "toolkit, name libnvrtc.so with --nvrtc, or use --target cpu",
+            target->name, needed / 1000, needed % 1000 / 10);
     *out_library = found < needed ? NULL : malloc(sizeof **out_library);
     if (*out_library) {
         prepare(&search.best);

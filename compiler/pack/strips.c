@@ -146,7 +146,8 @@ static void fill_spread_codes(void)
     for (int pair = 0; pair < PAIRS; pair++)
         for (uint32_t byte = 0; byte < 256; byte++)
             for (int bit = 0; bit < 8; bit++)
-                spread_codes[pair][byte] |= (byte >> bit & 1) << (places[pair][bit % 4] + bit / 4 * 16);
+                spread_codes[pair][byte] |= (byte >> bit & 1)
+                                            << (places[pair][bit % 4] + bit / 4 * 16);
 }
 
 static void pack_mxfp4_codes(const plain_strip *strip, uint32_t *out)
@@ -154,7 +155,8 @@ static void pack_mxfp4_codes(const plain_strip *strip, uint32_t *out)
     pthread_once(&spread_codes_once, fill_spread_codes);
     for (size_t tile = 0; tile < (size_t)strip->tiles; tile++) {
         for (size_t lane = 0; lane < 32; lane++) {
-            const uint8_t *upper = strip->codes + lane / 4 * strip->code_pitch + tile * 32 + lane % 4;
+            const uint8_t *upper =
+                strip->codes + lane / 4 * strip->code_pitch + tile * 32 + lane % 4;
             const uint8_t *lower = upper + HALF_STRIP * strip->code_pitch;
             for (size_t at = 0; at < 32; at += 8)
                 *out++ = spread_codes[0][upper[at]] | spread_codes[1][lower[at]] |

@@ -9,7 +9,7 @@
 typedef struct {
     moec_module *module;
     module_program *program;
-    operand *values; /* Where each value is, once lower_output has placed it. */
+    operand (*values)[2]; /* Where each value's parts are, once they have been placed. */
     moec_status status;
     moec_error *err;
     module_launch discarded; /* Stands in for launches after a failure. */
@@ -26,6 +26,9 @@ int lower_width(const lowering *lower, ir_id value);
  * body to the head, and otherwise in scratch. */
 operand lower_output(lowering *lower, ir_id value, uint64_t bytes_per_row);
 operand lower_input(const lowering *lower, ir_id value);
+/* The same for the second part of a value that has two. */
+operand lower_second_output(lowering *lower, ir_id value, uint64_t bytes_per_row);
+operand lower_second_input(const lowering *lower, ir_id value);
 operand lower_temporary(lowering *lower, const char *name, uint64_t bytes);
 
 /* The start of one of the buffers with a fixed role. */

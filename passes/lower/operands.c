@@ -26,10 +26,10 @@ static operand add_carried(lowering *lower, uint64_t bytes_per_row)
     return (operand){OPERAND_BUFFER, (uint32_t)lower->module->buffers.count - 1, 0};
 }
 
-operand lower_output(lowering *lower, ir_id value, uint64_t bytes_per_row)
+static operand place_part(lowering *lower, ir_id value, int part, uint64_t bytes_per_row)
 {
     const ir_graph *graph = &lower->module->graph;
-    operand *place = &lower->values[value];
+    operand *place = &lower->values[value][part];
     if (is_read_by(graph, value, IR_SAMPLE)) {
         *place = lower_buffer(PLAN_BUFFER_LOGITS);
     } else if (is_read_by(graph, value, IR_SELECT) || is_read_by(graph, value, IR_SELECT_LINEAR)) {
@@ -42,9 +42,24 @@ operand lower_output(lowering *lower, ir_id value, uint64_t bytes_per_row)
     return *place;
 }
 
+operand lower_output(lowering *lower, ir_id value, uint64_t bytes_per_row)
+{
+    return place_part(lower, value, 0, bytes_per_row);
+}
+
+operand lower_second_output(lowering *lower, ir_id value, uint64_t bytes_per_row)
+{
+    return place_part(lower, value, 1, bytes_per_row);
+}
+
 operand lower_input(const lowering *lower, ir_id value)
 {
-    return lower->values[value];
+    return lower->values[value][0];
+}
+
+operand lower_second_input(const lowering *lower, ir_id value)
+{
+    return lower->values[value][1];
 }
 
 operand lower_temporary(lowering *lower, const char *name, uint64_t bytes)

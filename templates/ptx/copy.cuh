@@ -34,10 +34,10 @@ DEVICE u64 read_once_policy()
 
 DEVICE void copy_async(void *shared, const void *global, u64 policy)
 {
-    asm volatile(
-        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-        "l"(global), "l"(policy)
-        : "memory");
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
+                     shared_address(shared)),
+                 "l"(global), "l"(policy)
+                 : "memory");
 }
 
 /* Closes a group of this thread's copies; it may be empty. */

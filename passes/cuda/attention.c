@@ -1,0 +1,106 @@
+/* Attention: split over keys for decode, tiled over queries for prefill. */
+#include "kernel_tables.h"
+#include "passes/cuda/parts.h"
+#include "passes/strips.h"
+#include "templates/modes.h"
+
+enum {
+    MAX_HEAD_SIZE = 128,
+    MAX_SPLITS = 16,
+};
+
+static attend_decode_constants tile_decode(const lowering *lower, attention_constants attention,
+                                           int teams)
+{
+    int processors = lower->module->options.target->multiprocessors;
+    bool crowded = teams >= processors;
+    attend_decode_constants constants = {
+        .attention = attention,
+        .warps = crowded || attention.head_size > 64 ? 4 : 8,
+        .stages = 2,
+        .splits = MOEC_MIN(MAX_SPLITS, (int)divide_up(4 * (uint64_t)processors, (uint64_t)teams)),
+        /* Merging splits costs about as much as a few more chunks do. */
+        .split_chunks = teams * MAX_SPLITS <= 2 * processors ? 2 : 4,
+    };
+    int window_chunks = attention.window / KEY_CHUNK + 2;
+    if (attention.window > 0)
+        constants.splits =
+            MOEC_MIN(constants.splits,
+                     (int)divide_up((uint64_t)window_chunks, 4 * (uint64_t)constants.warps));
+    return constants;
+}
+
+static void lower_decode(lowering *lower, attention_constants attention, attention_data data,
+                         launch_shape shape)
+{
+    uint64_t rows = (uint64_t)lower->program->rows;
+    uint64_t head_tiles =
+        (uint64_t)attention.kv_heads * divide_up((uint64_t)attention.group, QUERY_TILE);
+    attend_decode_constants constants = tile_decode(lower, attention, (int)(rows * head_tiles));
+    cuda_override(lower, &attend_decode_template, shape.role, &constants);
+    attend_decode_arguments arguments = {.data = data};
+    if (constants.splits > 1) {
+        uint64_t partials = rows * head_tiles * (uint64_t)constants.splits *
+                            MOEC_MIN((uint64_t)attention.group, QUERY_TILE);
+        arguments.partials = lower_temporary(
+            lower, "partials", partials * ((uint64_t)attention.head_size + 2) * sizeof(float));
+        arguments.counters = lower_counters(lower, rows * head_tiles);
+    }
+    shape.grid[0] = (uint64_t)constants.splits;
+    shape.grid[1] = head_tiles;
+    shape.grid[2] = rows;
+    launch_attend_decode(lower, shape, constants, arguments);
+}
+
+static void lower_prefill(lowering *lower, attention_constants attention, attention_data data,
+                          launch_shape shape)
+{
+    uint64_t rows = (uint64_t)lower->program->rows;
+    attend_prefill_constants constants = {
+        .attention = attention,
+        .warps = 4,
+        .warp_tiles = attention.head_size <= 64 ? 2 : 1,
+        .keys = PAGE_TOKENS,
+    };
+    cuda_override(lower, &attend_prefill_template, shape.role, &constants);
+    uint64_t block_queries =
+        (uint64_t)constants.warps * (uint64_t)constants.warp_tiles * QUERY_TILE;
+    shape.grid[0] = (uint64_t)attention.kv_heads;
+    shape.grid[1] =
+        rows * (uint64_t)attention.group / block_queries + MOEC_MIN(rows, STEP_MAX_SEQUENCES);
+    launch_attend_prefill(lower, shape, constants, (attend_prefill_arguments){data});
+}
+
+void cuda_lower_attention(lowering *lower, const ir_op *op)
+{
+    ir_attention heads = op->attention;
+    int width = heads.heads * heads.head_size;
+    attention_constants attention = {
+        .head_size = heads.head_size,
+        .kv_heads = heads.kv_heads,
+        .group = heads.heads / heads.kv_heads,
+        .window = heads.window,
+        .cache_kind = lower_cache_kind(lower, op),
+    };
+    attention_data data = {
+        .step = lower_buffer(PLAN_BUFFER_STEP),
+        .page_tables = lower_buffer(PLAN_BUFFER_PAGE_TABLES),
+        .cache = lower_cache(lower, op),
+        .queries = lower_input(lower, op->inputs[0]),
+        .sinks = lower_weight(op->stored_vector),
+        .output = lower_output(lower, op->outputs[0], (uint64_t)width * sizeof(uint16_t)),
+        .scale = heads.scale,
+    };
+    if (heads.head_size % 16 != 0 || heads.head_size > MAX_HEAD_SIZE || width % TILE_COLUMNS != 0)
+        lower_fail(
+            lower, MOEC_UNSUPPORTED,
+            "%d attention heads of size %d: CUDA targets need a size that is a multiple of 16 "
+            "up to %d, and heads times size a multiple of %d; --target cpu takes any",
+            heads.heads, heads.head_size, MAX_HEAD_SIZE, TILE_COLUMNS);
+    launch_shape shape = {heads.window ? "window" : NULL,
+                          .traffic = lower_cache_traffic(lower, op)};
+    if (lower->program->kind == PLAN_PROGRAM_DECODE)
+        lower_decode(lower, attention, data, shape);
+    else
+        lower_prefill(lower, attention, data, shape);
+}

@@ -1,0 +1,125 @@
+/* Dense matrices: streamed for a few tokens, tiled for more. */
+#include "passes/cuda/parts.h"
+#include "passes/cuda/tiles.h"
+#include "passes/cuda/values.h"
+#include "passes/strips.h"
+#include "templates/modes.h"
+
+enum {
+    MATVEC_MAX_TOKENS = 4
+};
+
+typedef struct {
+    const char *role;
+    const stored_weight *weight;
+    int source;
+    matrix_input input;
+    product_output output;
+} dense_product;
+
+static product_output qkv_output(lowering *lower, const ir_op *op)
+{
+    int width = lower_width(lower, op->outputs[0]);
+    return (product_output){
+        {OUTPUT_QKV, width, op->attention.head_size, op->attention.kv_heads,
+         lower_cache_kind(lower, op)},
+        {
+            .rounded = lower_output(lower, op->outputs[0], (uint64_t)width * sizeof(uint16_t)),
+            .cache = lower_cache(lower, op),
+            .angles = lower_input(lower, op->inputs[1]),
+        },
+    };
+}
+
+static product_output floats_output(lowering *lower, const ir_op *op)
+{
+    int width = lower_width(lower, op->outputs[0]);
+    return (product_output){
+        {.kind = OUTPUT_FLOATS, .width = width},
+        {.floats = lower_output(lower, op->outputs[0], (uint64_t)width * sizeof(float))},
+    };
+}
+
+static dense_product describe(lowering *lower, const ir_op *op)
+{
+    dense_product product = {
+        .weight = op->stored_matrices[0],
+        .source = op->code == IR_SELECT_LINEAR ? SOURCE_HEAD_ROWS : SOURCE_STEP_ROWS,
+        .input = cuda_matrix_input(lower, op->inputs[0]),
+    };
+    if (op->code == IR_QKV) {
+        product.role = "qkv";
+        product.output = qkv_output(lower, op);
+    } else if (op->code == IR_LINEAR_GLU) {
+        product.role = "up";
+        product.output =
+            cuda_glu_output(op, lower_output(lower, op->outputs[0], cuda_glu_row_bytes(op)));
+    } else if (op->code == IR_LINEAR_ADD_NORM) {
+        bool after_attention = ir_writer(&lower->module->graph, op->inputs[0])->code == IR_ATTEND;
+        product.role = after_attention ? "out" : "down";
+        product.output = cuda_residual_output(lower, op, op->inputs[1]);
+    } else {
+        product.role = op->code == IR_SELECT_LINEAR ? "logits" : "router";
+        product.output = floats_output(lower, op);
+    }
+    return product;
+}
+
+static launch_shape shape_of(const dense_product *product, uint64_t x, uint64_t y)
+{
+    return (launch_shape){
+        product->role, {x, y}, {.weight_bytes = stored_expert_bytes(product->weight)}};
+}
+
+static void lower_as_matvec(lowering *lower, const dense_product *product,
+                            const matrix_shape *shape)
+{
+    stream_tiling tiling = tile_matvec(shape);
+    matvec_constants constants = {
+        .output = product->output.constants,
+        .weight_stream = tiling.stream,
+        .tokens = shape->tokens,
+        .source = product->source,
+        .normed = product->input.squares.kind != OPERAND_NONE,
+        .strips = shape->strips,
+        .row_warps = tiling.row_warps,
+    };
+    cuda_override(lower, &matvec_template, product->role, &constants);
+    uint64_t blocks = divide_up((uint64_t)constants.strips, (uint64_t)constants.row_warps);
+    launch_matvec(lower, shape_of(product, blocks, 1), constants,
+                  (matvec_arguments){
+                      .step = lower_buffer(PLAN_BUFFER_STEP),
+                      .weights = lower_weight(product->weight),
+                      .input = product->input,
+                      .output = product->output.arguments,
+                  });
+}
+
+static void lower_as_gemm(lowering *lower, const dense_product *product, const matrix_shape *shape)
+{
+    gemm_constants constants = tile_dense_gemm(shape);
+    constants.output = product->output.constants;
+    constants.source = product->source;
+    constants.normed = product->input.squares.kind != OPERAND_NONE;
+    cuda_override(lower, &gemm_template, product->role, &constants);
+    uint64_t token_blocks =
+        divide_up((uint64_t)shape->tokens, (uint64_t)gemm_block_tokens(&constants));
+    launch_gemm(lower, shape_of(product, token_blocks, gemm_strip_blocks(&constants)), constants,
+                (gemm_arguments){
+                    .step = lower_buffer(PLAN_BUFFER_STEP),
+                    .weights = lower_weight(product->weight),
+                    .input = product->input,
+                    .output = product->output.arguments,
+                });
+}
+
+void cuda_lower_dense(lowering *lower, const ir_op *op)
+{
+    dense_product product = describe(lower, op);
+    matrix_shape shape = matrix_shape_of(lower, product.weight, lower->program->rows);
+    if (shape.tokens <= MATVEC_MAX_TOKENS &&
+        stream_input_fits(shape.target, shape.tokens, shape.tiles))
+        lower_as_matvec(lower, &product, &shape);
+    else
+        lower_as_gemm(lower, &product, &shape);
+}

@@ -1,0 +1,97 @@
+/* Sends each fused operation to its kernels, and lowers the small ones. */
+#include "passes/cuda/cuda.h"
+#include "passes/cuda/parts.h"
+#include "passes/cuda/values.h"
+#include "passes/strips.h"
+#include "templates/modes.h"
+
+static void lower_embed(lowering *lower, const ir_op *op)
+{
+    const ir_matrix *table = op->matrices[0];
+    if (table->format != WEIGHT_BF16)
+        lower_fail(lower, MOEC_UNSUPPORTED, "%s: an embedding in %s has no CUDA kernel",
+                   table->name, weight_format_name(table->format));
+    launch_embed(lower, cuda_row_shape(lower, table->columns),
+                 (embed_constants){tile_count(table->columns)},
+                 (embed_arguments){
+                     .step = lower_buffer(PLAN_BUFFER_STEP),
+                     .slots = lower_buffer(PLAN_BUFFER_SLOTS),
+                     .table = lower_weight(op->stored_matrices[0]),
+                     .norm = cuda_norm_output(lower, op),
+                 });
+}
+
+static void lower_position(lowering *lower, const ir_op *op)
+{
+    uint64_t pairs = (uint64_t)op->vector->size;
+    launch_shape shape = {.grid = {divide_up(pairs * (uint64_t)lower->program->rows, ROW_THREADS)}};
+    launch_position(lower, shape, (position_constants){op->vector->size},
+                    (position_arguments){
+                        .step = lower_buffer(PLAN_BUFFER_STEP),
+                        .frequencies = lower_weight(op->stored_vector),
+                        .angles = lower_output(lower, op->outputs[0], pairs * 2 * sizeof(float)),
+                        .factor = op->factor,
+                    });
+}
+
+static void lower_sample(lowering *lower, const ir_op *op)
+{
+    uint64_t rows = (uint64_t)lower->program->rows;
+    int vocabulary = lower_width(lower, op->inputs[0]);
+    /* With few rows, a slice is what a block loads at once. */
+    uint64_t slices = divide_up((uint64_t)vocabulary, rows <= 8 ? 2048 : 16384);
+    sampling_constants sampling = {vocabulary, (int)MOEC_MIN(slices, 1024)};
+    sampling_data data = {
+        .step = lower_buffer(PLAN_BUFFER_STEP),
+        .logits = lower_input(lower, op->inputs[0]),
+        .slots = lower_buffer(PLAN_BUFFER_SLOTS),
+        .token_states = lower_buffer(PLAN_BUFFER_TOKEN_STATES),
+    };
+    operand summaries = lower_temporary(lower, "summaries", rows * slices * SCAN_SLICE_BYTES);
+    launch_sample_scan(lower, (launch_shape){.grid = {(uint64_t)sampling.slices, rows}},
+                       (sample_scan_constants){sampling}, (sample_scan_arguments){data, summaries});
+    launch_sample_pick(lower, (launch_shape){.grid = {rows}}, (sample_pick_constants){sampling},
+                       (sample_pick_arguments){data, summaries, lower_buffer(PLAN_BUFFER_RESULTS)});
+}
+
+void cuda_lower_op(lowering *lower, const ir_op *op)
+{
+    switch (op->code) {
+    case IR_EMBED_NORM:
+        lower_embed(lower, op);
+        break;
+    case IR_POSITION:
+        lower_position(lower, op);
+        break;
+    case IR_LINEAR:
+    case IR_SELECT_LINEAR:
+    case IR_QKV:
+    case IR_LINEAR_GLU:
+    case IR_LINEAR_ADD_NORM:
+        cuda_lower_dense(lower, op);
+        break;
+    case IR_ATTEND:
+        cuda_lower_attention(lower, op);
+        break;
+    case IR_MOE_ADD_NORM:
+        lower_moe(lower, op);
+        break;
+    case IR_SAMPLE:
+        lower_sample(lower, op);
+        break;
+    default:
+        lower_fail(lower, MOEC_UNSUPPORTED, "layer %d: '%s' could not be fused into a CUDA kernel",
+                   op->layer, ir_opcode_name(op->code));
+    }
+}
+
+void cuda_lower_probe(lowering *lower)
+{
+    const uint64_t most_bytes = 4ULL << 30; /* Far more than any cache holds. */
+    uint64_t bytes = MOEC_MIN(lower->module->weight_bytes, most_bytes);
+    int block_bytes = bytes < 65536 ? 8192 : 65536;
+    uint64_t blocks = bytes / (uint64_t)block_bytes;
+    launch_shape shape = {.grid = {blocks}, .traffic.weight_bytes = blocks * (uint64_t)block_bytes};
+    launch_probe(lower, shape, (probe_constants){block_bytes},
+                 (probe_arguments){lower_buffer(PLAN_BUFFER_WEIGHTS)});
+}

@@ -1,0 +1,56 @@
+#include "passes/cuda/values.h"
+
+#include "passes/strips.h"
+#include "templates/modes.h"
+
+matrix_input cuda_matrix_input(const lowering *lower, ir_id value)
+{
+    const ir_graph *graph = &lower->module->graph;
+    matrix_input input = {.rows = lower_input(lower, value)};
+    if (graph->values[value].type == IR_NORMED) {
+        input.squares = lower_second_input(lower, value);
+        input.epsilon = ir_writer(graph, value)->epsilon;
+        input.inverse_width = 1.0F / (float)lower_width(lower, value);
+    }
+    return input;
+}
+
+norm_output cuda_norm_output(lowering *lower, const ir_op *op)
+{
+    uint64_t width = (uint64_t)padded_width(lower_width(lower, op->outputs[0]));
+    norm_output output = {.weight = lower_weight(op->stored_vector)};
+    output.residual = lower_output(lower, op->outputs[0], width * sizeof(float));
+    output.weighted = lower_output(lower, op->outputs[1], width * sizeof(uint16_t));
+    output.squares =
+        lower_second_output(lower, op->outputs[1], width / SQUARES_GROUP * sizeof(float));
+    return output;
+}
+
+product_output cuda_residual_output(lowering *lower, const ir_op *op, ir_id residual)
+{
+    return (product_output){
+        {.kind = OUTPUT_RESIDUAL, .width = padded_width(lower_width(lower, residual))},
+        {.residual = lower_input(lower, residual), .norm = cuda_norm_output(lower, op)},
+    };
+}
+
+product_output cuda_glu_output(const ir_op *op, operand rows)
+{
+    return (product_output){
+        {.kind = op->glu.kind == GLU_SILU ? OUTPUT_SILU : OUTPUT_CLAMPED_GLU,
+         .width = padded_width(op->matrices[0]->rows)},
+        {.rounded = rows, .alpha = op->glu.alpha, .limit = op->glu.limit},
+    };
+}
+
+uint64_t cuda_glu_row_bytes(const ir_op *op)
+{
+    return (uint64_t)padded_width(op->matrices[0]->rows) * sizeof(uint16_t);
+}
+
+launch_shape cuda_row_shape(const lowering *lower, int width)
+{
+    uint64_t blocks =
+        divide_up((uint64_t)padded_width(width), (uint64_t)ROW_THREADS * THREAD_COLUMNS);
+    return (launch_shape){.grid = {(uint64_t)lower->program->rows, blocks}};
+}

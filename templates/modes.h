@@ -1,0 +1,33 @@
+/* Values of the constants that choose between a template's behaviours. Plain C, for the passes. */
+#ifndef MOEC_TEMPLATES_MODES_H
+#define MOEC_TEMPLATES_MODES_H
+
+/* Which input rows a matrix multiplies. */
+enum {
+    SOURCE_STEP_ROWS,
+    SOURCE_HEAD_ROWS,
+    SOURCE_EXPERT_TOKENS, /* An expert's pairs; the input has a row per token. */
+    SOURCE_EXPERT_PAIRS,  /* An expert's pairs; the input has a row per pair. */
+};
+
+/* What becomes of the products; see output.cuh. */
+enum {
+    OUTPUT_FLOATS,
+    OUTPUT_QKV,
+    OUTPUT_SILU,
+    OUTPUT_CLAMPED_GLU,
+    OUTPUT_RESIDUAL,
+};
+
+enum {
+    KEY_CHUNK = 16,        /* Keys in one tensor-core step of attention. */
+    QUERY_TILE = 16,       /* Queries in one. */
+    SQUARES_GROUP = 16,    /* Columns behind each partial sum of a norm. */
+    ROW_THREADS = 128,     /* Threads of the element-wise kernels, */
+    THREAD_COLUMNS = 4,    /* each of which takes this many columns. */
+    ROUTE_WARPS = 8,       /* Tokens in a block of route.cu. */
+    SCAN_SLICE_BYTES = 32, /* What sample_scan.cu leaves for each slice. */
+    EXPERT_TILE_BYTES = 16,
+};
+
+#endif

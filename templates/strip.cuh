@@ -1,0 +1,130 @@
+/* Reads strips (see strip_layout.h) as tensor-core operands.
+ *
+ * Weights are always the A operand and tokens the B operand, so one instruction serves 256 weights
+ * for up to 8 tokens, and a lane's four sums are rows g and g + 8 for tokens 2t and 2t + 1. */
+#pragma once
+
+#include "templates/kernel.cuh"
+#include "templates/ptx/matrix.cuh"
+#include "templates/strip_layout.h"
+
+constexpr int GROUP_TOKENS = 8;
+constexpr int COPY_BYTES = 16;
+constexpr int COPY_ELEMENTS = COPY_BYTES / sizeof(bf16);
+
+/* Rows g and g + 8 of a strip. */
+struct RowPair {
+    float upper;
+    float lower;
+};
+
+struct RowTerms {
+    TwoFloats upper; /* Factor and bias. */
+    TwoFloats lower;
+
+    DEVICE RowPair scaled(RowPair sums, float scale) const
+    {
+        return {sums.upper * upper.first * scale + upper.second,
+                sums.lower * lower.first * scale + lower.second};
+    }
+};
+
+template <int FORMAT, int TILES>
+struct Strip {
+    static constexpr int WIDTH = TILES * TILE_COLUMNS;
+    static constexpr int SCALES_AT = TILES * TILE_CODE_BYTES(FORMAT);
+    static constexpr int BYTES = STRIP_BYTES(FORMAT, TILES);
+
+    static DEVICE const u8 *at(const u8 *matrix, int index)
+    {
+        return matrix + static_cast<u64>(index) * BYTES;
+    }
+
+    static DEVICE RowTerms row_terms(const u8 *strip)
+    {
+        const auto *rows = reinterpret_cast<const TwoFloats *>(strip + TILES * TILE_BYTES(FORMAT));
+        return {rows[lane_index() / 4], rows[lane_index() / 4 + STRIP_ROWS / 2]};
+    }
+};
+
+/* COUNT consecutive tiles of a strip, in shared memory. */
+template <int FORMAT, int COUNT>
+struct alignas(16) TileRun {
+    static constexpr int CODE_BYTES = COUNT * TILE_CODE_BYTES(FORMAT);
+    static constexpr int SCALE_BYTES = COUNT * TILE_SCALE_BYTES(FORMAT);
+    static_assert(SCALE_BYTES <= WARP * COPY_BYTES, "one copy per lane brings the scales");
+    u8 bytes[CODE_BYTES + SCALE_BYTES];
+
+    /* One warp copies the run. `codes` and `scales` point at the first tile's. */
+    template <class... Policy>
+    DEVICE void request(const u8 *codes, const u8 *scales, Policy... policy)
+    {
+        int mine = lane_index() * COPY_BYTES;
+#pragma unroll
+        for (int at = 0; at < CODE_BYTES; at += WARP * COPY_BYTES)
+            copy_async(bytes + mine + at, codes + mine + at, policy...);
+        if (SCALE_BYTES > 0 && mine < SCALE_BYTES)
+            copy_async(bytes + CODE_BYTES + mine, scales + mine, policy...);
+    }
+};
+
+/* One tile, giving its A operand for each step of 16 columns. */
+template <int FORMAT>
+struct Tile;
+
+template <>
+struct Tile<FORMAT_BF16> {
+    const Words *steps;
+
+    template <class Run>
+    DEVICE void load(const Run &run, int tile)
+    {
+        steps = reinterpret_cast<const Words *>(run.bytes) + tile * 4 * WARP + lane_index();
+    }
+
+    DEVICE Words operand(int step) const
+    {
+        return steps[step * WARP];
+    }
+};
+
+template <>
+struct Tile<FORMAT_MXFP4> {
+    Words codes;
+    u32 scales;
+
+    template <class Run>
+    DEVICE void load(const Run &run, int tile)
+    {
+        codes = reinterpret_cast<const Words *>(run.bytes)[tile * WARP + lane_index()];
+        scales =
+            reinterpret_cast<const u32 *>(run.bytes + Run::CODE_BYTES)[tile * 8 + lane_index() / 4];
+    }
+
+    DEVICE Words operand(int step) const
+    {
+        constexpr u32 CODE_BITS = 0x81c081c0U;
+        constexpr u32 EXPONENTS = 0x7f807f80U;
+        u32 both = (step < 2 ? scales : permute_bytes(scales, scales, 0x0321)) & EXPONENTS;
+        bf16_pair upper = permute_bytes(both, both, 0x1010);
+        bf16_pair lower = permute_bytes(both, both, 0x3232);
+        u32 word = codes.word[step];
+        u32 last =
+            (word << 1 & 0x80008000U) | (word >> 3 & 0x01800180U) | (word >> 7 & 0x00400040U);
+        return {{multiply_pairs(word & CODE_BITS, upper),
+                 multiply_pairs(word << 3 & CODE_BITS, lower),
+                 multiply_pairs(word << 6 & CODE_BITS, upper), multiply_pairs(last, lower)}};
+    }
+};
+
+/* Activations in shared memory. The padding spreads ldmatrix's eight rows over the banks. */
+template <int WIDTH>
+struct alignas(16) StagedRow {
+    bf16 values[WIDTH + COPY_ELEMENTS];
+
+    /* Where this lane points for load_matrices to give the B operands of two steps. */
+    DEVICE const bf16 *lane_start() const
+    {
+        return values + lane_index() / 8 * COPY_ELEMENTS;
+    }
+};

@@ -1,0 +1,68 @@
+/* One warp picks a token's experts from its router logits. */
+#pragma once
+
+#include "templates/kernel.cuh"
+
+CONSTANT(EXPERTS, 128);
+CONSTANT(TOP_K, 4);
+
+struct Choice {
+    int expert;
+    float weight; /* The softmax over the chosen logits. */
+};
+
+/* Yields the experts from the best down, the lower index first on a tie. Whatever the logits hold,
+ * NaN included, they are different and in range. */
+struct ExpertRanking {
+    static constexpr int LANE_EXPERTS = (EXPERTS + WARP - 1) / WARP;
+    static constexpr u32 TAKEN = 0;
+    u32 keys[LANE_EXPERTS];
+    float logit; /* Of the expert that next() gave last. */
+
+    DEVICE ExpertRanking(const float *all_logits, int token)
+    {
+#pragma unroll
+        for (int i = 0; i < LANE_EXPERTS; i++) {
+            int expert = i * WARP + lane_index();
+            keys[i] = expert < EXPERTS ? max(ordered_bits(all_logits[token * EXPERTS + expert]), 1U)
+                                       : TAKEN;
+        }
+    }
+
+    DEVICE int next()
+    {
+        u32 best = keys[0];
+        int best_index = 0;
+#pragma unroll
+        for (int i = 1; i < LANE_EXPERTS; i++) {
+            best_index = keys[i] > best ? i : best_index;
+            best = max(best, keys[i]);
+        }
+        u32 top = warp_max_unsigned(best);
+        u32 mine = static_cast<u32>(best_index * WARP + lane_index());
+        int expert = static_cast<int>(~warp_max_unsigned(best == top ? ~mine : 0));
+#pragma unroll
+        for (int i = 0; i < LANE_EXPERTS; i++)
+            keys[i] = i * WARP + lane_index() == expert ? TAKEN : keys[i];
+        logit = float_from_ordered(top);
+        return expert;
+    }
+
+    /* The choice of rank `rank`, which may differ from lane to lane. */
+    DEVICE Choice choose(int rank)
+    {
+        Choice choice = {};
+        float highest = 0;
+        float total = 0;
+#pragma unroll
+        for (int i = 0; i < TOP_K; i++) {
+            int expert = next();
+            highest = i == 0 ? logit : highest;
+            float share = fast_exp2((logit - highest) * LOG2_E);
+            total += share;
+            choice = i == rank ? Choice{expert, share} : choice;
+        }
+        choice.weight *= fast_reciprocal(total);
+        return choice;
+    }
+};
