@@ -1,0 +1,58 @@
+/* moerun: libmoerun on the command line. It reaches the library through moerun.h alone. */
+#include <unistd.h>
+
+#include "runtime/base/units.h"
+#include "runtime/cli/program.h"
+
+enum {
+    EXIT_FAILED = 1,
+    EXIT_WRONG_USAGE = 2,
+};
+
+static moec_status run(program *self, moec_error *err)
+{
+    const cli_options *options = &self->options;
+    if (options->help) {
+        fputs(CLI_USAGE, stdout);
+        return MOEC_OK;
+    }
+    if (options->version) {
+        printf("moerun %s\n", moerun_version());
+        return MOEC_OK;
+    }
+    MOEC_TRY(
+        program_check(self, moerun_open(options->plan, &self->plan, &self->library_error), err));
+    self->info = moerun_describe_plan(self->plan);
+    switch (options->command) {
+    case COMMAND_TOKENIZE:
+        return command_tokenize(self, err);
+    case COMMAND_SCORE:
+        return command_score(self, err);
+    case COMMAND_BATCH:
+        return command_batch(self, err);
+    case COMMAND_BENCH:
+        return command_bench(self, err);
+    default:
+        return options->prompt || !isatty(STDIN_FILENO) ? command_prompt(self, err)
+                                                        : command_chat(self, err);
+    }
+}
+
+int main(int count, char **arguments)
+{
+    program self = {.started_at = monotonic_seconds()};
+    moec_error error;
+    if (options_parse(count, arguments, &self.options, &error) != MOEC_OK) {
+        fprintf(stderr, "moerun: %s (see moerun --help)\n", error.message);
+        return EXIT_WRONG_USAGE;
+    }
+    moec_status status = run(&self, &error);
+    program_unload(&self);
+    moerun_close(self.plan);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == MOEC_OK)
+        status = moec_fail(&error, MOEC_IO, "standard output could not be written");
+    if (status == MOEC_OK)
+        return 0;
+    fprintf(stderr, "moerun: %s\n", error.message);
+    return EXIT_FAILED;
+}

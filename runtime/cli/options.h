@@ -1,0 +1,83 @@
+/* moerun's command line. */
+#ifndef MOEC_CLI_OPTIONS_H
+#define MOEC_CLI_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "runtime/base/error.h"
+
+typedef enum {
+    COMMAND_GENERATE, /* No command word: chat, or one prompt. */
+    COMMAND_TOKENIZE,
+    COMMAND_SCORE,
+    COMMAND_BATCH,
+    COMMAND_BENCH,
+} command_kind;
+
+typedef struct {
+    bool given;
+    uint64_t value; /* 0 unless given. */
+} whole_option;
+
+typedef struct {
+    bool given;
+    float value;
+} real_option;
+
+typedef struct {
+    command_kind command;
+    const char *plan;
+    bool help;
+    bool version;
+    bool json;
+
+    const char *prompt;
+    const char *system;
+    const char *reasoning_effort;
+    bool raw;
+    whole_option max_tokens;
+    real_option temperature;
+    whole_option top_k;
+    real_option top_p;
+    real_option min_p;
+    whole_option seed;
+
+    bool chat;
+
+    const char *tokens;
+    const char *text;
+    const char *logits;
+    const char *routing;
+    whole_option prefill;
+    whole_option copies;
+
+    whole_option input;
+    whole_option output;
+    whole_option concurrency;
+    whole_option requests;
+    bool profile;
+
+    whole_option context;
+    whole_option max_sequences;
+    whole_option max_step_tokens;
+    whole_option cache_tokens;
+    whole_option memory;
+    whole_option device;
+    whole_option threads;
+    bool no_prefix_cache;
+    bool no_dependent_launch;
+} cli_options;
+
+extern const char CLI_USAGE[];
+
+/* Any failure is wrong usage. */
+MOEC_MUST_USE moec_status options_parse(int count, char **arguments, cli_options *out_options,
+                                        moec_error *err);
+
+static inline uint64_t option_or(whole_option option, uint64_t fallback)
+{
+    return option.given ? option.value : fallback;
+}
+
+#endif

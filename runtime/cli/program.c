@@ -1,0 +1,131 @@
+#include "runtime/cli/program.h"
+
+#include <errno.h>
+#include <float.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/numbers.h"
+#include "runtime/base/units.h"
+
+moec_status program_check(const program *self, moerun_status status, moec_error *err)
+{
+    if (status == MOERUN_OK)
+        return MOEC_OK;
+    return moec_fail(err, status, "%s", self->library_error.message);
+}
+
+static bool show_progress(void *context, uint64_t done_bytes, uint64_t total_bytes)
+{
+    double *next_update = context;
+    double now = monotonic_seconds();
+    if (now >= *next_update) {
+        *next_update = now + 0.1;
+        fprintf(stderr, "\rloading: %s of %s\033[K", size_in_words(done_bytes).text,
+                size_in_words(total_bytes).text);
+    }
+    return true;
+}
+
+moec_status program_load(program *self, uint32_t context, uint32_t sequences, moec_error *err)
+{
+    const cli_options *options = &self->options;
+    bool shows_progress = isatty(STDERR_FILENO);
+    double next_update = monotonic_seconds() + 0.3;
+    moerun_load_options wishes = {
+        .size = sizeof wishes,
+        .context = (uint32_t)option_or(options->context, context),
+        .max_sequences = (uint32_t)option_or(options->max_sequences, sequences),
+        .max_step_tokens = (uint32_t)options->max_step_tokens.value,
+        .device = (int32_t)options->device.value,
+        .threads = (int32_t)options->threads.value,
+        .memory = options->memory.value,
+        .cache_tokens = options->cache_tokens.value,
+        .progress = shows_progress ? show_progress : NULL,
+        .progress_context = &next_update,
+        .for_scoring = options->command == COMMAND_SCORE,
+        .no_prefix_cache = options->no_prefix_cache,
+        .no_dependent_launch = options->no_dependent_launch,
+    };
+    moerun_status status = moerun_load(self->plan, &wishes, &self->engine, &self->library_error);
+    if (shows_progress)
+        fputs("\r\033[K", stderr);
+    MOEC_TRY(program_check(self, status, err));
+    uint32_t loaded = moerun_describe_engine(self->engine)->context;
+    if (wishes.context == 0 && loaded < self->info->max_context)
+        fprintf(stderr, "moerun: the context is reduced from %u to %u tokens, to fit in memory\n",
+                self->info->max_context, loaded);
+    return MOEC_OK;
+}
+
+void program_unload(program *self)
+{
+    moerun_unload(self->engine);
+    self->engine = NULL;
+}
+
+moerun_sampling program_sampling(const program *self)
+{
+    const cli_options *options = &self->options;
+    moerun_sampling sampling = {.size = sizeof sampling};
+    moerun_default_sampling(self->plan, &sampling);
+    /* Asking for a cut is asking to sample, also where the checkpoint is greedy. */
+    bool cuts = options->top_k.given || options->top_p.given || options->min_p.given;
+    if (cuts && sampling.temperature == 0)
+        sampling.temperature = 1;
+    if (options->temperature.given)
+        sampling.temperature = options->temperature.value;
+    if (options->top_k.given)
+        sampling.top_k = (int32_t)options->top_k.value;
+    if (options->top_p.given)
+        sampling.top_p = MOEC_MAX(options->top_p.value, FLT_MIN);
+    if (options->min_p.given)
+        sampling.min_p = options->min_p.value;
+    sampling.seeded = options->seed.given;
+    sampling.seed = options->seed.value;
+    return sampling;
+}
+
+moec_status read_stream(FILE *stream, const char *name, moec_bytes *out_content, moec_error *err)
+{
+    char block[16384];
+    while (!feof(stream) && !out_content->failed) {
+        bytes_append(out_content, block, fread(block, 1, sizeof block, stream));
+        if (ferror(stream))
+            return moec_fail(err, MOEC_IO, "%s: %s", name, strerror(errno));
+    }
+    return bytes_check(out_content, err);
+}
+
+moec_status read_path(const char *path, moec_bytes *out_content, moec_error *err)
+{
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return moec_fail(err, MOEC_IO, "%s: %s", path, strerror(errno));
+    moec_status status = read_stream(stream, path, out_content, err);
+    fclose(stream);
+    return status;
+}
+
+void drop_byte_order_mark(moec_bytes *text)
+{
+    static const char MARK[] = "\xEF\xBB\xBF";
+    size_t length = strlen(MARK);
+    if (strncmp(bytes_text(text), MARK, length) != 0)
+        return;
+    memmove(text->data, text->data + length, text->size - length);
+    bytes_truncate(text, text->size - length);
+}
+
+moec_status print_json(cJSON *root, moec_error *err)
+{
+    moec_bytes text = {.failed = root == NULL};
+    if (root)
+        json_print(root, &text);
+    cJSON_Delete(root);
+    moec_status status = bytes_check(&text, err);
+    if (status == MOEC_OK && (puts(bytes_text(&text)) == EOF || fflush(stdout) != 0))
+        status = moec_fail(err, MOEC_IO, "standard output: %s", strerror(errno));
+    bytes_free(&text);
+    return status;
+}

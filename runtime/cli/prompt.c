@@ -1,0 +1,45 @@
+/* moerun PLAN -p TEXT, and piped input. */
+#include "runtime/cli/turn.h"
+
+static moec_status read_prompt(const cli_options *options, moec_bytes *out_text, moec_error *err)
+{
+    if (options->prompt) {
+        bytes_append_text(out_text, options->prompt);
+        return bytes_check(out_text, err);
+    }
+    MOEC_TRY(read_stream(stdin, "standard input", out_text, err));
+    drop_byte_order_mark(out_text);
+    /* The line end that echo or an editor adds is no part of a message; raw text stays as it is. */
+    if (!options->raw && out_text->size > 0 && out_text->data[out_text->size - 1] == '\n') {
+        bool has_return = out_text->size > 1 && out_text->data[out_text->size - 2] == '\r';
+        bytes_truncate(out_text, out_text->size - 1 - has_return);
+    }
+    if (out_text->size == 0)
+        return moec_fail(err, MOEC_BAD_INPUT, "standard input holds no prompt");
+    return MOEC_OK;
+}
+
+moec_status command_prompt(program *self, moec_error *err)
+{
+    MOEC_TRY(turn_check_plan(self, err));
+    moec_bytes text = {0};
+    prompt_ids prompt = {0};
+    reply answer = {0};
+    cJSON *conversation = conversation_start(&self->options);
+    moec_status status = read_prompt(&self->options, &text, err);
+    if (status == MOEC_OK)
+        status = turn_prompt(self, conversation, &text, &prompt, err);
+    if (status == MOEC_OK)
+        status = program_load(self, 0, 1, err);
+    if (status == MOEC_OK)
+        status = turn_answer(self, &prompt, NULL, &answer, err);
+    if (status == MOEC_OK && !self->options.json && answer.finish == MOERUN_FINISH_LENGTH &&
+        answer.output_tokens != self->options.max_tokens.value)
+        fprintf(stderr, "moerun: the answer is cut short: the context of %u tokens is full\n",
+                moerun_describe_engine(self->engine)->context);
+    reply_free(&answer);
+    moerun_free(prompt.ids);
+    cJSON_Delete(conversation);
+    bytes_free(&text);
+    return status;
+}

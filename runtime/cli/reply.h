@@ -1,0 +1,42 @@
+/* Collects the events of one request. Start from {0}. */
+#ifndef MOEC_CLI_REPLY_H
+#define MOEC_CLI_REPLY_H
+
+#include "runtime/base/json.h"
+#include "runtime/include/moerun.h"
+
+typedef struct {
+    moec_bytes name;
+    moec_bytes arguments;
+} tool_call;
+
+typedef struct {
+    moec_bytes content;
+    moec_bytes reasoning;
+    moec_bytes token_ids;  /* int32_t */
+    moec_bytes tool_calls; /* tool_call */
+    uint32_t prompt_tokens;
+    uint32_t output_tokens;
+    bool is_done;
+    moerun_finish finish;
+    moec_status status;
+    moec_error cause;
+} reply;
+
+void reply_take(reply *self, const moerun_event *event);
+void reply_free(reply *self);
+
+/* The request's own error, or running out of memory while collecting. */
+MOEC_MUST_USE moec_status reply_check(const reply *self, moec_error *err);
+
+size_t reply_call_count(const reply *self);
+tool_call *reply_call(const reply *self, size_t index);
+
+/* As OpenAI spells it. */
+const char *reply_finish_reason(const reply *self);
+cJSON *reply_token_ids(const reply *self);
+
+/* A JSON string, or null for no text. */
+cJSON *text_or_null(const moec_bytes *text);
+
+#endif

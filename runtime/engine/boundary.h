@@ -1,0 +1,19 @@
+/* What crosses the public interface: errors, and structs whose size differs between versions. */
+#ifndef MOEC_ENGINE_BOUNDARY_H
+#define MOEC_ENGINE_BOUNDARY_H
+
+#include "runtime/base/error.h"
+#include "runtime/include/moerun.h"
+
+/* `out_error` may be NULL. */
+moerun_status boundary_status(moec_status status, const moec_error *err, moerun_error *out_error);
+
+/* Copies a caller's struct into ours, and zeroes what it lacks; all of it when `theirs` is NULL.
+ * Refuses one that sets a field which this version does not have. */
+MOEC_MUST_USE moec_status boundary_read(const void *theirs, const char *name, void *out_ours,
+                                        size_t our_size, moec_error *err);
+
+/* Fills a caller's struct from ours, keeping its `size`. */
+void boundary_write(const void *ours, size_t our_size, void *out_theirs);
+
+#endif

@@ -1,0 +1,42 @@
+/* A plan on its device. load.c makes one, engine.c steps it, and measure.c times it. */
+#ifndef MOEC_ENGINE_ENGINE_H
+#define MOEC_ENGINE_ENGINE_H
+
+#include "runtime/engine/flight.h"
+#include "runtime/engine/inbox.h"
+#include "runtime/engine/meter.h"
+
+struct moerun_engine {
+    const moerun_plan *plan;
+    executor *device;
+    moerun_engine_info info;
+    bool runs_ahead; /* Whether a step is queued before the one before it has been read. */
+    inbox inbox;
+
+    /* The rest belongs to the thread that steps. */
+    scheduler scheduler;
+    runway runway;
+    flight flights[2];
+    flight *airborne; /* Queued and not yet read, or NULL. */
+    double landed_at;
+    meter meter;
+    moerun_statistics statistics;
+    moec_status failure;
+    moec_error failure_cause;
+};
+
+/* moerun_load on an executor that is already open. Takes `device`, also when it fails. */
+MOEC_MUST_USE moec_status engine_load(const moerun_plan *plan, executor *device,
+                                      const moerun_load_options *options,
+                                      moerun_engine **out_engine, moec_error *err);
+
+/* Reads the step that is still on the device, if there is one. */
+MOEC_MUST_USE moec_status engine_land(moerun_engine *engine, moec_error *err);
+
+/* Ends every request, and refuses later ones with `status` and `cause`. MOEC_INTERRUPTED ends them
+ * as cancelled. */
+void engine_shut_down(moerun_engine *engine, moec_status status, const moec_error *cause);
+
+void engine_publish_statistics(moerun_engine *engine);
+
+#endif

@@ -1,0 +1,279 @@
+#include "runtime/engine/flight.h"
+
+#include <stdlib.h>
+
+#include "runtime/base/numbers.h"
+#include "runtime/base/units.h"
+
+static size_t step_bytes(uint32_t rows)
+{
+    return sizeof(step_header) + rows * sizeof(step_row);
+}
+
+static size_t experts_per_row(const plan_model *model)
+{
+    return (size_t)model->moe_layers * model->experts_per_token;
+}
+
+moec_status runway_open(runway *self, const plan_file *plan, executor *device,
+                        const engine_sizes *sizes, moec_error *err)
+{
+    *self = (runway){
+        .plan = plan,
+        .device = device,
+        .sizes = *sizes,
+        .clock_count = sizing_buffer_bytes(plan, sizes, PLAN_BUFFER_CLOCKS) / sizeof(uint64_t),
+        .step = calloc(1, step_bytes(sizing_step_rows(sizes))),
+        .token_states = calloc(plan->model->vocabulary, sizeof *self->token_states),
+    };
+    return self->step && self->token_states ? MOEC_OK : moec_out_of_memory(err);
+}
+
+void runway_close(runway *self)
+{
+    free(self->step);
+    free(self->token_states);
+}
+
+moec_status flight_open(flight *self, const runway *shared, moec_error *err)
+{
+    self->tasks = calloc(sizing_step_rows(&shared->sizes), sizeof *self->tasks);
+    return self->tasks ? MOEC_OK : moec_out_of_memory(err);
+}
+
+void flight_close(flight *self)
+{
+    free(self->tasks);
+    free(self->logits);
+    free(self->routing);
+    free(self->clocks);
+}
+
+static moec_status write_slot(runway *shared, sequence *owner, moec_error *err)
+{
+    if (owner->slot_is_written)
+        return MOEC_OK;
+    owner->slot_is_written = true;
+    executor *device = shared->device;
+    const sampling_settings *sampling = &owner->sampling;
+    MOEC_TRY(device->call->write(device, PLAN_BUFFER_SLOTS, owner->slot * sizeof(step_slot),
+                                 &sampling->slot, sampling_slot_bytes(sampling), err));
+    if (!sampling->slot.adjusts)
+        return MOEC_OK;
+    uint32_t vocabulary = shared->plan->model->vocabulary;
+    size_t bytes = vocabulary * sizeof *shared->token_states;
+    sampling_fill_states(sampling, &owner->tokens, owner->prompt_count, vocabulary,
+                         shared->token_states);
+    return device->call->write(device, PLAN_BUFFER_TOKEN_STATES, owner->slot * bytes,
+                               shared->token_states, bytes, err);
+}
+
+/* The page-table buffer is i32 [kinds, slots, entries]. */
+static uint64_t table_start(const runway *shared, uint32_t kind, int slot)
+{
+    return ((uint64_t)kind * shared->sizes.sequences + slot) * sizing_table_entries(&shared->sizes);
+}
+
+static moec_status write_new_pages(runway *shared, page_pool *pools, int slot, moec_error *err)
+{
+    executor *device = shared->device;
+    for (uint32_t kind = 0; kind < shared->plan->model->cache_kind_count; kind++) {
+        page_span *span = &pools[kind].spans[slot];
+        uint32_t first = span->written_end;
+        if (first == span->end)
+            continue;
+        span->written_end = span->end;
+        MOEC_TRY(device->call->write(device, PLAN_BUFFER_PAGE_TABLES,
+                                     (table_start(shared, kind, slot) + first) * sizeof(int32_t),
+                                     page_pool_table(&pools[kind], slot) + first,
+                                     (span->end - first) * sizeof(int32_t), err));
+    }
+    return MOEC_OK;
+}
+
+static void add_rows(runway *shared, const page_pool *pools, const step_part *part)
+{
+    step_header *step = shared->step;
+    const sequence *owner = part->owner;
+    uint32_t kind_count = shared->plan->model->cache_kind_count;
+    step_sequence *entry = &step->sequences[step->sequence_count++];
+    *entry = (step_sequence){
+        .first_row = step->row_count,
+        .row_count = (int)part->row_count,
+        .first_position = (int)part->first_position,
+    };
+    for (uint32_t kind = 0; kind < kind_count; kind++)
+        entry->page_table[kind] = (int)table_start(shared, kind, owner->slot);
+
+    for (uint32_t offset = 0; offset < part->row_count; offset++) {
+        uint32_t position = part->first_position + offset;
+        step_row *row = (step_row *)(step + 1) + step->row_count++;
+        *row = (step_row){
+            .token = position < owner->tokens.count ? owner->tokens.ids[position] : STEP_LAST_TOKEN,
+            .position = (int)position,
+            .slot = owner->slot,
+        };
+        for (uint32_t kind = 0; kind < kind_count; kind++) {
+            int32_t page = page_pool_table(&pools[kind], owner->slot)[position / PAGE_TOKENS];
+            row->cache_place[kind] = page * PAGE_TOKENS + (int)(position % PAGE_TOKENS);
+        }
+    }
+}
+
+static void add_task(flight *self, uint32_t part_index, int first_row, uint32_t position,
+                     head_purpose purpose)
+{
+    const step_part *part = &self->choice.parts[part_index];
+    const sequence *owner = part->owner;
+    int target = position + 1 < owner->prompt_count ? owner->tokens.ids[position + 1] : 0;
+    self->tasks[self->task_count++] = (head_task){
+        .row = {.row = first_row + (int)(position - part->first_position),
+                .slot = owner->slot,
+                .position = (int)position,
+                .target = purpose == HEAD_SAMPLES ? STEP_NO_TARGET : target},
+        .part = part_index,
+        .purpose = purpose,
+    };
+    self->reads_logits |= owner->request.want_logits;
+    self->reads_routing |= owner->request.want_experts;
+}
+
+static void add_tasks(flight *self, uint32_t part_index, int first_row)
+{
+    const step_part *part = &self->choice.parts[part_index];
+    sequence *owner = part->owner;
+    uint32_t end = part->first_position + part->row_count;
+    uint32_t tasks_before = self->task_count;
+    while (owner->scored < MOEC_MIN(end, owner->score_end))
+        add_task(self, part_index, first_row, owner->scored++, HEAD_SCORES);
+    if (!owner->request.score_only && end == owner->tokens.count + owner->unread) {
+        add_task(self, part_index, first_row, end - 1, HEAD_SAMPLES);
+        owner->unread++;
+    }
+    if (!self->choice.uses_prefill_body && self->task_count == tasks_before)
+        add_task(self, part_index, first_row, end - 1, HEAD_FILLS);
+}
+
+static moec_status allocate_landings(flight *self, const runway *shared, moec_error *err)
+{
+    const plan_model *model = shared->plan->model;
+    if (self->reads_logits && !self->logits)
+        self->logits = calloc(shared->sizes.head_rows, model->vocabulary * sizeof(float));
+    if (self->reads_routing && !self->routing)
+        self->routing =
+            calloc(sizing_step_rows(&shared->sizes), experts_per_row(model) * sizeof(int32_t));
+    if (self->reads_clocks && !self->clocks)
+        self->clocks = calloc(shared->clock_count, sizeof(uint64_t));
+    bool lacks = (self->reads_logits && !self->logits) || (self->reads_routing && !self->routing) ||
+                 (self->reads_clocks && !self->clocks);
+    return lacks ? moec_out_of_memory(err) : MOEC_OK;
+}
+
+static void choose_slice(flight *self, runway *shared, uint32_t start)
+{
+    self->slice_start = start;
+    self->slice_count = MOEC_MIN(self->task_count - start, shared->sizes.head_rows);
+    shared->step->head_row_count = (int)self->slice_count;
+    for (uint32_t index = 0; index < self->slice_count; index++)
+        shared->step->head_rows[index] = self->tasks[start + index].row;
+    uint32_t rows = self->choice.uses_prefill_body ? self->slice_count
+                                                   : shared->plan->programs[self->body].rows;
+    self->head =
+        rows ? sizing_find_program(shared->plan, PLAN_PROGRAM_HEAD, rows) : EXECUTOR_NO_PROGRAM;
+}
+
+static moec_status read_slice(flight *self, const runway *shared, moec_error *err)
+{
+    executor *device = shared->device;
+    size_t rows = self->slice_count;
+    if (rows > 0)
+        MOEC_TRY(device->call->read(device, PLAN_BUFFER_RESULTS, 0, rows * sizeof(step_result),
+                                    self->results, err));
+    if (rows > 0 && self->reads_logits)
+        MOEC_TRY(device->call->read(device, PLAN_BUFFER_LOGITS, 0,
+                                    rows * shared->plan->model->vocabulary * sizeof(float),
+                                    self->logits, err));
+    return device->call->mark(device, &self->mark, err);
+}
+
+static moec_status run_step(flight *self, const runway *shared, moec_error *err)
+{
+    executor *device = shared->device;
+    uint32_t rows = self->choice.row_count;
+    MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, step_bytes(rows), err));
+    if (self->choice.uses_prefill_body) {
+        MOEC_TRY(device->call->run(device, self->body, EXECUTOR_NO_PROGRAM, err));
+        if (self->head != EXECUTOR_NO_PROGRAM)
+            MOEC_TRY(device->call->run(device, self->head, EXECUTOR_NO_PROGRAM, err));
+    } else {
+        MOEC_TRY(device->call->run(device, self->body, self->head, err));
+    }
+    if (self->reads_routing)
+        MOEC_TRY(device->call->read(device, PLAN_BUFFER_ROUTING, 0,
+                                    rows * experts_per_row(shared->plan->model) * sizeof(int32_t),
+                                    self->routing, err));
+    if (self->reads_clocks)
+        MOEC_TRY(device->call->read(device, PLAN_BUFFER_CLOCKS, 0,
+                                    shared->clock_count * sizeof(uint64_t), self->clocks, err));
+    return read_slice(self, shared, err);
+}
+
+moec_status flight_queue(flight *self, runway *shared, page_pool *pools, moec_error *err)
+{
+    const step_choice *choice = &self->choice;
+    self->queued_at = monotonic_seconds();
+    self->task_count = 0;
+    self->reads_logits = false;
+    self->reads_routing = self->is_sampled;
+    shared->step->row_count = 0;
+    shared->step->sequence_count = 0;
+    for (uint32_t index = 0; index < choice->part_count; index++) {
+        sequence *owner = choice->parts[index].owner;
+        MOEC_TRY(write_slot(shared, owner, err));
+        MOEC_TRY(write_new_pages(shared, pools, owner->slot, err));
+        add_tasks(self, index, shared->step->row_count);
+        add_rows(shared, pools, &choice->parts[index]);
+    }
+    self->reads_routing &= experts_per_row(shared->plan->model) > 0;
+    self->reads_clocks &= shared->clock_count > 0;
+    MOEC_TRY(allocate_landings(self, shared, err));
+    plan_program_kind kind = choice->uses_prefill_body ? PLAN_PROGRAM_PREFILL : PLAN_PROGRAM_DECODE;
+    self->body = sizing_find_program(shared->plan, kind, choice->row_count);
+    choose_slice(self, shared, 0);
+    return run_step(self, shared, err);
+}
+
+bool flight_has_more_slices(const flight *self)
+{
+    return self->slice_start + self->slice_count < self->task_count;
+}
+
+moec_status flight_queue_next_slice(flight *self, runway *shared, moec_error *err)
+{
+    executor *device = shared->device;
+    choose_slice(self, shared, self->slice_start + self->slice_count);
+    size_t bytes = offsetof(step_header, head_rows) + self->slice_count * sizeof(step_head_row);
+    MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, bytes, err));
+    MOEC_TRY(device->call->run(device, self->head, EXECUTOR_NO_PROGRAM, err));
+    return read_slice(self, shared, err);
+}
+
+position_outcome flight_outcome(const flight *self, const runway *shared, uint32_t index)
+{
+    const plan_model *model = shared->plan->model;
+    const step_head_row *row = &self->tasks[self->slice_start + index].row;
+    return (position_outcome){
+        .position = (uint32_t)row->position,
+        .result = &self->results[index],
+        .logits = self->reads_logits ? self->logits + (size_t)index * model->vocabulary : NULL,
+        .experts = self->reads_routing ? self->routing + row->row * experts_per_row(model) : NULL,
+    };
+}
+
+void flight_forget(flight *self, const sequence *ended)
+{
+    for (uint32_t index = 0; index < self->choice.part_count; index++) {
+        if (self->choice.parts[index].owner == ended)
+            self->choice.parts[index].owner = NULL;
+    }
+}

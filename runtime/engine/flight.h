@@ -1,0 +1,74 @@
+/* A step on its way through the device: what was queued for it, and where its results land. */
+#ifndef MOEC_ENGINE_FLIGHT_H
+#define MOEC_ENGINE_FLIGHT_H
+
+#include "runtime/engine/scheduler.h"
+#include "runtime/plan/executor.h"
+
+typedef enum {
+    HEAD_SAMPLES,
+    HEAD_SCORES,
+    HEAD_FILLS, /* Keeps a decode step's head row i on row i; the result is not used. */
+} head_purpose;
+
+typedef struct {
+    step_head_row row;
+    uint32_t part;
+    head_purpose purpose;
+} head_task;
+
+typedef struct {
+    step_choice choice;
+    int body;
+    int head; /* Of the current slice, or EXECUTOR_NO_PROGRAM. */
+    head_task *tasks;
+    uint32_t task_count;
+    /* The head takes the tasks a slice at a time. Only scoring ever needs a second slice. */
+    uint32_t slice_start;
+    uint32_t slice_count;
+    bool reads_logits;
+    bool reads_routing;
+    bool reads_clocks;
+    bool is_sampled;
+    uint64_t mark;
+    double queued_at;
+
+    step_result results[STEP_MAX_HEAD_ROWS];
+    float *logits; /* These three are allocated when first wanted. */
+    int32_t *routing;
+    uint64_t *clocks;
+} flight;
+
+/* What flights share. */
+typedef struct {
+    const plan_file *plan;
+    executor *device;
+    engine_sizes sizes;
+    size_t clock_count;
+    step_header *step; /* Followed by its rows. */
+    uint32_t *token_states;
+} runway;
+
+/* Close these two after a failure too. */
+MOEC_MUST_USE moec_status runway_open(runway *self, const plan_file *plan, executor *device,
+                                      const engine_sizes *sizes, moec_error *err);
+void runway_close(runway *self);
+MOEC_MUST_USE moec_status flight_open(flight *self, const runway *shared, moec_error *err);
+void flight_close(flight *self);
+
+/* Queues `choice` with the first slice of the head. The caller sets `is_sampled` and
+ * `reads_clocks`. A plain decode step is one write, one run, one read and one mark. */
+MOEC_MUST_USE moec_status flight_queue(flight *self, runway *shared, page_pool *pools,
+                                       moec_error *err);
+
+/* While it has, no other step may be queued: that would replace what the body left. */
+bool flight_has_more_slices(const flight *self);
+MOEC_MUST_USE moec_status flight_queue_next_slice(flight *self, runway *shared, moec_error *err);
+
+/* For task slice_start + index, once the mark has been waited for. */
+position_outcome flight_outcome(const flight *self, const runway *shared, uint32_t index);
+
+/* Drops the results of a sequence that has ended. */
+void flight_forget(flight *self, const sequence *ended);
+
+#endif

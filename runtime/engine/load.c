@@ -1,0 +1,153 @@
+#include <stdlib.h>
+
+#include "runtime/base/numbers.h"
+#include "runtime/engine/boundary.h"
+#include "runtime/engine/engine.h"
+
+static bool is_for_cpu(const plan_file *file)
+{
+    return file->header.capability == 0;
+}
+
+static moec_status choose_sizes(const moerun_engine *engine, const moerun_load_options *options,
+                                engine_sizes *out_sizes, moec_error *err)
+{
+    uint64_t available = engine->device->available_bytes;
+    sizing_wishes wishes = {
+        .memory = options->memory ? MOEC_MIN(options->memory, available) : available,
+        .context = options->context,
+        .sequences = options->max_sequences,
+        .step_tokens = options->max_step_tokens,
+        .cache_tokens = options->cache_tokens,
+        .for_scoring = options->for_scoring,
+    };
+    moec_status status = sizing_choose(engine->plan->file, &wishes, out_sizes, err);
+    if (status != MOEC_OK)
+        moec_error_prefix(err, "%s", engine->plan->file->path);
+    return status;
+}
+
+static moec_status fill_device(moerun_engine *engine, const engine_sizes *sizes,
+                               const moerun_load_options *options, moec_error *err)
+{
+    const plan_file *file = engine->plan->file;
+    uint64_t *buffer_bytes = calloc(file->buffer_count, sizeof *buffer_bytes);
+    bool *program_used = calloc(file->program_count, sizeof *program_used);
+    moec_status status = buffer_bytes && program_used ? MOEC_OK : moec_out_of_memory(err);
+    if (status == MOEC_OK) {
+        for (size_t buffer = 0; buffer < file->buffer_count; buffer++)
+            buffer_bytes[buffer] = sizing_buffer_bytes(file, sizes, buffer);
+        for (size_t program = 0; program < file->program_count; program++)
+            program_used[program] = sizing_uses_program(sizes, &file->programs[program]);
+        executor_layout layout = {
+            .buffer_bytes = buffer_bytes,
+            .program_used = program_used,
+            .progress = options->progress,
+            .progress_context = options->progress_context,
+        };
+        status = engine->device->call->load(engine->device, &layout, err);
+    }
+    free(buffer_bytes);
+    free(program_used);
+    return status;
+}
+
+static moec_status set_up(moerun_engine *engine, const moerun_load_options *options,
+                          moec_error *err)
+{
+    const plan_file *file = engine->plan->file;
+    engine_sizes sizes;
+    MOEC_TRY(choose_sizes(engine, options, &sizes, err));
+    MOEC_TRY(scheduler_open(&engine->scheduler, file->model, &sizes, err));
+    MOEC_TRY(runway_open(&engine->runway, file, engine->device, &sizes, err));
+    for (size_t index = 0; index < MOEC_COUNT(engine->flights); index++)
+        MOEC_TRY(flight_open(&engine->flights[index], &engine->runway, err));
+    MOEC_TRY(fill_device(engine, &sizes, options, err));
+    engine->info = (moerun_engine_info){
+        .device = engine->device->device_name,
+        .context = sizes.context,
+        .max_sequences = sizes.sequences,
+        .max_step_tokens = sizing_step_rows(&sizes),
+        .cache_tokens = sizing_cache_tokens(file, &sizes),
+        .memory_bytes = sizing_total_bytes(file, &sizes),
+        .cache_bytes = sizing_role_bytes(file, &sizes, PLAN_BUFFER_CACHE),
+        .scratch_bytes = sizing_role_bytes(file, &sizes, PLAN_BUFFER_SCRATCH),
+    };
+    engine_publish_statistics(engine);
+    return MOEC_OK;
+}
+
+moec_status engine_load(const moerun_plan *plan, executor *device,
+                        const moerun_load_options *options, moerun_engine **out_engine,
+                        moec_error *err)
+{
+    *out_engine = NULL;
+    moerun_engine *engine = calloc(1, sizeof *engine);
+    if (!engine) {
+        device->call->close(device);
+        return moec_out_of_memory(err);
+    }
+    engine->plan = plan;
+    engine->device = device;
+    /* The CPU does a step's work when it is queued, so running ahead would only delay tokens. */
+    engine->runs_ahead = !is_for_cpu(plan->file);
+    inbox_open(&engine->inbox);
+    moec_status status = set_up(engine, options, err);
+    if (status == MOEC_OK)
+        *out_engine = engine;
+    else
+        moerun_unload(engine);
+    return status;
+}
+
+static moec_status load(const moerun_plan *plan, const moerun_load_options *given,
+                        moerun_engine **out_engine, moec_error *err)
+{
+    moerun_load_options options;
+    MOEC_TRY(boundary_read(given, "moerun_load_options", &options, sizeof options, err));
+    if (options.device < 0 || options.threads < 0)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "device (%d) and threads (%d) cannot be negative",
+                         options.device, options.threads);
+    executor_options device_options = {
+        .device = options.device,
+        .threads = options.threads,
+        .no_overlap = options.no_dependent_launch,
+    };
+    executor *device = NULL;
+    if (is_for_cpu(plan->file))
+        MOEC_TRY(cpu_executor_open(plan->file, &device_options, &device, err));
+    else
+        MOEC_TRY(cuda_executor_open(plan->file, &device_options, &device, err));
+    return engine_load(plan, device, &options, out_engine, err);
+}
+
+moerun_status moerun_load(const moerun_plan *plan, const moerun_load_options *options,
+                          moerun_engine **out_engine, moerun_error *err)
+{
+    *out_engine = NULL;
+    moec_error error;
+    return boundary_status(load(plan, options, out_engine, &error), &error, err);
+}
+
+void moerun_unload(moerun_engine *engine)
+{
+    if (!engine)
+        return;
+    moec_error cause;
+    moec_error_set(&cause, "the engine is being unloaded");
+    engine_shut_down(engine, MOEC_INTERRUPTED, &cause);
+    /* First, because reads that are still queued point into the flights. */
+    engine->device->call->close(engine->device);
+    for (size_t index = 0; index < MOEC_COUNT(engine->flights); index++)
+        flight_close(&engine->flights[index]);
+    runway_close(&engine->runway);
+    scheduler_close(&engine->scheduler);
+    meter_close(&engine->meter);
+    inbox_close(&engine->inbox);
+    free(engine);
+}
+
+const moerun_engine_info *moerun_describe_engine(const moerun_engine *engine)
+{
+    return &engine->info;
+}

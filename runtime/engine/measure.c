@@ -1,0 +1,106 @@
+#include "runtime/base/numbers.h"
+#include "runtime/base/units.h"
+#include "runtime/engine/boundary.h"
+#include "runtime/engine/engine.h"
+
+enum {
+    PROBE_ROUNDS = 3,
+    MOST_PROBES_A_ROUND = 64,
+};
+
+/* Long enough for the cost of launching and waiting to vanish. */
+static const double PROBE_ROUND_SECONDS = 0.01;
+
+void moerun_read_statistics(moerun_engine *engine, moerun_statistics *out_statistics)
+{
+    moerun_statistics statistics = inbox_statistics(&engine->inbox);
+    boundary_write(&statistics, sizeof statistics, out_statistics);
+}
+
+moerun_status moerun_sample_steps(moerun_engine *engine, uint32_t period, bool time_kernels,
+                                  moerun_error *err)
+{
+    moec_error error;
+    if (engine->airborne)
+        engine->airborne->is_sampled = false;
+    moec_status status =
+        meter_restart(&engine->meter, engine->plan->file, period, time_kernels, &error);
+    return boundary_status(status, &error, err);
+}
+
+void moerun_read_step_profile(const moerun_engine *engine, moerun_phase phase,
+                              moerun_step_profile *out_profile)
+{
+    moerun_step_profile profile = meter_step_profile(&engine->meter, phase);
+    boundary_write(&profile, sizeof profile, out_profile);
+}
+
+bool moerun_read_kernel_profile(const moerun_engine *engine, moerun_phase phase, size_t index,
+                                moerun_kernel_profile *out_profile)
+{
+    moerun_kernel_profile profile = {0};
+    bool found = meter_kernel_profile(&engine->meter, phase, index, &profile);
+    boundary_write(&profile, sizeof profile, out_profile);
+    return found;
+}
+
+/* `out_seconds` is for one run. */
+static moec_status time_runs(executor *device, int program, int runs, double *out_seconds,
+                             moec_error *err)
+{
+    double start = monotonic_seconds();
+    for (int run = 0; run < runs; run++)
+        MOEC_TRY(device->call->run(device, program, EXECUTOR_NO_PROGRAM, err));
+    uint64_t mark = 0;
+    MOEC_TRY(device->call->mark(device, &mark, err));
+    MOEC_TRY(device->call->wait(device, mark, err));
+    *out_seconds = (monotonic_seconds() - start) / runs;
+    return MOEC_OK;
+}
+
+static moec_status time_probe(moerun_engine *engine, int probe, double *out_seconds,
+                              moec_error *err)
+{
+    MOEC_TRY(engine_land(engine, err));
+    MOEC_TRY(time_runs(engine->device, probe, 1, out_seconds, err));
+    for (int round = 0; round < PROBE_ROUNDS; round++) {
+        int runs = (int)MOEC_MIN(PROBE_ROUND_SECONDS / *out_seconds + 1, MOST_PROBES_A_ROUND);
+        double seconds = 0;
+        MOEC_TRY(time_runs(engine->device, probe, runs, &seconds, err));
+        *out_seconds = MOEC_MIN(*out_seconds, seconds);
+    }
+    return MOEC_OK;
+}
+
+static moec_status measure_bandwidth(moerun_engine *engine, double *out_bytes_per_s,
+                                     moec_error *err)
+{
+    const plan_file *file = engine->plan->file;
+    if (engine->failure != MOEC_OK)
+        return moec_fail(err, engine->failure, "%s", engine->failure_cause.message);
+    if (moerun_has_work(engine, 0))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "bandwidth is measured only on an idle engine");
+    int probe = sizing_find_program(file, PLAN_PROGRAM_PROBE, 0);
+    if (probe < 0)
+        return moec_fail(err, MOEC_UNSUPPORTED, "%s: the plan has no bandwidth probe", file->path);
+    double seconds = 0;
+    moec_status status = time_probe(engine, probe, &seconds, err);
+    if (status != MOEC_OK) {
+        engine_shut_down(engine, status, err);
+        return status;
+    }
+    const plan_program *program = &file->programs[probe];
+    double bytes = 0;
+    for (uint32_t index = 0; index < program->launch_count; index++)
+        bytes += (double)file->launches[program->first_launch + index].traffic.weight_bytes;
+    *out_bytes_per_s = bytes / seconds;
+    return MOEC_OK;
+}
+
+moerun_status moerun_measure_bandwidth(moerun_engine *engine, double *out_bytes_per_s,
+                                       moerun_error *err)
+{
+    moec_error error;
+    *out_bytes_per_s = 0;
+    return boundary_status(measure_bandwidth(engine, out_bytes_per_s, &error), &error, err);
+}

@@ -1,0 +1,209 @@
+#include "runtime/engine/scheduler.h"
+
+#include "runtime/base/numbers.h"
+
+moec_status scheduler_open(scheduler *self, const plan_model *model, const engine_sizes *sizes,
+                           moec_error *err)
+{
+    *self = (scheduler){.sizes = *sizes, .kind_count = model->cache_kind_count};
+    TAILQ_INIT(&self->waiting);
+    TAILQ_INIT(&self->running);
+    for (uint32_t kind = 0; kind < self->kind_count; kind++) {
+        uint32_t window = model->cache_kinds[kind].window;
+        MOEC_TRY(page_pool_open(&self->pools[kind], window < sizes->context ? window : 0,
+                                sizes->pages[kind], sizes->sequences, sizing_table_entries(sizes),
+                                err));
+    }
+    return MOEC_OK;
+}
+
+void scheduler_close(scheduler *self)
+{
+    for (uint32_t kind = 0; kind < self->kind_count; kind++)
+        page_pool_close(&self->pools[kind]);
+}
+
+void scheduler_add(scheduler *self, sequence *arrival)
+{
+    TAILQ_INSERT_TAIL(&self->waiting, arrival, queue_link);
+    self->waiting_count++;
+}
+
+void scheduler_remove(scheduler *self, sequence *leaver)
+{
+    if (leaver->slot == NO_SLOT) {
+        TAILQ_REMOVE(&self->waiting, leaver, queue_link);
+        self->waiting_count--;
+        return;
+    }
+    TAILQ_REMOVE(&self->running, leaver, queue_link);
+    self->running_count--;
+    for (uint32_t kind = 0; kind < self->kind_count; kind++)
+        page_pool_clear(&self->pools[kind], leaver->slot);
+    self->slot_is_taken[leaver->slot] = false;
+    leaver->slot = NO_SLOT;
+}
+
+static uint32_t prompt_rows_left(const sequence *candidate)
+{
+    return candidate->prefill_end - MOEC_MIN(candidate->computed, candidate->prefill_end);
+}
+
+static bool wants_one_row(const scheduler *self, const sequence *candidate)
+{
+    if (candidate->computed >= sequence_known_end(candidate))
+        return false;
+    return prompt_rows_left(candidate) == 0 || self->sizes.prefill_rows == 0;
+}
+
+static bool wants_chunk(const scheduler *self, const sequence *candidate)
+{
+    return prompt_rows_left(candidate) > 0 && self->sizes.prefill_rows > 0;
+}
+
+/* Takes pages for as many of the next `rows` as there is room for, and returns how many. */
+static uint32_t take_pages(scheduler *self, const sequence *owner, uint32_t rows)
+{
+    uint64_t end = (uint64_t)owner->computed + rows;
+    for (uint32_t kind = 0; kind < self->kind_count; kind++)
+        end = MOEC_MIN(end, page_pool_reach(&self->pools[kind], owner->slot));
+    for (uint32_t kind = 0; kind < self->kind_count; kind++)
+        page_pool_extend(&self->pools[kind], owner->slot, (uint32_t)end);
+    return (uint32_t)end - owner->computed;
+}
+
+static sequence *pause_newest(scheduler *self)
+{
+    sequence *newest = TAILQ_LAST(&self->running, sequence_list);
+    scheduler_remove(self, newest);
+    newest->prefill_end = MOEC_MAX(newest->prefill_end, newest->computed);
+    newest->computed = 0;
+    TAILQ_INSERT_HEAD(&self->waiting, newest, queue_link);
+    self->waiting_count++;
+    self->pauses++;
+    return newest;
+}
+
+static void grow_running(scheduler *self)
+{
+    for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
+        while (wants_one_row(self, each) && take_pages(self, each, 1) == 0) {
+            if (pause_newest(self) == each)
+                return;
+        }
+    }
+}
+
+/* A page is left for each running sequence that will want one, or the newcomer would soon be
+ * paused again with its prompt computed for nothing. */
+static bool pool_has_room(const scheduler *self, const page_pool *pool, const sequence *newcomer)
+{
+    uint64_t needed = divide_up(sequence_known_end(newcomer), PAGE_TOKENS);
+    for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link))
+        needed += pool->spans[each->slot].end < divide_up(each->token_limit - 1, PAGE_TOKENS);
+    return needed <= pool->free_count;
+}
+
+static bool can_admit(const scheduler *self, const sequence *newcomer)
+{
+    /* A paused sequence's last token may still be on its way from the slot that it lost. */
+    if (self->running_count == self->sizes.sequences || newcomer->unread > 0)
+        return false;
+    for (uint32_t kind = 0; kind < self->kind_count; kind++) {
+        if (self->pools[kind].window == 0 && !pool_has_room(self, &self->pools[kind], newcomer))
+            return false;
+    }
+    return true;
+}
+
+static void admit(scheduler *self, sequence *newcomer)
+{
+    scheduler_remove(self, newcomer);
+    newcomer->slot = 0;
+    while (self->slot_is_taken[newcomer->slot])
+        newcomer->slot++;
+    self->slot_is_taken[newcomer->slot] = true;
+    newcomer->slot_is_written = false;
+    TAILQ_INSERT_TAIL(&self->running, newcomer, queue_link);
+    self->running_count++;
+    for (uint32_t kind = 0; kind < self->kind_count; kind++) {
+        if (self->pools[kind].window == 0)
+            page_pool_extend(&self->pools[kind], newcomer->slot, sequence_known_end(newcomer));
+    }
+}
+
+static uint32_t add_part(scheduler *self, sequence *owner, uint32_t wanted, step_choice *choice)
+{
+    uint32_t rows = take_pages(self, owner, wanted);
+    if (rows == 0)
+        return 0;
+    choice->parts[choice->part_count++] = (step_part){owner, owner->computed, rows};
+    choice->row_count += rows;
+    if (prompt_rows_left(owner) > 0)
+        choice->prompt_row_count += rows;
+    return rows;
+}
+
+/* The oldest prompt gets at least half of the rows. Before it takes the rest, prompts that fit
+ * whole into the other half go along, so that a short one does not wait for a long one. */
+static void add_chunks(scheduler *self, step_choice *choice)
+{
+    sequence *prompts[STEP_MAX_SEQUENCES];
+    uint32_t shares[STEP_MAX_SEQUENCES];
+    uint32_t count = 0;
+    uint32_t room = self->sizes.prefill_rows - choice->row_count;
+    uint32_t room_for_short = room / 2;
+    for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
+        if (!wants_chunk(self, each))
+            continue;
+        uint32_t left = prompt_rows_left(each);
+        shares[count] = count > 0 && left <= room_for_short ? left : 0;
+        room_for_short -= shares[count];
+        room -= shares[count];
+        prompts[count++] = each;
+    }
+    for (uint32_t index = 0; index < count; index++) {
+        room += shares[index];
+        room -= add_part(self, prompts[index], MOEC_MIN(room, prompt_rows_left(prompts[index])),
+                         choice);
+    }
+}
+
+void scheduler_choose(scheduler *self, step_choice *out_choice)
+{
+    grow_running(self);
+    while (self->waiting_count > 0 && can_admit(self, TAILQ_FIRST(&self->waiting)))
+        admit(self, TAILQ_FIRST(&self->waiting));
+
+    uint32_t single_rows = 0;
+    bool has_chunks = false;
+    for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
+        single_rows += wants_one_row(self, each);
+        has_chunks |= wants_chunk(self, each);
+    }
+    /* When the running sequences would crowd prompts out of a prefill body, the two take turns. */
+    bool take_turns = has_chunks && single_rows > self->sizes.prefill_rows / 2;
+    bool runs_chunks = has_chunks && !(take_turns && self->decode_is_owed);
+    self->decode_is_owed = take_turns && runs_chunks;
+
+    out_choice->uses_prefill_body = runs_chunks;
+    out_choice->row_count = 0;
+    out_choice->prompt_row_count = 0;
+    out_choice->part_count = 0;
+    for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
+        if (!self->decode_is_owed && wants_one_row(self, each))
+            add_part(self, each, 1, out_choice);
+    }
+    if (runs_chunks)
+        add_chunks(self, out_choice);
+}
+
+void scheduler_advance(scheduler *self, const step_choice *choice)
+{
+    for (uint32_t index = 0; index < choice->part_count; index++) {
+        sequence *owner = choice->parts[index].owner;
+        owner->computed += choice->parts[index].row_count;
+        for (uint32_t kind = 0; kind < self->kind_count; kind++)
+            page_pool_slide(&self->pools[kind], owner->slot, owner->computed);
+    }
+}

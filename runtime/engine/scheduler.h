@@ -1,0 +1,57 @@
+/* Decides which rows of which sequences make up each step. It never talks to the device.
+ *
+ * Sequences are admitted in order of arrival, once a slot and the pages for their prompt are free.
+ * When a running one needs a page and there is none, the newest is paused: it loses its slot and
+ * pages, and waits at the front to be recomputed. The oldest is never paused, so each one ends.
+ *
+ * Slots and pages are reused as soon as their last step is queued, which is safe because the
+ * executor keeps the order of its calls. */
+#ifndef MOEC_ENGINE_SCHEDULER_H
+#define MOEC_ENGINE_SCHEDULER_H
+
+#include "runtime/engine/pages.h"
+#include "runtime/engine/sequence.h"
+#include "runtime/engine/sizing.h"
+
+/* Consecutive rows of one sequence. */
+typedef struct {
+    sequence *owner; /* NULL once it has ended. */
+    uint32_t first_position;
+    uint32_t row_count;
+} step_part;
+
+typedef struct {
+    bool uses_prefill_body;
+    uint32_t row_count;
+    uint32_t prompt_row_count;
+    uint32_t part_count; /* 0: there is nothing to run now. */
+    step_part parts[STEP_MAX_SEQUENCES];
+} step_choice;
+
+typedef struct {
+    engine_sizes sizes;
+    uint32_t kind_count;
+    page_pool pools[STEP_MAX_CACHE_KINDS];
+    sequence_list waiting; /* Both oldest first; every running one is older than these. */
+    sequence_list running;
+    uint32_t waiting_count;
+    uint32_t running_count;
+    bool slot_is_taken[STEP_MAX_SEQUENCES];
+    bool decode_is_owed;
+    uint64_t pauses;
+} scheduler;
+
+/* Close it after a failure too. */
+MOEC_MUST_USE moec_status scheduler_open(scheduler *self, const plan_model *model,
+                                         const engine_sizes *sizes, moec_error *err);
+void scheduler_close(scheduler *self);
+
+void scheduler_add(scheduler *self, sequence *arrival);
+void scheduler_remove(scheduler *self, sequence *leaver);
+
+/* Gives each chosen row its pages. */
+void scheduler_choose(scheduler *self, step_choice *out_choice);
+/* Once the step is queued. */
+void scheduler_advance(scheduler *self, const step_choice *choice);
+
+#endif

@@ -1,0 +1,53 @@
+/* Chooses the context, the number of sequences, the buckets and the cache for a memory budget.
+ *
+ * Pure functions of a plan's records: they read only `model`, `buffers` and `programs`, so they
+ * also answer for a plan that was never written. */
+#ifndef MOEC_ENGINE_SIZING_H
+#define MOEC_ENGINE_SIZING_H
+
+#include <stdbool.h>
+
+#include "runtime/plan/plan.h"
+
+/* Zero leaves a choice open, except for `memory`. */
+typedef struct {
+    uint64_t memory;
+    uint32_t context;
+    uint32_t sequences;
+    uint32_t step_tokens;
+    uint64_t cache_tokens;
+    bool for_scoring;
+} sizing_wishes;
+
+typedef struct {
+    uint32_t context;
+    uint32_t sequences;
+    /* The largest program in use of each kind; all smaller ones are in use too. */
+    uint32_t decode_rows;
+    uint32_t prefill_rows; /* 0 in a plan without prefill buckets. */
+    uint32_t head_rows;
+    uint32_t pages[STEP_MAX_CACHE_KINDS];
+} engine_sizes;
+
+/* MOEC_NO_MEMORY says what would fit. */
+MOEC_MUST_USE moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
+                                        engine_sizes *out_sizes, moec_error *err);
+
+uint32_t sizing_most_sequences(const plan_file *plan);
+
+/* The smallest program of a kind with at least `rows`, or -1. */
+int sizing_find_program(const plan_file *plan, plan_program_kind kind, uint32_t rows);
+bool sizing_uses_program(const engine_sizes *sizes, const plan_program *program);
+
+/* Rows of the largest body in use. */
+uint32_t sizing_step_rows(const engine_sizes *sizes);
+/* Entries in one sequence's page table of one kind. */
+uint32_t sizing_table_entries(const engine_sizes *sizes);
+uint64_t sizing_cache_tokens(const plan_file *plan, const engine_sizes *sizes);
+
+uint64_t sizing_buffer_bytes(const plan_file *plan, const engine_sizes *sizes, size_t buffer);
+uint64_t sizing_role_bytes(const plan_file *plan, const engine_sizes *sizes, plan_buffer_role role);
+/* All buffers, each aligned. */
+uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes);
+
+#endif

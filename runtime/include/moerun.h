@@ -1,0 +1,334 @@
+/* libmoerun: runs a plan that moec compiled.
+ *
+ * Open a plan, load it into an engine, submit requests, and step the engine. Each step takes every
+ * running request a little further and hands what came of it to the request's callback.
+ *
+ * Threads
+ *   A plan is read-only: any number of threads and engines may use it at once.
+ *   On an engine, the functions marked "any thread" may be called at any time, also from a
+ *   callback. The others must not overlap each other, and a callback must not call them.
+ *   Callbacks run inside moerun_step, moerun_run and moerun_unload, on the caller's thread.
+ *
+ * Structs that start with `size` may gain fields at their end. Set `size` to the struct's sizeof
+ * and zero what you do not use: zero is always the default. Structs that the library hands out by
+ * pointer may grow too, and enumerations may gain values.
+ *
+ * The library never prints, exits or aborts. Every `err` may be NULL. All text is UTF-8. */
+#ifndef MOERUN_H
+#define MOERUN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MOERUN_API __attribute__((visibility("default")))
+
+typedef enum {
+    MOERUN_OK = 0,
+    MOERUN_BAD_ARGUMENT,
+    MOERUN_BAD_INPUT, /* Malformed text or JSON. */
+    MOERUN_BAD_PLAN,
+    MOERUN_UNSUPPORTED, /* By this plan, device or version of the library. */
+    MOERUN_NOT_FOUND,
+    MOERUN_NO_MEMORY,
+    MOERUN_TOO_LONG, /* The prompt does not fit the context. */
+    MOERUN_IO,
+    MOERUN_DEVICE,
+    MOERUN_INTERRUPTED,
+    MOERUN_INTERNAL
+} moerun_status;
+
+/* One line that names the cause. Written only on failure. */
+typedef struct {
+    char message[1024];
+} moerun_error;
+
+MOERUN_API const char *moerun_version(void);
+
+/* ---- Plans and text. Nothing here touches a device or reads a weight. ---- */
+
+typedef struct moerun_plan moerun_plan;
+
+typedef struct {
+    const char *name;
+    const char *target; /* "cpu", "sm_90", ... */
+    uint32_t vocabulary;
+    uint32_t max_context;
+    uint32_t max_sequences; /* The largest decode bucket. */
+    uint32_t moe_layers;
+    uint32_t experts;
+    uint32_t experts_per_token;
+    uint64_t weight_bytes;
+    bool has_tokenizer; /* Without one, the plan takes and gives ids only. */
+    bool has_chat_template;
+    bool random_weights;
+} moerun_plan_info;
+
+MOERUN_API moerun_status moerun_open(const char *path, moerun_plan **out_plan, moerun_error *err);
+/* After its engines are unloaded. Accepts NULL. */
+MOERUN_API void moerun_close(moerun_plan *plan);
+/* Valid until the plan is closed. */
+MOERUN_API const moerun_plan_info *moerun_describe_plan(const moerun_plan *plan);
+
+enum {
+    MOERUN_ADD_FRAMING = 1, /* Add what the tokenizer puts around a text, such as BOS. */
+    MOERUN_PLAIN_TEXT = 2   /* Encode the spelling of a special token as ordinary characters. */
+};
+
+/* The results of these three are released with moerun_free. */
+MOERUN_API moerun_status moerun_tokenize(const moerun_plan *plan, const char *text, size_t size,
+                                         unsigned flags, int32_t **out_ids, size_t *out_count,
+                                         moerun_error *err);
+/* `request` is an OpenAI chat request in JSON, of which `messages`, `tools`, `reasoning_effort` and
+ * `chat_template_kwargs` are read. Special tokens spelled inside it stay text. */
+MOERUN_API moerun_status moerun_tokenize_chat(const moerun_plan *plan, const char *request,
+                                              size_t size, int32_t **out_ids, size_t *out_count,
+                                              moerun_error *err);
+/* The text is followed by a NUL. Special tokens give their spelling. */
+MOERUN_API moerun_status moerun_detokenize(const moerun_plan *plan, const int32_t *ids,
+                                           size_t count, char **out_text, size_t *out_size,
+                                           moerun_error *err);
+MOERUN_API void moerun_free(void *result);
+
+/* What one token decodes to, valid until the plan is closed. No NUL follows, and it may start or
+ * end inside a character. Empty for an id without text. */
+MOERUN_API const char *moerun_token_bytes(const moerun_plan *plan, int32_t id, size_t *out_size);
+
+/* ---- Engines: a plan on its device. ---- */
+
+typedef struct moerun_engine moerun_engine;
+
+typedef struct {
+    size_t size;
+    /* Tokens in one sequence, prompt and output together. 0: the model's maximum, reduced to what
+     * fits. Any other value fits or the load fails, saying what would fit. */
+    uint32_t context;
+    /* Sequences that run at once; more requests wait. 0: the plan's maximum, reduced to what fits.
+     */
+    uint32_t max_sequences;
+    uint32_t max_step_tokens; /* Leaves out larger prefill buckets, for evener latency. */
+    int32_t device;
+    int32_t threads;       /* For a CPU plan. 0: one per processor. */
+    uint64_t memory;       /* Bytes on the device, without the driver's own. 0: all that is free. */
+    uint64_t cache_tokens; /* At most this many tokens of KV cache, over all sequences. */
+    /* Called while the weights are read; returning false gives MOERUN_INTERRUPTED. */
+    bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
+    void *progress_context;
+    bool for_scoring; /* Keeps room for many rows of logits, so that prompts are scored faster. */
+    bool no_prefix_cache;
+    bool no_dependent_launch; /* Each kernel starts only when the one before it has ended. */
+} moerun_load_options;
+
+typedef struct {
+    const char *device;
+    uint32_t context;
+    uint32_t max_sequences;
+    uint32_t max_step_tokens;
+    /* Tokens that all sequences together can hold. Beyond it the newest sequence is paused, and
+     * recomputed when there is room. */
+    uint64_t cache_tokens;
+    uint64_t memory_bytes; /* All of it; the engine takes no more device memory after load. */
+    uint64_t cache_bytes;
+    uint64_t scratch_bytes;
+} moerun_engine_info;
+
+/* `options` may be NULL. The plan must outlive the engine. */
+MOERUN_API moerun_status moerun_load(const moerun_plan *plan, const moerun_load_options *options,
+                                     moerun_engine **out_engine, moerun_error *err);
+/* Unfinished requests end as cancelled. No other thread may still use the engine. Accepts NULL. */
+MOERUN_API void moerun_unload(moerun_engine *engine);
+/* Any thread. Valid until the engine is unloaded. */
+MOERUN_API const moerun_engine_info *moerun_describe_engine(const moerun_engine *engine);
+
+/* ---- Requests. ---- */
+
+enum {
+    MOERUN_MAX_BIASES = 1023,
+    MOERUN_MAX_TOP_LOGPROBS = 20
+};
+
+typedef struct {
+    int32_t token;
+    float bias;
+} moerun_bias;
+
+/* Applied in this order: bias, penalties, temperature, top-k, top-p, min-p. All zeros is greedy. */
+typedef struct {
+    size_t size;
+    float temperature;
+    int32_t top_k; /* 0 is off. */
+    float top_p;   /* 0 and 1 are off. */
+    float min_p;
+    float repetition_penalty; /* For tokens of the prompt or the output. 0 and 1 are off. */
+    float frequency_penalty;  /* These two count the output only. */
+    float presence_penalty;
+    bool seeded; /* Otherwise each request draws a seed of its own. */
+    uint64_t seed;
+    const moerun_bias *biases;
+    size_t bias_count;
+} moerun_sampling;
+
+/* Fills in the checkpoint's own settings. Set out_sampling->size first. */
+MOERUN_API void moerun_default_sampling(const moerun_plan *plan, moerun_sampling *out_sampling);
+
+typedef enum {
+    MOERUN_EVENT_TOKEN, /* Each generated token, a final stop token too. Its text follows it. */
+    MOERUN_EVENT_CONTENT,
+    MOERUN_EVENT_REASONING,
+    MOERUN_EVENT_TOOL_NAME, /* The whole name; it opens a call. */
+    MOERUN_EVENT_TOOL_ARGUMENTS,
+    MOERUN_EVENT_SCORE, /* A position of a scored prompt. */
+    MOERUN_EVENT_DONE   /* The last event. Every accepted request gets exactly one. */
+} moerun_event_kind;
+
+typedef enum {
+    MOERUN_FINISH_STOP,
+    MOERUN_FINISH_LENGTH, /* `max_tokens` or the end of the context. */
+    MOERUN_FINISH_CANCELLED,
+    MOERUN_FINISH_ERROR
+} moerun_finish;
+
+/* Never 0, and never used twice by one engine. */
+typedef uint64_t moerun_request_id;
+
+/* It and all that it points to are valid only during the callback. */
+typedef struct {
+    moerun_event_kind kind;
+    moerun_request_id request;
+    uint32_t prompt_tokens;
+    uint32_t output_tokens; /* So far. */
+
+    /* The four text events: whole characters, never empty, not followed by a NUL. */
+    const char *text;
+    size_t text_size;
+
+    /* TOKEN and SCORE: `token` follows `position`. It is -1 after the last position of a prompt
+     * that is only scored. Log-probabilities are the model's own, before any sampling setting. */
+    uint32_t position;
+    int32_t token;
+    float logprob;
+    uint32_t top_count;
+    const int32_t *top_tokens; /* Most likely first. */
+    const float *top_logprobs;
+    const float *logits;    /* With want_logits: [vocabulary]. */
+    const int32_t *experts; /* With want_experts: [moe_layers, experts_per_token] at `position`. */
+
+    /* DONE. `message` is set with MOERUN_FINISH_ERROR. */
+    moerun_finish finish;
+    moerun_status status;
+    const char *message;
+} moerun_event;
+
+typedef struct {
+    size_t size;
+    /* The prompt is exactly one of `chat`, `text` and `tokens`. */
+    const char *chat; /* As for moerun_tokenize_chat, ended by a NUL. */
+    const char *text; /* Continued as it stands, with framing added; ended by a NUL. */
+    const int32_t *tokens;
+    size_t token_count;
+
+    void (*on_event)(void *context, const moerun_event *event);
+    void *context;
+
+    const moerun_sampling *sampling; /* NULL: the checkpoint's settings. */
+    uint32_t max_tokens;             /* Reasoning included. 0, or too many: up to the context. */
+    uint32_t top_logprobs;
+    /* This many of the prompt's last tokens go in one step each, as generated ones do. */
+    uint32_t stepwise_tokens;
+    bool tokens_are_chat; /* From moerun_tokenize_chat: split the reply into its parts. */
+    bool ignore_stop_tokens;
+    bool score_prompt; /* A SCORE event for each position that a prompt token follows. */
+    bool score_only;   /* A SCORE event for every position, and nothing is generated. */
+    bool want_logits;
+    bool want_experts;
+} moerun_request;
+
+/* Any thread. Copies what it needs. A refused request gets no event. `out_id` may be NULL. */
+MOERUN_API moerun_status moerun_submit(moerun_engine *engine, const moerun_request *request,
+                                       moerun_request_id *out_id, moerun_error *err);
+/* Any thread. The request ends in the next step. One that has ended already is ignored. */
+MOERUN_API void moerun_cancel(moerun_engine *engine, moerun_request_id id);
+
+/* Starts one step and delivers the events of at most one; on a GPU that is the step before, so the
+ * device stays busy meanwhile. Returns at once when there is nothing to do.
+ * A failure is the device's and is final: every request has ended with it, and none is accepted. */
+MOERUN_API moerun_status moerun_step(moerun_engine *engine, moerun_error *err);
+/* Steps until every request has ended. */
+MOERUN_API moerun_status moerun_run(moerun_engine *engine, moerun_error *err);
+/* Any thread. Whether a request has yet to end. If there is none, it first sleeps until one is
+ * submitted, moerun_wake is called or `timeout_ms` pass; a negative timeout never passes. */
+MOERUN_API bool moerun_has_work(moerun_engine *engine, int timeout_ms);
+/* Any thread. Ends the current sleep in moerun_has_work, or else the next one. */
+MOERUN_API void moerun_wake(moerun_engine *engine);
+
+/* ---- Statistics and measurement. ---- */
+
+/* Totals since load. Prefill steps are those that hold a part of a prompt. */
+typedef struct {
+    size_t size;
+    uint32_t running;
+    uint32_t waiting;
+    uint64_t used_pages; /* Of the KV cache, over all kinds of layer. */
+    uint64_t total_pages;
+    uint64_t pauses;
+    uint64_t output_tokens;
+    uint64_t prefill_steps;
+    uint64_t prefill_tokens;
+    double prefill_seconds;
+    uint64_t decode_steps;
+    uint64_t decode_tokens;
+    double decode_seconds;
+} moerun_statistics;
+
+/* Any thread. As of the end of the last step. Set out_statistics->size first. */
+MOERUN_API void moerun_read_statistics(moerun_engine *engine, moerun_statistics *out_statistics);
+
+/* Forgets earlier samples, and from now on samples one decode step in `period`; 0 stops.
+ * With `time_kernels` it also times each launch of those steps and of every prefill step. */
+MOERUN_API moerun_status moerun_sample_steps(moerun_engine *engine, uint32_t period,
+                                             bool time_kernels, moerun_error *err);
+
+typedef enum {
+    MOERUN_PHASE_DECODE,
+    MOERUN_PHASE_PREFILL
+} moerun_phase;
+
+/* Means over the sampled steps. Bytes are those that must be read: dense weights, the distinct
+ * experts that were chosen, and the keys and values in sight. */
+typedef struct {
+    size_t size;
+    uint64_t steps;
+    double tokens_per_step;
+    double bytes_per_step;
+    double experts_per_layer;
+    double uniform_experts_per_layer; /* What uniform routing would choose in the same steps. */
+} moerun_step_profile;
+
+typedef struct {
+    size_t size;
+    const char *name;
+    double launches_per_step;
+    double seconds_per_launch; /* From its inputs being ready to the next launch's. 0: untimed. */
+    double bytes_per_launch;
+} moerun_kernel_profile;
+
+MOERUN_API void moerun_read_step_profile(const moerun_engine *engine, moerun_phase phase,
+                                         moerun_step_profile *out_profile);
+/* Kernels that ran, by name, for index 0, 1, ... until it returns false. */
+MOERUN_API bool moerun_read_kernel_profile(const moerun_engine *engine, moerun_phase phase,
+                                           size_t index, moerun_kernel_profile *out_profile);
+
+/* Times a kernel that only reads the weights. MOERUN_UNSUPPORTED when the plan has none.
+ * The engine must have no unfinished request. */
+MOERUN_API moerun_status moerun_measure_bandwidth(moerun_engine *engine, double *out_bytes_per_s,
+                                                  moerun_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
