@@ -23,7 +23,18 @@ target_link_options(standin PRIVATE -Wl,--exclude-libs,ALL)
 target_compile_options(standin PRIVATE -O3 -fno-sanitize=all)
 target_compile_definitions(standin PRIVATE
   STANDIN_COMPILER="${STANDIN_COMPILER}"
-  STANDIN_TWINS="${CMAKE_CURRENT_SOURCE_DIR}/twins"
+  MOEC_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   STANDIN_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 set_target_properties(standin PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+if(NOT MOEC_HAS_CUDA)
+  return()
+endif()
+
+moec_part(test_device SOURCES device.c USES moec_cuda moec_nvrtc)
+target_compile_definitions(test_device PRIVATE MOEC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_dependencies(test_device standin)
+
+moec_test(test_standin SOURCES test_standin.c USES test_device)
+moec_test(test_twins SOURCES test_twins.c USES test_device)

@@ -32,8 +32,10 @@ cuda_result call_begin(const char *name, call_kind kind)
 {
     pthread_mutex_lock(&lock);
     current_call = name;
-    if (live_objects == 0 && strcmp(name, "cuInit") == 0)
+    if (live_objects == 0 && strcmp(name, "cuInit") == 0) {
         settings_read();
+        lost = false;
+    }
     if (kind == CALL_RELEASES_CONTEXT)
         return DRIVER_SUCCESS;
     if (kind != CALL_ANYWHERE && context_depth == 0) {

@@ -156,3 +156,14 @@ cuda_result cuMemFreeHost(void *data)
     return memory_free(data, true) ? call_end(DRIVER_SUCCESS, -1)
                                    : call_refuse("not an allocation");
 }
+
+/* Not for the runtime: NVRTC asks any driver that it finds for this, and crashes if it is absent. */
+__attribute__((visibility("default"))) cuda_result cuGetExportTable(const void **out_table,
+                                                                    const void *id);
+
+cuda_result cuGetExportTable(const void **out_table, const void *id)
+{
+    (void)id;
+    *out_table = NULL;
+    return DRIVER_INVALID_VALUE;
+}

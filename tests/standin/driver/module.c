@@ -24,6 +24,17 @@
         "-fsanitize=thread,alignment,shift-exponent,integer-divide-by-zero",                       \
         "--param=tsan-instrument-func-entry-exit=0", "-Wl,--no-undefined"
 
+typedef struct {
+    char text[PATH_MAX];
+} path_text;
+
+static path_text twin_path(const char *name)
+{
+    path_text path;
+    snprintf(path.text, sizeof path.text, "%s/%s", settings.twins, name);
+    return path;
+}
+
 static bool run_program(const char *const *words)
 {
     posix_spawn_file_actions_t actions;
@@ -49,7 +60,7 @@ static uint64_t hash_source(const char *path, uint64_t hash)
         at += strlen(INCLUDE_LINE);
         int length = (int)strcspn(at, "\"");
         char included[PATH_MAX];
-        snprintf(included, sizeof included, STANDIN_TWINS "/%.*s", length, at);
+        snprintf(included, sizeof included, "%s/%.*s", settings.twins, length, at);
         if (access(included, R_OK) != 0)
             snprintf(included, sizeof included, "%s/include/%.*s", settings.dump, length, at);
         hash = hash_source(included, hash);
@@ -64,8 +75,8 @@ static void name_library(standin_module *module)
     uint64_t hash = settings.capability;
     for (size_t i = 0; i < MOEC_COUNT(options); i++)
         hash = XXH3_64bits_withSeed(options[i], strlen(options[i]), hash);
-    hash = hash_source(STANDIN_TWINS "/prelude.cuh", hash);
-    hash = hash_source(STANDIN_TWINS "/entry.cuh", hash);
+    hash = hash_source(twin_path("prelude.cuh").text, hash);
+    hash = hash_source(twin_path("entry.cuh").text, hash);
     hash = hash_source(module->source_path, hash);
     snprintf(module->library_path, sizeof module->library_path, "%s/%016" PRIx64 ".so",
              settings.cache, hash);
@@ -83,27 +94,14 @@ static moec_status compile_job(void *context, size_t index, int worker, moec_err
     snprintf(symbol, sizeof symbol, "-DSTANDIN_SYMBOL=%s", module->symbol);
     snprintf(include, sizeof include, "-I%s/include", settings.dump);
     snprintf(unfinished, sizeof unfinished, "%s.%d.%d", module->library_path, getpid(), worker);
-    const char *twins = "-I" STANDIN_TWINS;
-    const char *prelude = STANDIN_TWINS "/prelude.cuh";
-    const char *entry = STANDIN_TWINS "/entry.cuh";
-    const char *const words[] = {STANDIN_COMPILER,
-                                 COMPILE_OPTIONS,
-                                 architecture,
-                                 symbol,
-                                 twins,
-                                 include,
-                                 "-include",
-                                 prelude,
-                                 "-include",
-                                 module->source_path,
-                                 "-xc++",
-                                 entry,
-                                 "-o",
-                                 unfinished,
-                                 "-lm",
-                                 "-lc",
-                                 "-lgcc",
-                                 NULL};
+    path_text prelude = twin_path("prelude.cuh");
+    path_text entry = twin_path("entry.cuh");
+    /* clang-format off */
+    const char *const words[] = {
+        STANDIN_COMPILER, COMPILE_OPTIONS, architecture, symbol, "-I", settings.twins, include,
+        "-include", prelude.text, "-include", module->source_path, "-xc++", entry.text,
+        "-o", unfinished, "-lm", "-lc", "-lgcc", NULL};
+    /* clang-format on */
     MOEC_TRY(file_make_folders(settings.cache, err));
     if (!run_program(words) || rename(unfinished, module->library_path) != 0)
         return moec_fail(err, MOEC_INTERNAL, "%s does not compile for the host",

@@ -61,6 +61,8 @@ void settings_read(void)
         .losing_call = number_setting("MOEC_STANDIN_LOSE", 0),
         .finds_races = number_setting("MOEC_STANDIN_RACES", 1) != 0,
     };
+    snprintf(settings.twins, sizeof settings.twins, "%s/tests/standin/twins",
+             text_setting("MOEC_SOURCE_DIR", MOEC_SOURCE_DIR));
 }
 
 unsigned device_shared_bytes(void)

@@ -2,12 +2,14 @@
 #ifndef MOEC_STANDIN_SETTINGS_H
 #define MOEC_STANDIN_SETTINGS_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "runtime/base/error.h"
 
 typedef struct {
+    char twins[PATH_MAX / 2];
     const char *dump;
     const char *cache;
     const char *trace;

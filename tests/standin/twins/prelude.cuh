@@ -8,7 +8,7 @@
 #define __global__
 #define __grid_constant__
 #define __forceinline__ inline __attribute__((always_inline))
-#define __launch_bounds__(...)
+#define __maxnreg__(count)
 
 /* The host compiler instruments kernels, but not what is marked with these. */
 #define UNCHECKED __attribute__((noinline, no_sanitize("thread", "undefined")))

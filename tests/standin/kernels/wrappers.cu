@@ -1,0 +1,131 @@
+/* Puts random words through the PTX wrappers. test_twins.c lists the results in the same order.
+ *
+ * Layout    words [blocks, 1 + RESULTS, THREADS] of Words: each thread's input, then its results. */
+#include "templates/kernel.cuh"
+#include "templates/ptx/matrix.cuh"
+
+constexpr int THREADS = 64;
+constexpr int RESULTS = 14;
+
+struct Arguments {
+    Words *words;
+    u64 unused;
+};
+
+struct Shared {
+    Words rows[3][THREADS];
+    u64 wide_total;
+    u32 total;
+};
+
+DEVICE Words bits_of(const float (&values)[4])
+{
+    return {{float_bits(values[0]), float_bits(values[1]), float_bits(values[2]),
+             float_bits(values[3])}};
+}
+
+/* From -1 up to 1. */
+DEVICE float fraction(u32 word)
+{
+    return static_cast<float>(static_cast<int>(word) >> 8) * 0x1p-23F;
+}
+
+/* Two bf16 of either sign, from 1 up to 4. Sums of their products are exact in a float. */
+DEVICE bf16_pair tame(u32 word)
+{
+    return (word & 0x80ff80ffU) + 0x3f803f80U;
+}
+
+struct Results {
+    Words *next;
+
+    DEVICE void add(const Words &result)
+    {
+        next += THREADS;
+        *next = result;
+    }
+};
+
+DEVICE void convert(Results &results, const u32 (&in)[4])
+{
+    u32 tie = (in[2] & 0xffff0000U) | 0x8000U;
+    results.add({{pack_bf16(float_from_bits(in[0]), float_from_bits(in[1])),
+                  pack_bf16(float_from_bits(tie), float_from_bits(in[3] & 0x807fffffU))}});
+    results.add({{multiply_pairs(in[0], in[1]), multiply_pairs(in[2] & 0x81c081c0U, in[3]),
+                  multiply_pairs(tame(in[0]), tame(in[1]))}});
+    results.add({{permute_bytes(in[0], in[1], in[2] & 0x7777U)}});
+    results.add(bits_of({fast_exp2(fraction(in[0]) * 160), fast_exp2(negative_infinity())}));
+    results.add(bits_of({fast_reciprocal(float_from_bits(in[0])), fast_reciprocal(0)}));
+}
+
+DEVICE void copy(Results &results, const Words *inputs, bool live)
+{
+    Shared &shared = shared_as<Shared>();
+    int thread = thread_index();
+    prefetch_to_l2(inputs + thread, sizeof(Words));
+    copy_async(&shared.rows[0][thread], inputs + (thread ^ 37));
+    commit_copies();
+    copy_async(&shared.rows[1][thread], inputs + (thread ^ 5), read_once_policy());
+    copy_async_or_zero(&shared.rows[2][thread], inputs + thread, live);
+    commit_copies();
+    wait_for_copies<1>();
+    sync_warp();
+    results.add(shared.rows[0][thread ^ 1]);
+    wait_for_copies<0>();
+    sync_block();
+    results.add(shared.rows[1][thread ^ 32]);
+    results.add(shared.rows[2][thread ^ 33]);
+}
+
+DEVICE void use_tensor_cores(Results &results, const u32 (&in)[4])
+{
+    const Words *row = &shared_as<Shared>().rows[0][in[0] % THREADS];
+    results.add(load_matrices(row));
+    results.add(load_matrices_transposed(row));
+    float sums[4] = {1, -2, static_cast<float>(thread_index()), 0.5F};
+    Words a = {{tame(in[0]), tame(in[1]), tame(in[2]), tame(in[3])}};
+    multiply_add(sums, a, tame(in[0] >> 4), tame(in[1] >> 4));
+    results.add(bits_of(sums));
+}
+
+DEVICE void cooperate(Results &results, const u32 (&in)[4])
+{
+    results.add({{shuffle(in[0], static_cast<int>(in[1] % 64)), shuffle_xor(in[0], 1),
+                  shuffle_xor(in[0], 22), warp_max_unsigned(in[2])}});
+
+    Shared &shared = shared_as<Shared>();
+    u32 *counters = results.next[THREADS - thread_index()].word;
+    if (thread_index() == 0) {
+        shared.wide_total = 0;
+        shared.total = 0;
+        counters[0] = 0;
+        counters[1] = 0;
+    }
+    sync_block();
+    atomic_add(&shared.total, in[0]);
+    atomic_add(&shared.wide_total, static_cast<u64>(in[1]));
+    atomic_add(&counters[0], in[2]);
+    u32 last_ticket = warp_max_unsigned(count_arrival(&counters[1]));
+    sync_block();
+    Words totals = {{shared.total ^ counters[0], static_cast<u32>(shared.wide_total >> 8),
+                     counters[1], last_ticket < THREADS}};
+    sync_block();
+    results.add(totals);
+}
+
+KERNEL(wrappers, THREADS, 1, sizeof(Shared))
+{
+    wait_for_previous_launch();
+    let_next_launch_start();
+    Words *inputs = arguments.words + blockIdx.x * (1 + RESULTS) * THREADS;
+    Words input = inputs[thread_index()];
+    Results results = {inputs + thread_index()};
+    convert(results, input.word);
+    copy(results, inputs, input.word[0] % 2 == 0);
+    use_tensor_cores(results, input.word);
+    cooperate(results, input.word);
+    float sine;
+    float cosine;
+    sincospif(fraction(input.word[0]), &sine, &cosine);
+    results.add(bits_of({sine, cosine, rsqrtf(fabsf(fraction(input.word[1])))}));
+}
