@@ -19,6 +19,10 @@ void chat_format_close(chat_format *format);
 MOEC_MUST_USE moec_status chat_prompt(const chat_format *format, const char *request, size_t size,
                                       token_list *out_ids, moec_error *err);
 
+/* Appends the text that chat_prompt would encode. */
+MOEC_MUST_USE moec_status chat_prompt_text(const chat_format *format, const char *request,
+                                           size_t size, moec_bytes *out_text, moec_error *err);
+
 typedef enum {
     REPLY_CONTENT,
     REPLY_REASONING,
@@ -35,6 +39,10 @@ typedef struct reply_parser reply_parser;
 MOEC_MUST_USE moec_status reply_parser_open(const chat_format *format, const tokenizer *tokens,
                                             reply_parser **out_parser, moec_error *err);
 void reply_parser_close(reply_parser *parser);
+
+/* Call before the first push. Some templates end the prompt inside a <think> block, or do so only
+ * for some requests; without this call the parser assumes the prompt of a default request. */
+void reply_parser_follow(reply_parser *parser, const int32_t *prompt_ids, size_t count);
 
 /* Takes every generated token but a final stop token. Malformed output comes back as content:
  * these two fail only when memory runs out. */

@@ -1,0 +1,6 @@
+moec_part(chat_fixture
+  SOURCES fixture.c
+  USES moec_chat moec_chat_settings moec_tokenizer_tables)
+
+add_executable(chat_driver chat_driver.c)
+target_link_libraries(chat_driver PRIVATE chat_fixture)

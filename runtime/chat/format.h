@@ -1,0 +1,94 @@
+/* The inside of a chat format.
+ *
+ * The plan's chat section is a JSON object. Readers ignore keys that they do not know.
+ *
+ *   template       the Jinja source
+ *   tool_template  optional: the source for requests that have tools
+ *   variables      optional: values that the template sees, such as bos_token */
+#ifndef MOEC_CHAT_FORMAT_H
+#define MOEC_CHAT_FORMAT_H
+
+#include "runtime/chat/chat.h"
+#include "runtime/chat/jinja/jinja.h"
+#include "runtime/chat/jinja/text.h"
+
+/* Token ids, each -1 if the tokenizer lacks it. */
+typedef struct {
+    int32_t start;
+    int32_t channel;
+    int32_t message;
+    int32_t end;
+    int32_t call;
+    int32_t done;
+} harmony_tokens;
+
+/* A template, and what it was seen to do with small trial conversations. */
+typedef struct {
+    jinja_template *parsed;
+    bool is_harmony;
+    bool shows_later_system;
+    bool shows_tools;
+    bool shows_call;
+    bool shows_second_call;
+    bool shows_result;
+    bool wants_text_arguments;
+} chat_dialect;
+
+struct chat_format {
+    const tokenizer *tokens;
+    chat_dialect usual;
+    chat_dialect for_tools; /* Without a template if `usual` serves all requests. */
+    moec_bytes variables;   /* JSON. Each request makes its own values from it. */
+    harmony_tokens harmony;
+    int32_t think_open; /* Both -1 unless the tokenizer has both. */
+    int32_t think_close;
+    bool starts_in_thought;
+};
+
+/* format.c */
+
+/* A dict of the variables that every request starts from. */
+jinja_value chat_base_variables(jinja_run *run, const chat_format *format);
+
+/* probe.c */
+
+/* Fills in what the dialect's template shows. Fails only when memory runs out. */
+MOEC_MUST_USE moec_status chat_probe(const chat_format *format, chat_dialect *dialect,
+                                     moec_error *err);
+
+/* messages.c, tools.c: a request's values, in the shape that the dialect's template needs. */
+
+jinja_value chat_normalize_messages(jinja_run *run, const chat_dialect *dialect,
+                                    jinja_value messages);
+/* None if there are no tools. */
+jinja_value chat_normalize_tools(jinja_run *run, const chat_dialect *dialect, jinja_value tools);
+jinja_list chat_normalize_calls(jinja_run *run, const chat_dialect *dialect, jinja_value calls,
+                                size_t message_index);
+/* Gives each call a message of its own, followed by its result. */
+jinja_list chat_separate_calls(jinja_run *run, jinja_list messages);
+
+/* prompt.c */
+
+/* A short spelling of a request's value, for a message about it. */
+const char *chat_describe(jinja_run *run, jinja_value value);
+
+/* reply.c */
+
+bool chat_ends_in_thought(const chat_format *format, const int32_t *ids, size_t count);
+
+static inline void chat_put(jinja_run *run, jinja_value *dict, const char *key, jinja_value value)
+{
+    jinja_put(run, dict, jinja_string(jinja_literal(key)), value);
+}
+
+static inline jinja_value chat_word(const char *word)
+{
+    return jinja_string(jinja_literal(word));
+}
+
+static inline bool chat_has_role(jinja_run *run, jinja_value message, const char *role)
+{
+    return jinja_is_word(jinja_member(run, message, "role"), role);
+}
+
+#endif
