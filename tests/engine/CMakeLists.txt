@@ -1,0 +1,9 @@
+moec_part(engine_mock
+  SOURCES client.c mock_executor.c mock_model.c
+  USES moec_engine dep::cmocka)
+
+foreach(name engine scheduler sizing)
+  moec_test(test_${name} SOURCES test_${name}.c USES engine_mock)
+endforeach()
+
+add_subdirectory("${PROJECT_SOURCE_DIR}/examples" "${PROJECT_BINARY_DIR}/examples")

@@ -1,0 +1,90 @@
+#include "tests/engine/client.h"
+
+#include <stdio.h>
+
+#include "runtime/base/numbers.h"
+
+static int32_t expected_token(const client *self, uint32_t position, uint32_t state)
+{
+    uint32_t states[MOCK_VOCABULARY] = {0};
+    if (self->sampling.bias_count > 0)
+        states[self->bias.token] = 1U << TOKEN_STATE_BIAS_SHIFT;
+    for (uint32_t at = 0; at <= position; at++) {
+        if (at < self->request.token_count)
+            states[self->tokens[at]] |= TOKEN_STATE_IN_PROMPT;
+        else
+            states[self->tokens[at]]++;
+    }
+    bool adjusts = self->sampling.bias_count > 0 || self->sampling.presence_penalty != 0;
+    return mock_sample(state, (uint32_t)self->sampling.seed, adjusts ? states : NULL);
+}
+
+static void check_position(client *self, const moerun_event *event)
+{
+    uint32_t position = event->position;
+    uint32_t state = mock_state(self->plan, self->tokens, position);
+    if (event->kind == MOERUN_EVENT_TOKEN) {
+        assert_int_equal(position + 1, self->request.token_count + self->outputs++);
+        assert_int_equal(event->token, expected_token(self, position, state));
+        self->tokens[position + 1] = event->token;
+    } else {
+        assert_int_equal(position, self->scores++);
+        bool is_last = position + 1 == self->request.token_count;
+        assert_int_equal(event->token, is_last ? -1 : self->tokens[position + 1]);
+    }
+    if (event->token >= 0)
+        assert_true(event->logprob == mock_logprob(state, event->token));
+    if (self->request.want_logits)
+        assert_true(event->logits[5] == mock_logprob(state, 5));
+    if (self->request.want_experts)
+        assert_int_equal(event->experts[0], mock_expert(self->tokens[position]));
+}
+
+static void on_event(void *context, const moerun_event *event)
+{
+    client *self = context;
+    assert_int_equal(self->done_count, 0);
+    assert_int_equal(event->request, self->id);
+    if (event->kind == MOERUN_EVENT_DONE) {
+        self->done_count++;
+        self->finish = event->finish;
+        self->status = event->status;
+        snprintf(self->message, sizeof self->message, "%s", event->message ? event->message : "");
+    } else {
+        check_position(self, event);
+    }
+    assert_int_equal(event->output_tokens, self->outputs);
+}
+
+void client_prepare(client *self, const mock_plan *plan, uint32_t seed, uint32_t prompt_tokens,
+                    uint32_t max_tokens)
+{
+    *self = (client){
+        .plan = plan,
+        .sampling = {.size = sizeof self->sampling, .seeded = true, .seed = seed},
+        .request = {.size = sizeof self->request,
+                    .tokens = self->tokens,
+                    .token_count = prompt_tokens,
+                    .on_event = on_event,
+                    .context = self,
+                    .sampling = &self->sampling,
+                    .max_tokens = max_tokens,
+                    .ignore_stop_tokens = true},
+    };
+    for (uint32_t at = 0; at < prompt_tokens; at++)
+        self->tokens[at] = (int32_t)(mix_bits((uint64_t)seed << 32 | at) % MOCK_POISON_TOKEN);
+}
+
+void client_submit(client *self, moerun_engine *engine)
+{
+    moerun_error error;
+    if (moerun_submit(engine, &self->request, &self->id, &error) != MOERUN_OK)
+        fail_msg("%s", error.message);
+}
+
+moerun_statistics statistics_of(moerun_engine *engine)
+{
+    moerun_statistics statistics = {.size = sizeof statistics};
+    moerun_read_statistics(engine, &statistics);
+    return statistics;
+}

@@ -1,0 +1,81 @@
+/* A plan in memory and an executor for it, with a model made of hashes.
+ *
+ * The executor keeps real page tables and pages, and a row's result depends on every key that it
+ * should see and on no other. So any mistake in pages, windows, slots or order changes a token.
+ * Reads arrive only when their mark is waited for, as on a GPU. */
+#ifndef MOEC_TESTS_ENGINE_MOCK_H
+#define MOEC_TESTS_ENGINE_MOCK_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "runtime/engine/engine.h"
+
+enum {
+    MOCK_VOCABULARY = 97,
+    MOCK_STOP_TOKEN = 0,
+    MOCK_POISON_TOKEN = MOCK_VOCABULARY - 1, /* Never sampled; gives NaN logits after it. */
+    MOCK_MAX_CONTEXT = 16384,
+    MOCK_EXPERTS = 8,
+    MOCK_MOST_PROGRAMS = 32,
+    MOCK_WEIGHT_BYTES = 1 << 20,
+    MOCK_SCRATCH_BYTES_A_ROW = 1024,
+    MOCK_PAGE_BYTES = PAGE_TOKENS * sizeof(uint32_t),
+    /* What the body's one launch and the head's one launch declare, and how long they take. */
+    MOCK_BODY_BYTES = 5000,
+    MOCK_EXPERT_BYTES = 700,
+    MOCK_KEY_BYTES = 3,
+    MOCK_HEAD_BYTES = 900,
+    MOCK_BODY_NANOSECONDS = 40000,
+    MOCK_HEAD_NANOSECONDS = 7000,
+};
+
+/* Lists of buckets end with 0. Cache kind 0 is full, and kind 1 slides. */
+typedef struct {
+    uint32_t decode[8];
+    uint32_t prefill[8];
+    uint32_t window;
+    bool is_cpu;
+} mock_shape;
+
+/* Not to be moved once built. */
+typedef struct {
+    moerun_plan plan;
+    plan_file file;
+    plan_model model;
+    plan_buffer buffers[PLAN_BUFFER_CACHE + 3];
+    plan_program programs[MOCK_MOST_PROGRAMS];
+    plan_launch launches[2];
+    plan_kernel kernels[2];
+} mock_plan;
+
+void mock_plan_build(mock_plan *self, const mock_shape *shape);
+
+typedef struct {
+    int writes;
+    int runs;
+    int reads;
+    int marks;
+    int waits;
+    int last_body;        /* An index of a program. */
+    int most_outstanding; /* Marks not yet waited for. */
+    int failing_call;     /* Counted from 1 over all calls after load; 0 for none. */
+    bool is_closed;
+} mock_log;
+
+/* `options` may be NULL. The executor reports to `log`. */
+moerun_engine *mock_load(const mock_plan *plan, const moerun_load_options *options, mock_log *log);
+
+/* What the model does, worked out from the tokens alone. */
+uint32_t mock_key(int32_t token, uint32_t position, uint32_t kind);
+uint32_t mock_state(const mock_plan *plan, const int32_t *tokens, uint32_t position);
+/* `token_states` is NULL for a sequence without penalties or biases. */
+int32_t mock_sample(uint32_t state, uint32_t seed, const uint32_t *token_states);
+float mock_logprob(uint32_t state, int32_t token);
+int32_t mock_expert(int32_t token);
+
+#endif

@@ -1,0 +1,138 @@
+/* What is chosen at load always fits, and a refusal says what would. */
+#include <stdlib.h>
+
+#include "runtime/base/numbers.h"
+#include "tests/engine/mock.h"
+
+static const uint64_t PLENTY = 1ULL << 40;
+
+static int set_up(void **state)
+{
+    mock_plan *plan = malloc(sizeof *plan);
+    mock_plan_build(plan, &(mock_shape){{1, 4, 16, 64}, {64, 512, 4096}, .window = 128});
+    plan->buffers[PLAN_BUFFER_CACHE].bytes_each = 1 << 16;
+    plan->buffers[PLAN_BUFFER_CACHE + 1].bytes_each = 1 << 16;
+    *state = plan;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    free(*state);
+    return 0;
+}
+
+static engine_sizes choose(const mock_plan *plan, sizing_wishes wishes)
+{
+    engine_sizes sizes = {0};
+    moec_error error;
+    if (sizing_choose(&plan->file, &wishes, &sizes, &error) != MOEC_OK)
+        fail_msg("%s", error.message);
+    return sizes;
+}
+
+static void plenty_of_memory_buys_no_more_pages_than_the_sequences_can_use(void **state)
+{
+    engine_sizes sizes = choose(*state, (sizing_wishes){PLENTY, .sequences = 3});
+    assert_int_equal(sizes.context, MOCK_MAX_CONTEXT);
+    assert_int_equal(sizes.pages[0], 3 * MOCK_MAX_CONTEXT / PAGE_TOKENS);
+    assert_int_equal(sizes.pages[1], 3 * 3 + 4096 / PAGE_TOKENS);
+    assert_int_equal(choose(*state, (sizing_wishes){PLENTY}).sequences, 64);
+}
+
+static void buckets_that_are_ruled_out_take_no_scratch(void **state)
+{
+    const mock_plan *plan = *state;
+    engine_sizes sizes = choose(plan, (sizing_wishes){PLENTY, .context = 100, .sequences = 3});
+    assert_int_equal(sizes.decode_rows, 4);
+    assert_int_equal(sizes.head_rows, 4);
+    assert_int_equal(sizing_role_bytes(&plan->file, &sizes, PLAN_BUFFER_SCRATCH),
+                     512 * MOCK_SCRATCH_BYTES_A_ROW);
+    assert_int_equal(choose(plan, (sizing_wishes){PLENTY, .step_tokens = 500}).prefill_rows, 64);
+}
+
+static void scoring_keeps_the_largest_head_for_one_sequence(void **state)
+{
+    engine_sizes sizes =
+        choose(*state, (sizing_wishes){PLENTY, .sequences = 1, .for_scoring = true});
+    assert_int_equal(sizes.decode_rows, 1);
+    assert_int_equal(sizes.head_rows, 64);
+}
+
+static void wishes_beyond_the_plan_are_refused_with_its_limit(void **state)
+{
+    const mock_plan *plan = *state;
+    const struct {
+        sizing_wishes wishes;
+        const char *words;
+    } cases[] = {
+        {{PLENTY, .context = MOCK_MAX_CONTEXT + 1}, "the model's maximum, 16384"},
+        {{PLENTY, .sequences = 65}, "largest decode bucket, 64"},
+        {{PLENTY, .step_tokens = 63}, "smallest prefill bucket, 64"},
+        {{PLENTY, .context = 100, .cache_tokens = 99}, "one context of 100"},
+        {{MOCK_WEIGHT_BYTES}, "1.0 MiB are weights"},
+    };
+    for (size_t index = 0; index < MOEC_COUNT(cases); index++) {
+        engine_sizes sizes;
+        moec_error error;
+        assert_int_not_equal(sizing_choose(&plan->file, &cases[index].wishes, &sizes, &error), 0);
+        if (!strstr(error.message, cases[index].words))
+            fail_msg("'%s' lacks '%s'", error.message, cases[index].words);
+    }
+}
+
+/* Returns whether the message names a context, which must then be the longest that fits. */
+static bool check_advice(const mock_plan *plan, sizing_wishes wishes, const char *message)
+{
+    static const char LEAD[] = "; a context of ";
+    const char *advice = strstr(message, LEAD);
+    if (!advice)
+        return false;
+    wishes.context = (uint32_t)strtoul(advice + strlen(LEAD), NULL, 10);
+    assert_int_equal(choose(plan, wishes).context, wishes.context);
+    wishes.context += PAGE_TOKENS;
+    engine_sizes sizes;
+    moec_error error;
+    assert_int_equal(sizing_choose(&plan->file, &wishes, &sizes, &error), MOEC_NO_MEMORY);
+    return true;
+}
+
+static void any_budget_is_kept_and_the_advice_in_a_refusal_holds(void **state)
+{
+    const mock_plan *plan = *state;
+    int reduced = 0;
+    int advised = 0;
+    for (uint64_t seed = 0; seed < 8000; seed += 4) {
+        sizing_wishes wishes = {
+            .memory = mix_bits(seed) % (40 << 20),
+            .context = mix_bits(seed + 1) % 2 ? mix_bits(seed + 2) % MOCK_MAX_CONTEXT : 0,
+            .sequences = seed % 3 ? mix_bits(seed + 3) % 65 : 0,
+            .for_scoring = seed % 5 == 0,
+        };
+        engine_sizes sizes;
+        moec_error error;
+        if (sizing_choose(&plan->file, &wishes, &sizes, &error) != MOEC_OK) {
+            advised += check_advice(plan, wishes, error.message);
+            continue;
+        }
+        assert_true(sizing_total_bytes(&plan->file, &sizes) <= wishes.memory);
+        assert_true(sizing_cache_tokens(&plan->file, &sizes) >= sizes.context);
+        assert_true(wishes.context == 0 || sizes.context == wishes.context);
+        assert_true(wishes.sequences == 0 || sizes.sequences == wishes.sequences);
+        assert_true(sizes.head_rows >= sizes.decode_rows && sizes.decode_rows >= sizes.sequences);
+        reduced += wishes.context == 0 && sizes.context < MOCK_MAX_CONTEXT;
+    }
+    assert_true(reduced > 100 && advised > 100);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(plenty_of_memory_buys_no_more_pages_than_the_sequences_can_use),
+        cmocka_unit_test(buckets_that_are_ruled_out_take_no_scratch),
+        cmocka_unit_test(scoring_keeps_the_largest_head_for_one_sequence),
+        cmocka_unit_test(wishes_beyond_the_plan_are_refused_with_its_limit),
+        cmocka_unit_test(any_budget_is_kept_and_the_advice_in_a_refusal_holds),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
