@@ -106,6 +106,7 @@ static void end_header(reply_parser *parser, bool whole)
                                                 parser->channel_at, whole);
     parser->starts_message = true;
     give(parser, REPLY_CONTENT, header.stray.begin, header.stray.end);
+    parser->starts_message |= whole;
     if (header.part == REPLY_TOOL_ARGUMENTS)
         give(parser, REPLY_TOOL_NAME, header.tool.begin, header.tool.end);
     bytes_truncate(&parser->text, 0);

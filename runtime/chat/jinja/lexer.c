@@ -164,14 +164,14 @@ static void read_symbol(lexer *lex, int *open_braces)
 {
     static const char *const pairs[] = {"==", "!=", "<=", ">=", "//", "**"};
     char first = *lex->at;
-    if (first == '\0' || !strchr("+-*/%~<>=()[]{}.,:|", first)) {
+    size_t size = 1;
+    for (size_t index = 0; index < MOEC_COUNT(pairs); index++)
+        size += starts_with(lex->at, pairs[index]);
+    if (size == 1 && (first == '\0' || !strchr("+-*/%~<>=()[]{}.,:|", first))) {
         jinja_fail(lex->run, "unexpected byte 0x%02X in a tag", (unsigned char)first);
         return;
     }
     *open_braces += (first == '{') - (first == '}');
-    size_t size = 1;
-    for (size_t index = 0; index < MOEC_COUNT(pairs); index++)
-        size += starts_with(lex->at, pairs[index]);
     emit_spelled(lex, TOKEN_SYMBOL, lex->at + size, jinja_none());
 }
 
