@@ -27,23 +27,25 @@ typedef struct {
 
 typedef struct {
     command_kind command;
-    const char *plan;
     bool help;
     bool version;
     bool json;
+    bool raw;
+    bool chat;
+    bool profile;
+    bool no_prefix_cache;
+    bool no_dependent_launch;
+    const char *plan;
 
     const char *prompt;
     const char *system;
     const char *reasoning_effort;
-    bool raw;
     whole_option max_tokens;
     real_option temperature;
     whole_option top_k;
     real_option top_p;
     real_option min_p;
     whole_option seed;
-
-    bool chat;
 
     const char *tokens;
     const char *text;
@@ -56,7 +58,6 @@ typedef struct {
     whole_option output;
     whole_option concurrency;
     whole_option requests;
-    bool profile;
 
     whole_option context;
     whole_option max_sequences;
@@ -65,8 +66,6 @@ typedef struct {
     whole_option memory;
     whole_option device;
     whole_option threads;
-    bool no_prefix_cache;
-    bool no_dependent_launch;
 } cli_options;
 
 extern const char CLI_USAGE[];

@@ -1,4 +1,7 @@
-/* What crosses the public interface: errors, and structs whose size differs between versions. */
+/* What crosses the public interface: errors, and structs whose size differs between versions.
+ *
+ * A new field starts at or after the old struct's sizeof, never in its padding, which a caller's
+ * compiler need not zero. */
 #ifndef MOEC_ENGINE_BOUNDARY_H
 #define MOEC_ENGINE_BOUNDARY_H
 

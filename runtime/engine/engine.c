@@ -156,7 +156,8 @@ static void count_step(moerun_engine *engine, const flight *landed, double now)
     meter_add(&engine->meter, &sample);
 }
 
-moec_status engine_land(moerun_engine *engine, moec_error *err)
+/* Reads the step that is still on the device, if there is one. */
+static moec_status land_step(moerun_engine *engine, moec_error *err)
 {
     flight *landed = engine->airborne;
     if (!landed)
@@ -179,12 +180,14 @@ static moec_status step(moerun_engine *engine, moec_error *err)
 {
     take_mail(engine);
     if (engine->airborne && flight_has_more_slices(engine->airborne))
-        return engine_land(engine, err);
+        return land_step(engine, err);
     flight *queued = NULL;
     MOEC_TRY(queue_step(engine, &queued, err));
-    MOEC_TRY(engine_land(engine, err));
+    MOEC_TRY(land_step(engine, err));
     engine->airborne = queued;
-    return engine->runs_ahead ? MOEC_OK : engine_land(engine, err);
+    /* With no sequence left, nobody may step again, and the device should be idle by then. */
+    bool has_sequences = engine->scheduler.running_count + engine->scheduler.waiting_count > 0;
+    return engine->runs_ahead && has_sequences ? MOEC_OK : land_step(engine, err);
 }
 
 void engine_publish_statistics(moerun_engine *engine)

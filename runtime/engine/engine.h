@@ -30,9 +30,6 @@ MOEC_MUST_USE moec_status engine_load(const moerun_plan *plan, executor *device,
                                       const moerun_load_options *options,
                                       moerun_engine **out_engine, moec_error *err);
 
-/* Reads the step that is still on the device, if there is one. */
-MOEC_MUST_USE moec_status engine_land(moerun_engine *engine, moec_error *err);
-
 /* Ends every request, and refuses later ones with `status` and `cause`. MOEC_INTERRUPTED ends them
  * as cancelled. */
 void engine_shut_down(moerun_engine *engine, moec_status status, const moec_error *cause);

@@ -61,7 +61,6 @@ static moec_status time_runs(executor *device, int program, int runs, double *ou
 static moec_status time_probe(moerun_engine *engine, int probe, double *out_seconds,
                               moec_error *err)
 {
-    MOEC_TRY(engine_land(engine, err));
     MOEC_TRY(time_runs(engine->device, probe, 1, out_seconds, err));
     for (int round = 0; round < PROBE_ROUNDS; round++) {
         int runs = (int)MOEC_MIN(PROBE_ROUND_SECONDS / *out_seconds + 1, MOST_PROBES_A_ROUND);
@@ -87,6 +86,7 @@ static moec_status measure_bandwidth(moerun_engine *engine, double *out_bytes_pe
     moec_status status = time_probe(engine, probe, &seconds, err);
     if (status != MOEC_OK) {
         engine_shut_down(engine, status, err);
+        engine_publish_statistics(engine);
         return status;
     }
     const plan_program *program = &file->programs[probe];

@@ -253,8 +253,8 @@ MOERUN_API moerun_status moerun_submit(moerun_engine *engine, const moerun_reque
 /* Any thread. The request ends in the next step. One that has ended already is ignored. */
 MOERUN_API void moerun_cancel(moerun_engine *engine, moerun_request_id id);
 
-/* Starts one step and delivers the events of at most one; on a GPU that is the step before, so the
- * device stays busy meanwhile. Returns at once when there is nothing to do.
+/* Starts one step and delivers its events; on a GPU it delivers those of the step before, so that
+ * the device stays busy meanwhile. Returns at once when there is nothing to do.
  * A failure is the device's and is final: every request has ended with it, and none is accepted. */
 MOERUN_API moerun_status moerun_step(moerun_engine *engine, moerun_error *err);
 /* Steps until every request has ended. */
