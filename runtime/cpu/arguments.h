@@ -1,0 +1,214 @@
+/* The CPU kernels and their arguments. This is part of the plan format: the kernel NAME takes a
+ * cpu_NAME_arguments, in which each pointer is eight bytes that a relocation fills in.
+ *
+ * Values are f32 [rows, width]. `rows` points at a count of live rows in the step buffer. */
+#ifndef MOEC_CPU_ARGUMENTS_H
+#define MOEC_CPU_ARGUMENTS_H
+
+#include "runtime/cpu/panel.h"
+#include "runtime/plan/step.h"
+
+#define CPU_KERNELS(ROW)                                                                           \
+    ROW(embed)                                                                                     \
+    ROW(position)                                                                                  \
+    ROW(norm)                                                                                      \
+    ROW(linear)                                                                                    \
+    ROW(rotate)                                                                                    \
+    ROW(append)                                                                                    \
+    ROW(attend)                                                                                    \
+    ROW(add)                                                                                       \
+    ROW(glu)                                                                                       \
+    ROW(route)                                                                                     \
+    ROW(group)                                                                                     \
+    ROW(expert_linear)                                                                             \
+    ROW(combine)                                                                                   \
+    ROW(select)                                                                                    \
+    ROW(sample)                                                                                    \
+    ROW(probe)
+
+_Static_assert(sizeof(void *) == 8, "relocations are eight bytes");
+
+enum {
+    CPU_BLOCK_INPUTS = 64, /* Inputs that share one pass over a matrix. */
+};
+
+typedef struct {
+    const uint8_t *panels;
+    int format; /* A panel_format. */
+    int rows;
+    int columns;
+    int reserved;
+} cpu_matrix;
+
+/* A routing value is cpu_choice [rows, top_k], and an index into it is a pair. */
+typedef struct {
+    int expert;
+    float weight;
+} cpu_choice;
+
+/* At most CPU_BLOCK_INPUTS consecutive entries of a list of pairs, all with the same expert. */
+typedef struct {
+    int expert;
+    int first;
+    int count;
+} cpu_block;
+
+/* bf16 [pages, kv_heads], each keys [head_size, PAGE_TOKENS] and then values [PAGE_TOKENS,
+ * head_size]. Both then read like BF16 panels. */
+typedef struct {
+    uint16_t *pages;
+    int kind;
+    int kv_heads;
+    int head_size;
+    int reserved;
+} cpu_cache;
+
+typedef struct {
+    const step_header *step;
+    const step_slot *slots;
+    cpu_matrix table; /* BF16. */
+    float *output;
+} cpu_embed_arguments;
+
+typedef struct {
+    const step_header *step;
+    const float *frequencies;
+    float *angles; /* [rows, width, 2]: cosine, sine. */
+    int width;
+    float factor;
+} cpu_position_arguments;
+
+typedef struct {
+    const int *rows;
+    const float *input;
+    const float *weight;
+    float *output;
+    int width;
+    float epsilon;
+} cpu_norm_arguments;
+
+typedef struct {
+    const int *rows;
+    const float *input;
+    cpu_matrix matrix;
+    float *output;
+} cpu_linear_arguments;
+
+typedef struct {
+    const int *rows;
+    const float *input;
+    const float *angles;
+    float *output;
+    int width;
+    int head_size;
+} cpu_rotate_arguments;
+
+typedef struct {
+    const step_header *step;
+    const float *keys;
+    const float *values;
+    cpu_cache cache;
+} cpu_append_arguments;
+
+typedef struct {
+    const step_header *step;
+    const int *page_tables;
+    const float *queries;
+    const float *sinks; /* May be NULL. */
+    cpu_cache cache;
+    float *output;
+    int heads;
+    int window;
+    float scale;
+    int reserved;
+} cpu_attend_arguments;
+
+typedef struct {
+    const int *rows;
+    const float *first;
+    const float *second;
+    float *output;
+    int width;
+    int reserved;
+} cpu_add_arguments;
+
+/* gate * sigmoid(alpha * gate) * (up + up_offset), after gate is cut off at `limit` and up at
+ * plus and minus `limit`. */
+typedef struct {
+    const int *rows;
+    const float *gate;
+    const float *up;
+    float *output; /* May be `gate`. */
+    int width;
+    float alpha;
+    float limit;
+    float up_offset;
+} cpu_glu_arguments;
+
+typedef struct {
+    const int *rows;
+    const float *logits;
+    cpu_choice *choices;
+    int *record; /* Row r's experts also go to record + r * record_stride. */
+    int experts;
+    int top_k;
+    int record_stride;
+    int reserved;
+} cpu_route_arguments;
+
+/* Sorts the pairs by expert. */
+typedef struct {
+    const int *rows;
+    const cpu_choice *choices;
+    int *pairs;        /* [rows * top_k] */
+    cpu_block *blocks; /* [rows * top_k / CPU_BLOCK_INPUTS + experts + 1]; an empty one ends it. */
+    int *cursors;      /* [experts], only for this kernel. */
+    int experts;
+    int top_k;
+} cpu_group_arguments;
+
+/* Output row `pair` is its expert's matrix times input row pair / pairs_per_input. */
+typedef struct {
+    const int *pairs;
+    const cpu_block *blocks;
+    const float *input;
+    cpu_matrix matrix;
+    float *output;
+    int pairs_per_input;
+    int reserved;
+} cpu_expert_linear_arguments;
+
+typedef struct {
+    const int *rows;
+    const cpu_choice *choices;
+    const float *input; /* [rows, top_k, width] */
+    float *output;
+    int width;
+    int top_k;
+} cpu_combine_arguments;
+
+typedef struct {
+    const step_header *step;
+    const float *input;
+    float *output;
+    int width;
+    int reserved;
+} cpu_select_arguments;
+
+typedef struct {
+    const step_header *step;
+    const float *logits;
+    step_slot *slots;
+    uint32_t *token_states;
+    step_result *results;
+    float *workspace; /* [head rows, 2, vocabulary] */
+    int vocabulary;
+    int reserved;
+} cpu_sample_arguments;
+
+typedef struct {
+    const uint8_t *data;
+    uint64_t bytes;
+} cpu_probe_arguments;
+
+#endif

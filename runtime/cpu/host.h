@@ -1,0 +1,13 @@
+/* What Linux says about this machine. `root` is where /proc and /sys are: "" but in tests. */
+#ifndef MOEC_CPU_HOST_H
+#define MOEC_CPU_HOST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The memory that this process can take without swapping or passing a control group's limit. */
+uint64_t host_available_bytes(const char *root);
+
+void host_processor_name(const char *root, char *out_name, size_t capacity);
+
+#endif

@@ -1,0 +1,235 @@
+/* Causal attention over the paged cache.
+ *
+ * Computes  softmax(scale * q . k, and the head's sink) . v over the keys in a row's window.
+ * Layout    cpu_cache. A query is one head of one row. A task takes a tile of one sequence's
+ *           queries that share a KV head through its pages, with a running softmax. Sums are
+ *           grouped by page, so they do not depend on the tile or on how a prompt is split.
+ * Bound by  memory in decode: a page is read once per tile. In prefill, by multiply-adds. */
+#include <math.h>
+
+#include "runtime/cpu/kernels/kernels.h"
+
+enum {
+    TILE_QUERIES = 32
+};
+
+static uint16_t *page_keys(const cpu_cache *cache, size_t page, size_t kv_head)
+{
+    return cache->pages + (page * cache->kv_heads + kv_head) * 2 * PAGE_TOKENS * cache->head_size;
+}
+
+static uint16_t *page_values(const cpu_cache *cache, size_t page, size_t kv_head)
+{
+    return page_keys(cache, page, kv_head) + (size_t)PAGE_TOKENS * cache->head_size;
+}
+
+static void append_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const cpu_append_arguments *arguments = context;
+    const cpu_cache *cache = &arguments->cache;
+    size_t head_size = cache->head_size;
+    size_t place = cpu_step_rows(arguments->step)[row].cache_place[cache->kind];
+    size_t token = place % PAGE_TOKENS;
+    for (int head = 0; head < cache->kv_heads; head++) {
+        size_t first = (row * cache->kv_heads + head) * head_size;
+        uint16_t *keys = page_keys(cache, place / PAGE_TOKENS, head);
+        uint16_t *values = page_values(cache, place / PAGE_TOKENS, head);
+        for (size_t i = 0; i < head_size; i++) {
+            keys[i * PAGE_TOKENS + token] = float_to_bf16(arguments->keys[first + i]);
+            values[token * head_size + i] = float_to_bf16(arguments->values[first + i]);
+        }
+    }
+}
+
+void cpu_append(const cpu_machine *machine, const cpu_append_arguments *arguments)
+{
+    cpu_each_row(machine, append_row, arguments, arguments->step->row_count,
+                 (size_t)arguments->cache.kv_heads * arguments->cache.head_size * 2);
+}
+
+typedef struct {
+    const vector_functions *vector;
+    const cpu_attend_arguments *arguments;
+    int group; /* Heads that share a KV head. */
+    int tile_queries;
+    int first_tile[STEP_MAX_SEQUENCES + 1]; /* Of each sequence. */
+} attention_job;
+
+typedef struct {
+    int first_key;
+    int last_key;
+    float highest; /* The score that `total` and `output` are relative to. */
+    float total;
+    float *output;
+} query_state;
+
+typedef struct {
+    int count;
+    int kv_head;
+    const float *queries[TILE_QUERIES];
+    query_state states[TILE_QUERIES];
+    float weights[TILE_QUERIES][PAGE_TOKENS]; /* For one page; scores at first. */
+} query_tile;
+
+/* The tokens of one page that any query of the tile sees. */
+typedef struct {
+    int page;
+    int first_position;
+    int first;
+    int end;
+} page_span;
+
+static void start_tile(const attention_job *job, const step_sequence *sequence, int first_query,
+                       query_tile *tile)
+{
+    const cpu_attend_arguments *arguments = job->arguments;
+    size_t head_size = arguments->cache.head_size;
+    tile->count = MOEC_MIN(job->tile_queries, sequence->row_count * job->group - first_query);
+    for (int i = 0; i < tile->count; i++) {
+        int row = (first_query + i) / job->group;
+        int head = tile->kv_head * job->group + (first_query + i) % job->group;
+        int position = sequence->first_position + row;
+        size_t offset = ((size_t)(sequence->first_row + row) * arguments->heads + head) * head_size;
+        tile->queries[i] = arguments->queries + offset;
+        /* A sink is a key with a fixed score and no value. */
+        tile->states[i] = (query_state){
+            .first_key = arguments->window ? MOEC_MAX(0, position - arguments->window + 1) : 0,
+            .last_key = position,
+            .highest = arguments->sinks ? arguments->sinks[head] : -INFINITY,
+            .total = arguments->sinks ? 1 : 0,
+            .output = arguments->output + offset,
+        };
+        memset(tile->states[i].output, 0, head_size * sizeof(float));
+    }
+}
+
+static void score_keys(const attention_job *job, page_span span, query_tile *tile)
+{
+    const cpu_cache *cache = &job->arguments->cache;
+    float scale = job->arguments->scale;
+    for (int first = span.first - span.first % PANEL_ROWS; first < span.end; first += PANEL_ROWS) {
+        panel_view keys = {
+            .format = PANEL_BF16,
+            .columns = cache->head_size,
+            .weights = (const uint8_t *)(page_keys(cache, span.page, tile->kv_head) + first),
+            .column_bytes = PAGE_TOKENS * sizeof(uint16_t),
+        };
+        panel_sums sums[TILE_QUERIES];
+        job->vector->multiply(&keys, tile->queries, tile->count, sums);
+        for (int i = 0; i < tile->count; i++) {
+            for (int key = 0; key < PANEL_ROWS; key++)
+                tile->weights[i][first + key] = sums[i].rows[key] * scale;
+        }
+    }
+}
+
+static void turn_scores_into_weights(const attention_job *job, page_span span, query_state *state,
+                                     float *weights)
+{
+    int first = MOEC_MAX(0, state->first_key - span.first_position);
+    int end = MOEC_MIN(PAGE_TOKENS, state->last_key + 1 - span.first_position);
+    if (first >= end) {
+        memset(weights, 0, PAGE_TOKENS * sizeof *weights);
+        return;
+    }
+    for (int key = 0; key < first; key++)
+        weights[key] = -INFINITY;
+    for (int key = end; key < PAGE_TOKENS; key++)
+        weights[key] = -INFINITY;
+    float highest = job->vector->highest(weights, PAGE_TOKENS);
+    if (highest > state->highest) {
+        float shrink = expf(state->highest - highest);
+        for (int i = 0; i < job->arguments->cache.head_size; i++)
+            state->output[i] *= shrink;
+        state->total *= shrink;
+        state->highest = highest;
+    }
+    state->total += job->vector->exponentials(weights, PAGE_TOKENS, state->highest, 1, weights);
+}
+
+static void add_values(const attention_job *job, page_span span, query_tile *tile)
+{
+    const cpu_cache *cache = &job->arguments->cache;
+    const uint16_t *first_value =
+        page_values(cache, span.page, tile->kv_head) + (size_t)span.first * cache->head_size;
+    const float *weights[TILE_QUERIES];
+    for (int i = 0; i < tile->count; i++)
+        weights[i] = tile->weights[i] + span.first;
+    for (int done = 0; done < cache->head_size; done += PANEL_ROWS) {
+        /* A last, short panel starts early, so that it ends with the head. What lies before a head
+         * is part of the same page. */
+        int start = MOEC_MIN(done, cache->head_size - PANEL_ROWS);
+        panel_view values = {
+            .format = PANEL_BF16,
+            .columns = span.end - span.first,
+            .weights = (const uint8_t *)(first_value + start),
+            .column_bytes = cache->head_size * sizeof(uint16_t),
+        };
+        panel_sums sums[TILE_QUERIES];
+        job->vector->multiply(&values, weights, tile->count, sums);
+        for (int i = 0; i < tile->count; i++) {
+            for (int row = done - start; row < PANEL_ROWS; row++)
+                tile->states[i].output[start + row] += sums[i].rows[row];
+        }
+    }
+}
+
+static void attend_tile(const attention_job *job, const int *page_table, query_tile *tile)
+{
+    int first_key = tile->states[0].first_key;
+    int last_key = tile->states[tile->count - 1].last_key;
+    for (int entry = first_key / PAGE_TOKENS; entry <= last_key / PAGE_TOKENS; entry++) {
+        page_span span = {.page = page_table[entry], .first_position = entry * PAGE_TOKENS};
+        span.first = MOEC_MAX(0, first_key - span.first_position);
+        span.end = MOEC_MIN(PAGE_TOKENS, last_key + 1 - span.first_position);
+        score_keys(job, span, tile);
+        for (int i = 0; i < tile->count; i++)
+            turn_scores_into_weights(job, span, &tile->states[i], tile->weights[i]);
+        add_values(job, span, tile);
+    }
+    for (int i = 0; i < tile->count; i++) {
+        float share = 1 / tile->states[i].total;
+        for (int element = 0; element < job->arguments->cache.head_size; element++)
+            tile->states[i].output[element] *= share;
+    }
+}
+
+static void run_task(const void *context, size_t index)
+{
+    const attention_job *job = context;
+    const cpu_attend_arguments *arguments = job->arguments;
+    const cpu_cache *cache = &arguments->cache;
+    /* Late rows see the most keys, so they go first. */
+    int tile_count = job->first_tile[arguments->step->sequence_count];
+    int tile_index = tile_count - 1 - (int)(index / cache->kv_heads);
+    int owner = 0;
+    while (job->first_tile[owner + 1] <= tile_index)
+        owner++;
+    const step_sequence *sequence = &arguments->step->sequences[owner];
+
+    query_tile tile;
+    tile.kv_head = (int)(index % cache->kv_heads);
+    start_tile(job, sequence, (tile_index - job->first_tile[owner]) * job->tile_queries, &tile);
+    if (tile.count > 0)
+        attend_tile(job, arguments->page_tables + sequence->page_table[cache->kind], &tile);
+}
+
+void cpu_attend(const cpu_machine *machine, const cpu_attend_arguments *arguments)
+{
+    const step_header *step = arguments->step;
+    attention_job job = {
+        .vector = machine->vector,
+        .arguments = arguments,
+        .group = arguments->heads / arguments->cache.kv_heads,
+    };
+    size_t queries_per_thread =
+        divide_up((size_t)step->row_count * arguments->heads, pool_threads(machine->pool));
+    job.tile_queries = (int)MOEC_MIN(TILE_QUERIES, MOEC_MAX(1, queries_per_thread));
+    for (int i = 0; i < step->sequence_count; i++) {
+        size_t queries = (size_t)step->sequences[i].row_count * job.group;
+        job.first_tile[i + 1] = job.first_tile[i] + (int)divide_up(queries, job.tile_queries);
+    }
+    size_t tiles = job.first_tile[step->sequence_count];
+    pool_run(machine->pool, run_task, &job, tiles * arguments->cache.kv_heads);
+}
