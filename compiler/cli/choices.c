@@ -1,0 +1,41 @@
+#include "compiler/cli/choices.h"
+
+#include "compiler/cli/report.h"
+#include "passes/backends/backend.h"
+#include "runtime/base/json.h"
+
+static bool add_choice(cJSON *list, const moe_choice *choice)
+{
+    cJSON *entry = cJSON_CreateObject();
+    const char *phase = choice->phase == PLAN_PROGRAM_DECODE ? "decode" : "prefill";
+    bool added = cJSON_AddItemToArray(list, entry) &&
+                 cJSON_AddNumberToObject(entry, "layer", choice->layer) &&
+                 cJSON_AddStringToObject(entry, "phase", phase) &&
+                 cJSON_AddNumberToObject(entry, "tokens", choice->tokens) &&
+                 cJSON_AddStringToObject(entry, "backend", moe_backends[choice->backend]->name);
+    cJSON *rejected = added ? cJSON_AddObjectToObject(entry, "rejected") : NULL;
+    added = rejected != NULL;
+    for (size_t i = 0; added && i < moe_backend_count; i++)
+        if (i != choice->backend && choice->rejected[i])
+            added = cJSON_AddStringToObject(rejected, moe_backends[i]->name, choice->rejected[i]);
+    return added;
+}
+
+moec_status choices_record(const moec_module *module, uint32_t nvrtc_version, moec_bytes *out_json,
+                           moec_error *err)
+{
+    cJSON *root = cJSON_CreateObject();
+    bool added = cJSON_AddStringToObject(root, "compiler", "moec " MOEC_VERSION);
+    if (added && nvrtc_version > 0)
+        added = cJSON_AddStringToObject(root, "nvrtc", cuda_version_in_words(nvrtc_version).text);
+    if (added && module->options.overrides)
+        added = cJSON_AddStringToObject(root, "tune", module->options.overrides);
+    cJSON *list = added ? cJSON_AddArrayToObject(root, "moe") : NULL;
+    added = list != NULL;
+    for (size_t i = 0; added && i < module->choices.count; i++)
+        added = add_choice(list, &module->choices.items[i]);
+    if (added)
+        json_print(root, out_json);
+    cJSON_Delete(root);
+    return added ? bytes_check(out_json, err) : moec_out_of_memory(err);
+}

@@ -1,0 +1,226 @@
+/* moec compile. Whatever can fail quickly comes before the download and the weights. */
+#include <stdio.h>
+
+#include "compiler/cli/choices.h"
+#include "compiler/cli/commands.h"
+#include "compiler/cli/preflight.h"
+#include "compiler/cli/report.h"
+#include "compiler/families/generation.h"
+#include "compiler/families/model.h"
+#include "compiler/hub/hub.h"
+#include "compiler/tokenizer/chat_settings.h"
+#include "compiler/tokenizer/tables.h"
+#include "compiler/writer/writer.h"
+#include "runtime/base/file.h"
+#include "runtime/base/units.h"
+
+typedef struct {
+    const compile_options *options;
+    const atomic_bool *interrupted;
+    output_file output;
+    target_machine machine;
+    hub_model *source;
+    checkpoint *weights;
+    nvrtc_library *nvrtc;
+    moec_module module;
+    model_facts facts;
+    moec_bytes model_warnings;
+    moec_bytes text_warnings;
+    moec_bytes tokenizer_tables;
+    moec_bytes chat_settings;
+    moec_bytes choices;
+    plan_model defaults; /* Only its stop tokens and sampling. */
+} compilation;
+
+static moec_status check_interruption(const compilation *job, moec_error *err)
+{
+    return atomic_load(job->interrupted) ? moec_fail(err, MOEC_INTERRUPTED, "interrupted")
+                                         : MOEC_OK;
+}
+
+static void drop_model(compilation *job)
+{
+    module_free(&job->module);
+    checkpoint_close(job->weights);
+    job->weights = NULL;
+    bytes_free(&job->model_warnings);
+}
+
+static moec_status build_graph(compilation *job, bool random_weights, moec_error *err)
+{
+    drop_model(job);
+    const char *folder = hub_folder(job->source);
+    MOEC_TRY(random_weights ? checkpoint_open_random(&job->weights, err)
+                            : checkpoint_open(folder, &job->weights, err));
+    model_request request = {folder, job->weights, job->options->layers};
+    return model_build(&request, &job->module.graph, &job->facts, &job->model_warnings, err);
+}
+
+static moec_status run_passes(compilation *job, const char *dump_folder, moec_error *err)
+{
+    moec_module *module = &job->module;
+    module->options = job->options->module;
+    module->options.target = job->machine.target;
+    module->options.max_context = job->facts.max_context;
+    module->options.dump_folder = dump_folder;
+    module->model = job->defaults;
+    module->model.max_context = (uint32_t)job->facts.max_context;
+    module->model.random_weights = checkpoint_is_random(job->weights);
+    if (dump_folder)
+        MOEC_TRY(file_make_folders(dump_folder, err));
+    MOEC_TRY(module_compile(module, err));
+    return check_interruption(job, err);
+}
+
+static moec_status read_chat_template(compilation *job, moec_error *err)
+{
+    moec_status status = chat_settings_build(hub_folder(job->source), &job->chat_settings, err);
+    if (status == MOEC_NOT_FOUND)
+        bytes_append_text(&job->text_warnings,
+                          "there is no chat template, so the plan only continues raw text\n");
+    else if (status == MOEC_UNSUPPORTED)
+        bytes_format(&job->text_warnings, "%s; the plan only continues raw text\n", err->message);
+    else
+        return status;
+    bytes_free(&job->chat_settings);
+    return MOEC_OK;
+}
+
+static moec_status read_text_settings(compilation *job, moec_error *err)
+{
+    const char *folder = hub_folder(job->source);
+    moec_bytes *tables = &job->tokenizer_tables;
+    moec_bytes *warnings = &job->text_warnings;
+    job->defaults.vocabulary = (uint32_t)job->facts.vocabulary;
+    int32_t id_limit = 0;
+    moec_status status = tokenizer_build_tables(folder, tables, &id_limit, err);
+    if (status == MOEC_NOT_FOUND) {
+        bytes_append_text(warnings, "there is no tokenizer.json, so the plan takes ids only\n");
+        return generation_read(folder, NULL, &job->defaults, warnings, err);
+    }
+    MOEC_TRY(status);
+    if (id_limit > job->facts.vocabulary)
+        bytes_format(warnings,
+                     "the tokenizer has ids up to %d, but vocab_size is %d: a prompt with one of "
+                     "the higher ids cannot run\n",
+                     id_limit - 1, job->facts.vocabulary);
+    MOEC_TRY(read_chat_template(job, err));
+    tokenizer *tokens = NULL;
+    MOEC_TRY(tokenizer_open(tables->data, tables->size, &tokens, err));
+    status = generation_read(folder, tokens, &job->defaults, warnings, err);
+    tokenizer_close(tokens);
+    return status;
+}
+
+static moec_status check_room(const compilation *job, uint64_t download_bytes, moec_error *err)
+{
+    preflight_request request = {.name = hub_name(job->source),
+                                 .module = &job->module,
+                                 .machine = &job->machine,
+                                 .plan_folder = job->output.folder,
+                                 .cache_folder = hub_folder(job->source),
+                                 .download_bytes = download_bytes};
+    return preflight_check(&request, err);
+}
+
+static moec_status open_nvrtc(compilation *job, moec_error *err)
+{
+    if (job->nvrtc)
+        return MOEC_OK;
+    return machine_open_nvrtc(&job->machine, job->options->nvrtc_path, &job->nvrtc, err);
+}
+
+/* The graph has random weights here, which give the real ones' sizes from the config alone. */
+static moec_status fetch_weights(compilation *job, moec_error *err)
+{
+    uint64_t download_bytes = 0;
+    MOEC_TRY(hub_missing_bytes(job->source, &download_bytes, err));
+    if (download_bytes > 0) {
+        MOEC_TRY(run_passes(job, NULL, err));
+        MOEC_TRY(check_room(job, download_bytes, err));
+        MOEC_TRY(open_nvrtc(job, err));
+    }
+    return hub_fetch_weights(job->source, err);
+}
+
+static moec_status build_kernels(compilation *job, moec_error *err)
+{
+    if (!job->nvrtc)
+        return MOEC_OK;
+    report("Compiling %zu kernels with NVRTC %s", job->module.kernels.count,
+           cuda_version_in_words(nvrtc_version(job->nvrtc)).text);
+    MOEC_TRY(compile_kernels(job->nvrtc, &job->module, job->interrupted, err));
+    for (size_t i = 0; i < job->module.kernels.count; i++) {
+        const module_kernel *kernel = &job->module.kernels.items[i];
+        if (kernel->spill_bytes > 0)
+            report("warning: kernel %s spills %u bytes beyond its %u registers", kernel->name,
+                   kernel->spill_bytes, kernel->registers);
+    }
+    return MOEC_OK;
+}
+
+static moec_status write_plan(compilation *job, moec_error *err)
+{
+    MOEC_TRY(choices_record(&job->module, job->nvrtc ? nvrtc_version(job->nvrtc) : 0, &job->choices,
+                            err));
+    plan_contents contents = {.module = &job->module,
+                              .name = hub_name(job->source),
+                              .family = job->facts.family,
+                              .oldest_driver = job->nvrtc ? nvrtc_oldest_driver(job->nvrtc) : 0,
+                              .tokenizer = &job->tokenizer_tables,
+                              .chat = &job->chat_settings,
+                              .choices = &job->choices};
+    write_meter meter = meter_start();
+    write_monitor monitor = {job->interrupted, meter_update, &meter};
+    uint64_t file_bytes = 0;
+    moec_status status = plan_write(&contents, &job->output, &monitor, &file_bytes, err);
+    meter_finish(&meter);
+    MOEC_TRY(status);
+    MOEC_TRY(check_interruption(job, err));
+    MOEC_TRY(output_commit(&job->output, err));
+    report_warnings(&job->model_warnings);
+    report_warnings(&job->text_warnings);
+    report("Wrote %s: %s for %s, %s", job->options->output, contents.name,
+           job->machine.target->name, size_in_words(file_bytes).text);
+    return MOEC_OK;
+}
+
+static moec_status run_steps(compilation *job, moec_error *err)
+{
+    const compile_options *options = job->options;
+    hub_options hub = {.progress = stderr, .interrupted = job->interrupted};
+    MOEC_TRY(output_open(options->output, &job->output, err));
+    MOEC_TRY(hub_open(options->model, &hub, &job->source, err));
+    MOEC_TRY(build_graph(job, true, err));
+    MOEC_TRY(read_text_settings(job, err));
+    job->machine = machine_choose(options->module.target);
+    if (!options->random_weights) {
+        MOEC_TRY(fetch_weights(job, err));
+        MOEC_TRY(build_graph(job, false, err));
+    }
+    MOEC_TRY(run_passes(job, options->module.dump_folder, err));
+    MOEC_TRY(check_room(job, 0, err));
+    MOEC_TRY(open_nvrtc(job, err));
+    MOEC_TRY(build_kernels(job, err));
+    return write_plan(job, err);
+}
+
+moec_status run_compile(const compile_options *options, const atomic_bool *interrupted,
+                        moec_error *err)
+{
+    compilation job = {.options = options, .interrupted = interrupted};
+    moec_status status = run_steps(&job, err);
+    if (status == MOEC_INTERRUPTED)
+        moec_error_prefix(err, "%s was not written", options->output);
+    output_close(&job.output);
+    drop_model(&job);
+    if (job.nvrtc)
+        nvrtc_close(job.nvrtc);
+    if (job.source)
+        hub_close(job.source);
+    bytes_free(&job.text_warnings);
+    bytes_free(&job.tokenizer_tables);
+    bytes_free(&job.chat_settings);
+    bytes_free(&job.choices);
+    return status;
+}

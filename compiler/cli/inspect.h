@@ -1,0 +1,15 @@
+/* The two forms of `moec inspect`. `choices` is the plan's record of choices, or NULL. */
+#ifndef MOEC_CLI_INSPECT_H
+#define MOEC_CLI_INSPECT_H
+
+#include "runtime/base/json.h"
+#include "runtime/plan/plan.h"
+
+void describe_in_words(const plan_file *plan, const cJSON *choices, moec_bytes *out_text);
+void describe_in_json(const plan_file *plan, const cJSON *choices, moec_bytes *out_text);
+
+/* The rows of each program of this kind, with `separator` between them. */
+void describe_buckets(const plan_file *plan, plan_program_kind kind, const char *separator,
+                      moec_bytes *out_text);
+
+#endif

@@ -1,0 +1,75 @@
+#include "compiler/cli/machine.h"
+
+#include "compiler/cli/report.h"
+#include "runtime/base/units.h"
+
+enum {
+    OLDEST_CAPABILITY = 80
+};
+
+static target_machine pick(void)
+{
+    target_machine cpu = {.target = target_named("cpu"), .picked = true};
+    cuda_device_facts gpu;
+    moec_error reason;
+    if (!module_can_target_cuda()) {
+        report("Target: cpu, since this moec was built without its CUDA side");
+        return cpu;
+    }
+    if (cuda_describe_device(0, &gpu, &reason) != MOEC_OK) {
+        report("Target: cpu, since no GPU was found (%s)", reason.message);
+        return cpu;
+    }
+    if (gpu.capability < OLDEST_CAPABILITY) {
+        report("Target: cpu, since the %s is sm_%u, and moec needs sm_%d or newer", gpu.name,
+               gpu.capability, OLDEST_CAPABILITY);
+        return cpu;
+    }
+    const moec_target *target = target_with_capability(gpu.capability);
+    if (!target) {
+        report("Target: cpu, since the %s is sm_%u, which this moec does not know", gpu.name,
+               gpu.capability);
+        return cpu;
+    }
+    report("Target: %s, for the %s with %s", target->name, gpu.name,
+           size_in_words(gpu.total_bytes).text);
+    return (target_machine){.target = target, .has_gpu = true, .picked = true, .gpu = gpu};
+}
+
+target_machine machine_choose(const moec_target *wanted)
+{
+    if (!wanted)
+        return pick();
+    target_machine machine = {.target = wanted};
+    moec_error unused;
+    machine.has_gpu = !target_is_cpu(wanted) &&
+                      cuda_describe_device(0, &machine.gpu, &unused) == MOEC_OK &&
+                      machine.gpu.capability == wanted->capability;
+    return machine;
+}
+
+moec_status machine_open_nvrtc(const target_machine *machine, const char *path,
+                               nvrtc_library **out_library, moec_error *err)
+{
+    *out_library = NULL;
+    if (target_is_cpu(machine->target))
+        return MOEC_OK;
+    uint32_t driver = machine->has_gpu ? machine->gpu.driver_version : 0;
+    MOEC_TRY(nvrtc_open(path, machine->target, driver, out_library, err));
+    uint32_t needed = nvrtc_oldest_driver(*out_library);
+    if (!machine->has_gpu || driver >= needed)
+        return MOEC_OK;
+    moec_error_set(err,
+                   "the driver is too old: it runs CUDA %s, and kernels from NVRTC %s need CUDA "
+                   "%s; update the driver, or name an older NVRTC with --nvrtc",
+                   cuda_version_in_words(driver).text,
+                   cuda_version_in_words(nvrtc_version(*out_library)).text,
+                   cuda_version_in_words(needed).text);
+    if (!machine->picked) { /* The plan may be for another machine. */
+        report("warning: on this machine %s", err->message);
+        return MOEC_OK;
+    }
+    nvrtc_close(*out_library);
+    *out_library = NULL;
+    return MOEC_DEVICE;
+}

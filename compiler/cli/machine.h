@@ -1,0 +1,22 @@
+/* The machine that a plan is for: its target, and the NVRTC that compiles for it. */
+#ifndef MOEC_CLI_MACHINE_H
+#define MOEC_CLI_MACHINE_H
+
+#include "compiler/nvrtc/kernels.h"
+#include "runtime/cuda/device.h"
+
+typedef struct {
+    const moec_target *target;
+    bool has_gpu; /* One of the target's kind is present, and `gpu` describes it. */
+    bool picked;  /* By auto, so the plan is meant to run here. */
+    cuda_device_facts gpu;
+} target_machine;
+
+/* With a NULL `wanted` it picks a target and says which. */
+target_machine machine_choose(const moec_target *wanted);
+
+/* Yields NULL for the CPU. Fails if a GPU that was picked could not load what this NVRTC makes. */
+MOEC_MUST_USE moec_status machine_open_nvrtc(const target_machine *machine, const char *path,
+                                             nvrtc_library **out_library, moec_error *err);
+
+#endif

@@ -1,0 +1,29 @@
+/* moec's command lines. A failure here is wrong usage, unless it is MOEC_UNSUPPORTED. */
+#ifndef MOEC_CLI_OPTIONS_H
+#define MOEC_CLI_OPTIONS_H
+
+#include "passes/module.h"
+
+typedef struct {
+    const char *model;
+    const char *output;
+    const char *nvrtc_path;
+    bool random_weights;
+    int layers;            /* 0 for all. */
+    module_options module; /* A NULL target asks for auto. */
+} compile_options;
+
+typedef struct {
+    const char *plan;
+    bool json;
+} inspect_options;
+
+/* `arguments` start with the command's own name. */
+MOEC_MUST_USE moec_status parse_compile_options(int count, char **arguments,
+                                                compile_options *out_options, moec_error *err);
+MOEC_MUST_USE moec_status parse_inspect_options(int count, char **arguments,
+                                                inspect_options *out_options, moec_error *err);
+
+void print_usage(void);
+
+#endif

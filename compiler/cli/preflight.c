@@ -1,0 +1,123 @@
+#include "compiler/cli/preflight.h"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "compiler/cli/report.h"
+#include "compiler/hub/hub.h"
+#include "runtime/base/numbers.h"
+#include "runtime/base/units.h"
+
+enum {
+    SHORTEST_USEFUL_CONTEXT = 2048
+};
+
+static const uint64_t DRIVER_BYTES = 512ULL << 20;
+
+/* For one sequence with a short context, through the smallest bucket of each kind. */
+static uint64_t least_memory(const moec_module *module)
+{
+    uint64_t scratch = 0;
+    uint64_t rows = 1;
+    for (size_t i = 0; i < module->programs.count; i++) {
+        const module_program *program = &module->programs.items[i];
+        if (i > 0 && program[-1].kind == program->kind)
+            continue;
+        scratch = MOEC_MAX(scratch, program->scratch_bytes);
+        rows = MOEC_MAX(rows, (uint64_t)program->rows);
+    }
+    uint64_t context = MOEC_MIN(module->options.max_context, SHORTEST_USEFUL_CONTEXT);
+    uint64_t counts[PLAN_SCALES] = {[PLAN_SCALE_ROWS] = rows,
+                                    [PLAN_SCALE_HEAD_ROWS] = 1,
+                                    [PLAN_SCALE_SLOTS] = 1,
+                                    [PLAN_SCALE_PAGES] = divide_up(context, PAGE_TOKENS)};
+    uint64_t total = module->weight_bytes + scratch;
+    for (size_t i = PLAN_BUFFER_STEP; i < module->buffers.count; i++) {
+        const plan_buffer *buffer = &module->buffers.items[i];
+        total += buffer->fixed_bytes + buffer->bytes_each * counts[buffer->scale];
+    }
+    return total;
+}
+
+/* Ends the message with a model whose weights take at most `weight_bytes`. */
+static void suggest_model(uint64_t weight_bytes, moec_error *err)
+{
+    const known_model *model = known_model_within(weight_bytes);
+    moec_error cause = *err;
+    if (model)
+        moec_error_set(err, "%s; %s (%s) would fit", cause.message, model->short_name,
+                       size_in_words(model->weight_bytes).text);
+}
+
+typedef struct {
+    dev_t device;
+    uint64_t free_bytes; /* UINT64_MAX when the file system does not say. */
+} disk_space;
+
+static disk_space space_in(const char *folder)
+{
+    struct stat facts;
+    struct statvfs volume;
+    if (stat(folder, &facts) != 0 || statvfs(folder, &volume) != 0 || volume.f_blocks == 0)
+        return (disk_space){.free_bytes = UINT64_MAX};
+    return (disk_space){facts.st_dev, (uint64_t)volume.f_bavail * volume.f_frsize};
+}
+
+static moec_status check_space(const char *folder, disk_space disk, const char *purpose,
+                               uint64_t needed, moec_error *err)
+{
+    if (needed <= disk.free_bytes)
+        return MOEC_OK;
+    return moec_fail(err, MOEC_IO, "not enough disk space in %s: %s needed for %s, and %s free",
+                     folder, size_in_words(needed).text, purpose,
+                     size_in_words(disk.free_bytes).text);
+}
+
+/* `out_room` is the size of the largest weights that could be downloaded and compiled. */
+static moec_status check_disks(const preflight_request *request, uint64_t *out_room,
+                               moec_error *err)
+{
+    disk_space plan = space_in(request->plan_folder);
+    disk_space cache = space_in(request->cache_folder);
+    uint64_t plan_bytes = PLAN_HEADER_BYTES + request->module->weight_bytes;
+    uint64_t download = request->download_bytes;
+    bool shared = plan.device == cache.device;
+    *out_room = shared ? plan.free_bytes / 2 : MOEC_MIN(plan.free_bytes, cache.free_bytes);
+    if (download > 0 && shared)
+        return check_space(request->plan_folder, plan, "the download and the plan",
+                           download + plan_bytes, err);
+    MOEC_TRY(check_space(request->cache_folder, cache, "the download", download, err));
+    return check_space(request->plan_folder, plan, "the plan", plan_bytes, err);
+}
+
+/* UINT64_MAX unless auto picked a GPU. */
+static uint64_t gpu_room(const target_machine *machine)
+{
+    if (!machine->picked || !machine->has_gpu)
+        return UINT64_MAX;
+    uint64_t total = machine->gpu.total_bytes;
+    return total - MOEC_MIN(DRIVER_BYTES, total / 16);
+}
+
+moec_status preflight_check(const preflight_request *request, moec_error *err)
+{
+    const target_machine *machine = request->machine;
+    uint64_t memory = least_memory(request->module);
+    if (request->download_bytes > 0)
+        report("%s needs a download of %s, a plan of %s, and at least %s of %s memory to run",
+               request->name, size_in_words(request->download_bytes).text,
+               size_in_words(request->module->weight_bytes).text, size_in_words(memory).text,
+               target_is_cpu(machine->target) ? "host" : "GPU");
+    uint64_t disk_room = 0;
+    moec_status status = check_disks(request, &disk_room, err);
+    uint64_t room = gpu_room(machine);
+    if (memory > room)
+        status = moec_fail(err, MOEC_NO_MEMORY,
+                           "%s needs at least %s of GPU memory, but the %s has %s for it (--target "
+                           "%s compiles it for a larger card)",
+                           request->name, size_in_words(memory).text, machine->gpu.name,
+                           size_in_words(room).text, machine->target->name);
+    if (status != MOEC_OK) /* A tenth of the GPU is left for scratch and the KV cache. */
+        suggest_model(MOEC_MIN(disk_room, room - room / 10), err);
+    return status;
+}

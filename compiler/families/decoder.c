@@ -1,0 +1,264 @@
+/* Random weights are scaled so that the embedding, with a root mean square of 1, outweighs all that
+ * the layers add to it. Each token then routes by its own embedding, and routing stays spread. */
+#include "compiler/families/decoder.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char EMBEDDING[] = "model.embed_tokens.weight";
+static const char HEAD[] = "lm_head.weight";
+static const float RANDOM_LOGIT_SPREAD = 2.5F;
+
+bool decoder_failed(const decoder *model)
+{
+    return model->config.reader->status != MOEC_OK;
+}
+
+static moec_error *error_of(const decoder *model)
+{
+    return model->config.reader->err;
+}
+
+static void keep_status(decoder *model, moec_status status)
+{
+    model->config.reader->status = status;
+}
+
+static void check_allocation(decoder *model, const void *allocation)
+{
+    if (!allocation && !decoder_failed(model))
+        keep_status(model, moec_out_of_memory(error_of(model)));
+}
+
+static void read_heads(config_view config, decoder_shape *shape)
+{
+    shape->heads =
+        config_integer(config, "num_attention_heads", shape->heads, 1, DECODER_MAX_HEADS);
+    /* A family's own default holds only for an absent key; null asks for the derived value. */
+    if (shape->kv_heads == 0 || cJSON_HasObjectItem(config.object, "num_key_value_heads"))
+        shape->kv_heads = shape->heads;
+    if (shape->head_size == 0 || cJSON_HasObjectItem(config.object, "head_dim"))
+        shape->head_size = shape->hidden / shape->heads;
+    shape->kv_heads =
+        config_integer(config, "num_key_value_heads", shape->kv_heads, 1, DECODER_MAX_HEADS);
+    shape->head_size =
+        config_integer(config, "head_dim", shape->head_size, 2, DECODER_MAX_HEAD_SIZE);
+    if (shape->heads % shape->kv_heads != 0)
+        config_refuse(config, "num_attention_heads", MOEC_BAD_INPUT,
+                      "it must be a multiple of num_key_value_heads, %d", shape->kv_heads);
+    if (shape->head_size < 2 || shape->head_size > DECODER_MAX_HEAD_SIZE || shape->head_size % 2)
+        config_refuse(config, "head_dim", MOEC_BAD_INPUT,
+                      "a head's size, here %d, must be an even number from 2 to %d",
+                      shape->head_size, DECODER_MAX_HEAD_SIZE);
+}
+
+void decoder_read_shape(decoder *model)
+{
+    config_view config = model->config;
+    decoder_shape shape = model->family->defaults;
+    shape.layers = config_integer(config, "num_hidden_layers", shape.layers, 1, DECODER_MAX_LAYERS);
+    shape.vocabulary =
+        config_integer(config, "vocab_size", shape.vocabulary, 1, DECODER_MAX_VOCABULARY);
+    shape.hidden = config_integer(config, "hidden_size", shape.hidden, 1, DECODER_MAX_WIDTH);
+    shape.intermediate =
+        config_integer(config, "intermediate_size", shape.intermediate, 1, DECODER_MAX_WIDTH);
+    shape.max_context = config_integer(config, "max_position_embeddings", shape.max_context, 1,
+                                       DECODER_MAX_CONTEXT);
+    shape.epsilon = config_number(config, "rms_norm_eps", shape.epsilon, 1e-30, 1);
+    read_heads(config, &shape);
+    model->shape = shape;
+}
+
+static const char *full_name(decoder *model, const char *name, const char *suffix)
+{
+    moec_arena *arena = &model->graph->arena;
+    const char *full =
+        model->layer == IR_NO_LAYER
+            ? arena_format(arena, "%s%s", name, suffix)
+            : arena_format(arena, DECODER_LAYER_PREFIX "%d.%s%s", model->layer, name, suffix);
+    check_allocation(model, full);
+    return full;
+}
+
+static const ir_matrix *load_matrix(decoder *model, const matrix_request *request)
+{
+    const ir_matrix *matrix = NULL;
+    if (!decoder_failed(model))
+        keep_status(model, matrix_load(&model->loader, request, &matrix, error_of(model)));
+    return matrix;
+}
+
+const ir_matrix *decoder_matrix(decoder *model, matrix_request request)
+{
+    request.name = full_name(model, request.name, "");
+    if (request.bias_name)
+        request.bias_name = full_name(model, request.bias_name, "");
+    return load_matrix(model, &request);
+}
+
+const ir_matrix *decoder_alternate_rows(decoder *model, const ir_matrix *whole, int first,
+                                        const char *name)
+{
+    if (decoder_failed(model))
+        return NULL;
+    const ir_matrix *view =
+        matrix_alternate_rows(&model->graph->arena, whole, first, full_name(model, name, ""));
+    check_allocation(model, view);
+    return view;
+}
+
+static const ir_vector *new_vector(decoder *model, const char *name, int size, float **out_values)
+{
+    ir_vector *vector = arena_allocate(&model->graph->arena, sizeof *vector);
+    *out_values = arena_allocate(&model->graph->arena, (size_t)size * sizeof **out_values);
+    check_allocation(model, vector);
+    check_allocation(model, *out_values);
+    if (!vector || decoder_failed(model))
+        return NULL;
+    *vector = (ir_vector){name, size, *out_values};
+    return vector;
+}
+
+static const ir_vector *load_vector(decoder *model, const char *name, int size, float random_low,
+                                    float random_high)
+{
+    float *values = NULL;
+    const ir_vector *vector = new_vector(model, name, size, &values);
+    if (!vector)
+        return NULL;
+    tensor_request request = {
+        .name = name, .shape = {size}, .random_low = random_low, .random_high = random_high};
+    const tensor *stored = NULL;
+    moec_error *err = error_of(model);
+    keep_status(model, checkpoint_require(model->loader.weights, &request, &stored, err));
+    if (!decoder_failed(model))
+        keep_status(model, tensor_read_floats(stored, 0, (size_t)size, values, err));
+    for (int i = 0; i < size && !decoder_failed(model); i++)
+        if (isnan(values[i]))
+            keep_status(model, moec_fail(err, MOEC_BAD_INPUT,
+                                         "tensor %s is damaged: element %d is NaN", name, i));
+    return decoder_failed(model) ? NULL : vector;
+}
+
+const ir_vector *decoder_vector(decoder *model, const char *name, int size, float random_low,
+                                float random_high)
+{
+    return load_vector(model, full_name(model, name, ""), size, random_low, random_high);
+}
+
+static ir_id norm_within(decoder *model, ir_id x, const char *module, float random_low,
+                         float random_high)
+{
+    const ir_vector *weight = load_vector(model, full_name(model, module, ".weight"),
+                                          model->shape.hidden, random_low, random_high);
+    return weight ? ir_norm(model->graph, x, weight, (float)model->shape.epsilon) : IR_NONE;
+}
+
+ir_id decoder_norm(decoder *model, ir_id x, const char *module)
+{
+    return norm_within(model, x, module, 0.9F, 1.1F);
+}
+
+ir_id decoder_linear(decoder *model, ir_id x, const char *module, int rows, bool has_bias,
+                     float random_gain)
+{
+    if (decoder_failed(model) || x == IR_NONE)
+        return IR_NONE;
+    matrix_request request = {.name = full_name(model, module, ".weight"),
+                              .bias_name = has_bias ? full_name(model, module, ".bias") : NULL,
+                              .rows = rows,
+                              .columns = model->graph->values[x].width,
+                              .random_gain = random_gain};
+    const ir_matrix *matrix = load_matrix(model, &request);
+    return matrix ? ir_linear(model->graph, x, matrix) : IR_NONE;
+}
+
+float decoder_branch_gain(const decoder *model)
+{
+    return 0.5F / sqrtf((float)model->shape.layers);
+}
+
+static ir_id build_angles(decoder *model)
+{
+    const decoder_shape *shape = &model->shape;
+    float *values = NULL;
+    const ir_vector *frequencies =
+        new_vector(model, "rope_frequencies", shape->head_size / 2, &values);
+    if (!frequencies)
+        return IR_NONE;
+    float factor =
+        rope_read(model->config, model->family->rope, shape->head_size, shape->max_context, values);
+    return ir_position(model->graph, frequencies, factor);
+}
+
+/* One row for each token. Random elements have a root mean square of 1. */
+static const ir_matrix *load_token_table(decoder *model, const char *name)
+{
+    matrix_request request = {.name = name,
+                              .rows = model->shape.vocabulary,
+                              .columns = model->shape.hidden,
+                              .random_gain = sqrtf((float)model->shape.hidden)};
+    return load_matrix(model, &request);
+}
+
+typedef struct {
+    const ir_matrix *embedding;
+    const ir_matrix *head;
+} token_tables;
+
+/* A tied checkpoint may store its table under either name, or under both. */
+static token_tables load_token_tables(decoder *model)
+{
+    bool tied = config_flag(model->config, "tie_word_embeddings", false);
+    bool has_embedding = checkpoint_has(model->loader.weights, EMBEDDING);
+    bool has_head = checkpoint_has(model->loader.weights, HEAD);
+    if (tied && !(has_embedding && has_head)) {
+        const ir_matrix *only = load_token_table(model, has_head ? HEAD : EMBEDDING);
+        return (token_tables){only, only};
+    }
+    token_tables tables;
+    tables.embedding = load_token_table(model, EMBEDDING);
+    tables.head = load_token_table(model, HEAD);
+    if (!tied || decoder_failed(model))
+        return tables;
+    bool equal = false;
+    keep_status(model, matrix_compare(tables.embedding, tables.head, &equal, error_of(model)));
+    if (equal)
+        tables.head = tables.embedding;
+    else
+        bytes_format(model->notices,
+                     "tie_word_embeddings is true, but %s differs from %s, so both are kept\n",
+                     HEAD, EMBEDDING);
+    return tables;
+}
+
+static void build_head(decoder *model, ir_id x, const ir_matrix *head)
+{
+    /* Random weights of both signs, or with tied embeddings each token would predict itself. */
+    float bound = RANDOM_LOGIT_SPREAD * sqrtf(3.0F / (float)model->shape.hidden);
+    ir_id normed = norm_within(model, x, "model.norm", -bound, bound);
+    if (!decoder_failed(model))
+        ir_sample(model->graph, ir_linear(model->graph, ir_select(model->graph, normed), head));
+}
+
+static void enter_layer(decoder *model, int layer)
+{
+    model->layer = layer;
+    model->graph->layer = layer;
+}
+
+void decoder_build(decoder *model, int layers)
+{
+    enter_layer(model, IR_NO_LAYER);
+    token_tables tables = load_token_tables(model);
+    if (decoder_failed(model))
+        return;
+    ir_id x = ir_embed(model->graph, tables.embedding);
+    model->angles = build_angles(model);
+    for (int layer = 0; layer < layers && !decoder_failed(model); layer++) {
+        enter_layer(model, layer);
+        x = model->family->layer(model, x);
+    }
+    enter_layer(model, IR_NO_LAYER);
+    build_head(model, x, tables.head);
+}

@@ -1,0 +1,113 @@
+#include "compiler/families/leftovers.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Lists of patterns, as fnmatch reads them, with a space after each. */
+static const char HARMLESS_KEYS[] =
+    "_* *_token_id *_dropout *_version *dtype initializer_range initial_context_length use_cache "
+    "pretraining_tp output_* return_dict* router_aux_loss_coef is_llama_config unsloth_* "
+    "transformers.js_config id2label label2id problem_type name_or_path gradient_checkpointing "
+    "max_length do_sample temperature top_k top_p min_p repetition_penalty ";
+/* Keys by which other architectures and tools change the arithmetic. */
+static const char SWITCH_KEYS[] =
+    "rope_* rotary_* *_rope_* *softcap* *qk_norm* qk_layernorm *qkv* alibi* *sliding_window* "
+    "attention_chunk_size attn_temperature_tuning query_pre_attn_scalar *_bias bias "
+    "hidden_activation parallel_attn use_parallel_residual scale_emb scale_depth dim_model_base "
+    "*expert* moe_* per_layer_config add_cross_attention is_encoder_decoder quantization "
+    "compression_config sparsity_config ";
+static const char FACTOR_KEYS[] = "*_multiplier logits_scaling logit_scale routed_scaling_factor ";
+static const char HARMLESS_TENSORS[] = "*rotary_emb.inv_freq *rotary_emb.original_inv_freq "
+                                       "*rotary_emb.cos_cached *rotary_emb.sin_cached ";
+
+static bool matches_any(const char *patterns, const char *name)
+{
+    for (const char *at = patterns; *at; at += strcspn(at, " ") + 1) {
+        char pattern[48] = {0};
+        memcpy(pattern, at, strcspn(at, " "));
+        if (fnmatch(pattern, name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_switched_off(const cJSON *value)
+{
+    bool is_collection = cJSON_IsObject(value) || cJSON_IsArray(value);
+    return cJSON_IsFalse(value) || (is_collection && !value->child);
+}
+
+/* Whether the key is understood. */
+static bool judge_key(decoder *model, const cJSON *value)
+{
+    const char *key = value->string;
+    bool neutral = false;
+    if (matches_any(HARMLESS_KEYS, key))
+        return true;
+    if (matches_any(FACTOR_KEYS, key))
+        neutral = cJSON_GetNumberValue(value) == 1 && strcmp(key, "attention_multiplier") != 0;
+    else if (matches_any(SWITCH_KEYS, key))
+        neutral = is_switched_off(value);
+    else if (strcmp(key, "is_causal") == 0)
+        neutral = cJSON_IsTrue(value);
+    else
+        return false;
+    if (!neutral)
+        config_refuse(model->config, key, MOEC_UNSUPPORTED, "that is not supported for %s",
+                      model->family->model_type);
+    return true;
+}
+
+void check_leftover_keys(decoder *model)
+{
+    int unknown = 0;
+    const cJSON *value = NULL;
+    while ((value = config_next_unread(model->config, value))) {
+        if (judge_key(model, value))
+            continue;
+        if (unknown++ == 0)
+            bytes_format(model->notices, "config.json has keys that mean nothing for %s: ",
+                         model->family->model_type);
+        bytes_format(model->notices, "%s%.64s", unknown > 1 ? ", " : "", value->string);
+    }
+    if (unknown > 0)
+        bytes_append_text(model->notices, "\n");
+}
+
+static long layer_of(const char *name)
+{
+    size_t length = strlen(DECODER_LAYER_PREFIX);
+    if (strncmp(name, DECODER_LAYER_PREFIX, length) != 0 || !isdigit((unsigned char)name[length]))
+        return IR_NO_LAYER;
+    return strtol(name + length, NULL, 10);
+}
+
+void check_leftover_tensors(decoder *model, int built_layers)
+{
+    config_reader *reader = model->config.reader;
+    const char *first_extra = NULL;
+    size_t extras = 0;
+    const char *name = NULL;
+    for (size_t i = 0; (name = checkpoint_unused(model->loader.weights, i)); i++) {
+        long layer = layer_of(name);
+        bool left_out = layer >= built_layers && layer < model->shape.layers;
+        if (left_out || matches_any(HARMLESS_TENSORS, name))
+            continue;
+        if (layer < built_layers && matches_any("model.* lm_head.* ", name)) {
+            reader->status = moec_fail(reader->err, MOEC_UNSUPPORTED,
+                                       "the checkpoint has a tensor %s, which has no place in the "
+                                       "%s model that config.json describes",
+                                       name, model->family->model_type);
+            return;
+        }
+        if (extras++ == 0)
+            first_extra = name;
+    }
+    if (extras > 0)
+        bytes_format(model->notices,
+                     "tensors outside the model that config.json describes are left out: %s and "
+                     "%zu more\n",
+                     first_extra, extras - 1);
+}

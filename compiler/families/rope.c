@@ -1,0 +1,193 @@
+/* An angle is a frequency times a position of up to millions, so a frequency's last bit shows.
+ * Each step here is therefore rounded to FP32 where transformers rounds it. */
+#include "compiler/families/rope.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+static const double MAX_THETA = 1e30;
+static const double MIN_FACTOR = 1e-6;
+static const double MAX_FACTOR = 1e9;
+
+typedef struct {
+    config_view parameters;
+    double theta;
+    int head_size;
+    int max_context;
+    int original_context;
+} rope_problem;
+
+/* The positions that pair `index` takes to turn by one radian. */
+static float period(const rope_problem *rope, int index)
+{
+    float exponent = (float)(2 * index) / (float)rope->head_size;
+    return (float)pow((double)(float)rope->theta, (double)exponent);
+}
+
+static double required_factor(const rope_problem *rope, const char *key)
+{
+    if (!config_value(rope->parameters, key))
+        config_refuse(rope->parameters, key, MOEC_BAD_INPUT, "this rope_type needs it");
+    return config_number(rope->parameters, key, 1, MIN_FACTOR, MAX_FACTOR);
+}
+
+static float plain_frequencies(const rope_problem *rope, float *out_frequencies)
+{
+    for (int i = 0; i < rope->head_size / 2; i++)
+        out_frequencies[i] = 1.0F / period(rope, i);
+    return 1;
+}
+
+static float default_frequencies(const rope_problem *rope, float *out_frequencies)
+{
+    if (config_number(rope->parameters, "factor", 1, MIN_FACTOR, MAX_FACTOR) != 1)
+        config_refuse(rope->parameters, "factor", MOEC_BAD_INPUT,
+                      "no rope_type says how to apply it");
+    return plain_frequencies(rope, out_frequencies);
+}
+
+static float linear_frequencies(const rope_problem *rope, float *out_frequencies)
+{
+    float factor = (float)required_factor(rope, "factor");
+    for (int i = 0; i < rope->head_size / 2; i++)
+        out_frequencies[i] = 1.0F / period(rope, i) / factor;
+    return 1;
+}
+
+static float llama3_frequencies(const rope_problem *rope, float *out_frequencies)
+{
+    float factor = (float)required_factor(rope, "factor");
+    double low = required_factor(rope, "low_freq_factor");
+    double high = required_factor(rope, "high_freq_factor");
+    if (high < low)
+        config_refuse(rope->parameters, "high_freq_factor", MOEC_BAD_INPUT,
+                      "it must not be below low_freq_factor, %g", low);
+    for (int i = 0; i < rope->head_size / 2; i++) {
+        float frequency = 1.0F / period(rope, i);
+        float wavelength = 1.0F / frequency * (float)(2 * M_PI);
+        if (wavelength > (float)(rope->original_context / low)) {
+            frequency /= factor;
+        } else if (wavelength >= (float)(rope->original_context / high) && high > low) {
+            float turns = 1.0F / wavelength * (float)rope->original_context;
+            float kept = (turns - (float)low) / (float)(high - low);
+            frequency = (1 - kept) * frequency / factor + kept * frequency;
+        }
+        out_frequencies[i] = frequency;
+    }
+    return 1;
+}
+
+/* The pair, as a fraction, that turns this often within the original context. */
+static double yarn_pair(const rope_problem *rope, const char *key, double usual_turns)
+{
+    double turns = config_number(rope->parameters, key, 0, 0, MAX_FACTOR);
+    if (turns == 0)
+        turns = usual_turns;
+    return rope->head_size * log(rope->original_context / (turns * 2 * M_PI)) /
+           (2 * log(rope->theta));
+}
+
+static double yarn_growth(double factor, double weight)
+{
+    return factor <= 1 ? 1 : 0.1 * weight * log(factor) + 1;
+}
+
+static float yarn_attention_factor(config_view parameters, double factor)
+{
+    double above = config_number(parameters, "mscale", 0, 0, 100);
+    double below = config_number(parameters, "mscale_all_dim", 0, 0, 100);
+    double usual = above != 0 && below != 0
+                       ? yarn_growth(factor, above) / yarn_growth(factor, below)
+                       : yarn_growth(factor, 1);
+    return (float)config_number(parameters, "attention_factor", usual, MIN_FACTOR, 100);
+}
+
+static float yarn_frequencies(const rope_problem *rope, float *out_frequencies)
+{
+    double stretch = (double)rope->max_context / rope->original_context;
+    double factor = config_number(rope->parameters, "factor", stretch, MIN_FACTOR, MAX_FACTOR);
+    double low = yarn_pair(rope, "beta_fast", 32);
+    double high = yarn_pair(rope, "beta_slow", 1);
+    if (config_flag(rope->parameters, "truncate", true)) {
+        low = floor(low);
+        high = ceil(high);
+    }
+    low = fmax(low, 0);
+    high = fmin(high, rope->head_size - 1);
+    if (low == high)
+        high += 0.001;
+    for (int i = 0; i < rope->head_size / 2; i++) {
+        float ramp = ((float)i - (float)low) / (float)(high - low);
+        float kept = 1 - fminf(fmaxf(ramp, 0), 1);
+        float stretched = 1.0F / ((float)factor * period(rope, i));
+        out_frequencies[i] = stretched * (1 - kept) + 1.0F / period(rope, i) * kept;
+    }
+    return yarn_attention_factor(rope->parameters, factor);
+}
+
+static const struct {
+    const char *name;
+    float (*frequencies)(const rope_problem *rope, float *out_frequencies);
+} rope_types[] = {
+    {"default", default_frequencies},
+    {"linear", linear_frequencies},
+    {"llama3", llama3_frequencies},
+    {"yarn", yarn_frequencies},
+};
+
+static float frequencies_by_type(const rope_problem *rope, float *out_frequencies)
+{
+    const char *older = config_text(rope->parameters, "type", "default");
+    const char *type = config_text(rope->parameters, "rope_type", older);
+    for (size_t i = 0; i < MOEC_COUNT(rope_types); i++)
+        if (strcmp(type, rope_types[i].name) == 0)
+            return rope_types[i].frequencies(rope, out_frequencies);
+    config_refuse(rope->parameters, type == older ? "type" : "rope_type", MOEC_UNSUPPORTED,
+                  "the supported RoPE types are default, linear, llama3 and yarn");
+    return 1;
+}
+
+static void require_whole_heads(config_view config)
+{
+    if (config_number(config, "partial_rotary_factor", 1, 0, 1) != 1)
+        config_refuse(config, "partial_rotary_factor", MOEC_UNSUPPORTED, "only 1 is supported");
+}
+
+static rope_problem read_problem(config_view config, config_view parameters, double usual_theta,
+                                 int head_size, int max_context)
+{
+    const char *original = "original_max_position_embeddings";
+    rope_problem rope = {parameters, usual_theta, head_size, max_context, max_context};
+    /* Where a key stands in both places, these are the ones that win in transformers. */
+    rope.theta = config_number(config, "rope_theta", rope.theta, 1.001, MAX_THETA);
+    rope.theta = config_number(parameters, "rope_theta", rope.theta, 1.001, MAX_THETA);
+    rope.original_context = config_integer(parameters, original, max_context, 1, INT_MAX);
+    rope.original_context = config_integer(config, original, rope.original_context, 1, INT_MAX);
+    require_whole_heads(config);
+    require_whole_heads(parameters);
+    return rope;
+}
+
+float rope_read(config_view config, rope_defaults defaults, int head_size, int max_context,
+                float *out_frequencies)
+{
+    config_view parameters = config_section(config, "rope_parameters");
+    config_view scaling = config_section(config, "rope_scaling");
+    if (scaling.object && scaling.object->child)
+        parameters = scaling;
+    cJSON *usual = NULL;
+    if (!parameters.object && defaults.parameters && config.reader->status == MOEC_OK) {
+        config.reader->status = json_parse(defaults.parameters, strlen(defaults.parameters), &usual,
+                                           config.reader->err);
+        parameters.object = usual;
+    }
+    rope_problem rope = read_problem(config, parameters, defaults.theta, head_size, max_context);
+    float factor = frequencies_by_type(&rope, out_frequencies);
+    const cJSON *unread = config_next_unread(parameters, NULL);
+    if (unread)
+        config_refuse(parameters, unread->string, MOEC_UNSUPPORTED,
+                      "that key is not supported with this rope_type");
+    cJSON_Delete(usual);
+    return factor;
+}
