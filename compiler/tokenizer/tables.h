@@ -11,4 +11,9 @@
 MOEC_MUST_USE moec_status tokenizer_build_tables(const char *folder, moec_bytes *out_tables,
                                                  int32_t *out_id_limit, moec_error *err);
 
+/* The same, from the file's content. */
+MOEC_MUST_USE moec_status tokenizer_build_tables_from_json(const char *json, size_t size,
+                                                           moec_bytes *out_tables,
+                                                           int32_t *out_id_limit, moec_error *err);
+
 #endif

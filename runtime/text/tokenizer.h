@@ -39,7 +39,8 @@ MOEC_MUST_USE moec_status tokenizer_open(const void *tables, size_t size, tokeni
                                          moec_error *err);
 void tokenizer_close(tokenizer *tokens);
 
-/* Appends to `out_ids`. The text may hold NULs; invalid UTF-8 is refused with its offset. */
+/* Appends to `out_ids`, and nothing on failure. The text may hold NULs; invalid UTF-8 is refused
+ * with its offset. `options` may be NULL. */
 MOEC_MUST_USE moec_status tokenizer_encode(const tokenizer *tokens, const char *text, size_t size,
                                            const encode_options *options, token_list *out_ids,
                                            moec_error *err);
@@ -47,6 +48,13 @@ MOEC_MUST_USE moec_status tokenizer_encode(const tokenizer *tokens, const char *
 /* The id of the added token with this spelling, or -1. */
 int32_t tokenizer_find_added(const tokenizer *tokens, const char *spelling);
 bool tokenizer_is_special(const tokenizer *tokens, int32_t id);
+
+/* The highest id plus one. A model's vocabulary may be larger. */
+int32_t tokenizer_id_limit(const tokenizer *tokens);
+
+/* What a token decodes to: no NUL follows, and it may start or end inside a character. Empty for
+ * an id without text. */
+const char *tokenizer_token_bytes(const tokenizer *tokens, int32_t id, size_t *out_size);
 
 /* Turns ids into valid UTF-8, one at a time, and holds back the start of a character until it is
  * whole. Bytes that form no character become U+FFFD, and an id without text gives nothing. */

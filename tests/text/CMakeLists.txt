@@ -1,0 +1,2 @@
+add_executable(tokenizer_probe tokenizer_probe.c)
+target_link_libraries(tokenizer_probe PRIVATE moec_tokenizer_tables)
