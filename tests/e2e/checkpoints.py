@@ -1,0 +1,236 @@
+"""Seeded checkpoints, each with the transformers model that holds the same weights in FP32."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import transformers
+from safetensors.torch import save_file
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_float32_matmul_precision("highest")  # No TF32.
+
+MXFP4 = {
+    "quant_method": "mxfp4",
+    "modules_to_not_convert": [
+        "model.layers.*.self_attn",
+        "model.layers.*.mlp.router",
+        "model.embed_tokens",
+        "lm_head",
+    ],
+}
+FP4_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
+
+
+def yarn(original_context):
+    return {
+        "rope_type": "yarn",
+        "rope_theta": 150000.0,
+        "factor": 32.0,
+        "beta_fast": 32.0,
+        "beta_slow": 1.0,
+        "truncate": False,
+        "original_max_position_embeddings": original_context,
+    }
+
+
+def llama3_rope(original_context):
+    return {
+        "rope_type": "llama3",
+        "rope_theta": 500000.0,
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": original_context,
+    }
+
+
+def shape(model_type, *, hidden, intermediate, heads, kv_heads, head_size, vocabulary, **more):
+    return {
+        "model_type": model_type,
+        "hidden_size": hidden,
+        "intermediate_size": intermediate,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": head_size,
+        "vocab_size": vocabulary,
+        "num_hidden_layers": 2,
+        "max_position_embeddings": 4096,
+        "rms_norm_eps": 1e-5,
+        "eos_token_id": 2,
+        **more,
+    }
+
+
+SMALL = {
+    "gpt_oss_mxfp4": shape(
+        "gpt_oss",
+        hidden=160,
+        intermediate=96,
+        heads=8,
+        kv_heads=1,
+        head_size=64,
+        vocabulary=331,
+        num_local_experts=8,
+        num_experts_per_tok=4,
+        sliding_window=11,
+        rope_parameters=yarn(128),
+        quantization_config=MXFP4,
+    ),
+    "gpt_oss_bf16": shape(
+        "gpt_oss",
+        hidden=136,
+        intermediate=72,
+        heads=4,
+        kv_heads=2,
+        head_size=32,
+        vocabulary=256,
+        num_hidden_layers=3,
+        num_local_experts=5,
+        num_experts_per_tok=2,
+        sliding_window=70,
+        rope_parameters=yarn(128),
+    ),
+    "llama_tied": shape(
+        "llama",
+        hidden=192,
+        intermediate=200,
+        heads=6,
+        kv_heads=2,
+        head_size=64,
+        vocabulary=301,
+        tie_word_embeddings=True,
+        rope_parameters={"rope_type": "default", "rope_theta": 100000.0},
+    ),
+    "llama_biased": shape(
+        "llama",
+        hidden=104,
+        intermediate=168,
+        heads=2,
+        kv_heads=2,
+        head_size=128,
+        vocabulary=515,
+        attention_bias=True,
+        mlp_bias=True,
+        rope_parameters=llama3_rope(32),
+    ),
+    "llama_odd_heads": shape(
+        "llama",
+        hidden=90,
+        intermediate=131,
+        heads=4,
+        kv_heads=1,
+        head_size=48,
+        vocabulary=97,
+    ),
+}
+
+FULL_WIDTH = {
+    "gpt_oss_20b": shape(
+        "gpt_oss",
+        hidden=2880,
+        intermediate=2880,
+        heads=64,
+        kv_heads=8,
+        head_size=64,
+        vocabulary=201088,
+        num_local_experts=32,
+        num_experts_per_tok=4,
+        sliding_window=128,
+        max_position_embeddings=131072,
+        rope_parameters=yarn(4096),
+        quantization_config=MXFP4,
+    ),
+    "llama_8b": shape(
+        "llama",
+        hidden=4096,
+        intermediate=14336,
+        heads=32,
+        kv_heads=8,
+        head_size=128,
+        vocabulary=128256,
+        max_position_embeddings=131072,
+        rope_parameters=llama3_rope(8192),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    model: torch.nn.Module
+
+    def tokens(self, count, seed=0):
+        generator = torch.Generator().manual_seed(seed)
+        return torch.randint(self.model.config.vocab_size, (count,), generator=generator).tolist()
+
+
+def mean_and_spread(name, size):
+    """Every part weighs enough to be missed, and some of the experts' values reach the clamp."""
+    if name.endswith("norm.weight"):
+        return 1.0, 0.3
+    if name.endswith("sinks"):
+        return 2.5, 1.0
+    if name.endswith("bias"):
+        return 0.0, 0.6 if "experts" in name else 0.3
+    if name.endswith("embed_tokens.weight"):
+        return 0.0, 0.5
+    gain = 1.0
+    if name.endswith("experts.gate_up_proj"):
+        gain = 3.0
+    if name.endswith("experts.down_proj"):
+        gain = 0.2
+    return 0.0, gain / math.sqrt(size[1])
+
+
+def random_mxfp4(size, spread, generator):
+    """Blocks and scales as the Hub has them, and their values as [experts, inputs, outputs]."""
+    experts, inputs, outputs = size
+    groups = (experts, outputs, inputs // 32)
+    options = {"generator": generator, "device": DEVICE, "dtype": torch.uint8}
+    blocks = torch.randint(0, 256, (*groups, 16), **options)
+    # Uniform codes under three neighbouring scales have a spread of 3.9 times the middle one.
+    middle = 127 + round(math.log2(spread / 3.9))
+    scales = torch.randint(middle - 1, middle + 2, groups, **options)
+    codes = torch.stack([blocks & 15, blocks >> 4], dim=-1).reshape(*groups, 32)
+    values = torch.tensor(FP4_VALUES, device=DEVICE)[codes.int()]
+    values *= torch.exp2(scales.float() - 127)[..., None]
+    return blocks, scales, values.reshape(experts, outputs, inputs).transpose(1, 2)
+
+
+@torch.no_grad()
+def fill(model, quantised, seed):
+    """Gives the model random weights, and returns the tensors of its checkpoint."""
+    generator = torch.Generator(DEVICE).manual_seed(seed)
+    tensors = {}
+    for name, parameter in model.named_parameters():
+        mean, spread = mean_and_spread(name, parameter.shape)
+        if quantised and parameter.dim() == 3:
+            blocks, scales, values = random_mxfp4(parameter.shape, spread, generator)
+            tensors[f"{name}_blocks"] = blocks.cpu()
+            tensors[f"{name}_scales"] = scales.cpu()
+        else:
+            values = parameter.normal_(mean, spread, generator=generator).bfloat16()
+            tensors[name] = values.cpu()
+        parameter.copy_(values)
+    return tensors
+
+
+def make(settings, folder, seed=0):
+    settings = dict(settings)
+    quantisation = settings.pop("quantization_config", None)
+    config = transformers.AutoConfig.for_model(**settings)
+    with torch.device(DEVICE):
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+        )
+    save_file(fill(model, quantisation, seed), folder / "model.safetensors", {"format": "pt"})
+
+    written = json.loads(config.to_json_string())
+    written |= {"architectures": [type(model).__name__], "dtype": "bfloat16"}
+    if quantisation:
+        written["quantization_config"] = quantisation
+    (folder / "config.json").write_text(json.dumps(written, indent=2))
+    return Checkpoint(folder, model.eval())

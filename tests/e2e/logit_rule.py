@@ -1,0 +1,106 @@
+"""Judges a plan's logits against those of transformers in FP32.
+
+A position's error is |logits - reference| / |reference|. The rule allows 0.02 at the median and
+0.08 at the 95th percentile, and no NaN. Random routers are full of near ties, which rounding tips
+either way. So the reference is given our experts, each of which must be among its own best or
+nearly tied with them, and then every position is held to 0.02.
+"""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy
+import torch
+
+MEDIAN_LIMIT = 0.02
+P95_LIMIT = 0.08
+NEAR_TIE = 0.1  # Of the spread of a layer's router logits.
+
+
+@dataclass(frozen=True)
+class Scores:
+    logits: torch.Tensor  # [copies, tokens, vocabulary]
+    routing: torch.Tensor  # [copies, tokens, MoE layers * experts per token]
+
+
+def score(plan, tokens, *options, prefill=None, copies=1):
+    """The first `prefill` tokens go in as a prompt, and the others one decode step each."""
+    with tempfile.TemporaryDirectory(dir=plan.path.parent) as name:
+        folder = Path(name)
+        (folder / "tokens").write_text(",".join(map(str, tokens)))
+        plan.run(
+            *("--tokens", f"@{folder / 'tokens'}", "--copies", copies),
+            *("--prefill", len(tokens) if prefill is None else prefill),
+            *("--logits", folder / "logits", "--routing", folder / "routing"),
+            *options,
+            command="score",
+        )
+        logits = torch.from_numpy(numpy.fromfile(folder / "logits", "<f4"))
+        routing = torch.from_numpy(numpy.fromfile(folder / "routing", "<i4"))
+    rows = (copies, len(tokens))
+    return Scores(
+        logits.reshape(*rows, -1), routing.reshape(*rows, len(routing) // (copies * len(tokens)))
+    )
+
+
+def errors(logits, reference):
+    assert logits.shape[-2:] == reference.shape
+    return ((logits.to(reference.device) - reference).norm(dim=-1) / reference.norm(dim=-1)).cpu()
+
+
+def check_errors(measured, label, *, every_position=False):
+    measured = measured.flatten()
+    median, p95, worst = measured.median(), measured.quantile(0.95), measured.max()
+    summary = f"{label}: median {median:.5f}, p95 {p95:.5f}, max {worst:.5f}"
+    print(f"{summary} at row {measured.argmax()} of {len(measured)}")
+    assert measured.isfinite().all(), summary
+    assert median <= MEDIAN_LIMIT, summary
+    assert p95 <= P95_LIMIT, summary
+    assert worst <= MEDIAN_LIMIT or not every_position, summary
+
+
+def routers(model):
+    return [module for name, module in model.named_modules() if name.endswith(".router")]
+
+
+def follow_experts(router, experts):
+    """Makes the router choose `experts` [tokens, k], until the returned hook is removed."""
+
+    def replace(_router, _inputs, outputs):
+        logits, _, own_experts = outputs
+        assert experts.shape == own_experts.shape
+        assert 0 <= experts.min() <= experts.max() < logits.shape[-1], "an expert does not exist"
+        assert (experts.sort().values.diff() > 0).all(), "a token has the same expert twice"
+        chosen = logits.gather(-1, experts)
+        passed_over = logits.scatter(-1, experts, -torch.inf).amax(-1)
+        shortfall = (passed_over - chosen.amin(-1)).max() / logits.std()
+        assert shortfall <= NEAR_TIE, f"an expert is {shortfall:.3f} short of the best"
+        return logits, chosen.softmax(-1), experts
+
+    return router.register_forward_hook(replace)
+
+
+@torch.no_grad()
+def reference_logits(model, tokens, routing=None):
+    hooks = []
+    if routing is not None and routers(model):
+        by_layer = routing.long().to(model.device).chunk(len(routers(model)), dim=-1)
+        hooks = [follow_experts(*pair) for pair in zip(routers(model), by_layer, strict=True)]
+    try:
+        return model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def check_scores(model, tokens, scores, label):
+    """The rule for a model with random weights, over every copy."""
+    references = {}
+    measured = []
+    for logits, routing in zip(scores.logits, scores.routing, strict=True):
+        key = routing.numpy().tobytes()
+        if key not in references:
+            references[key] = reference_logits(model, tokens, routing)
+        measured.append(errors(logits, references[key]))
+    check_errors(torch.stack(measured), label, every_position=True)

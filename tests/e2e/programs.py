@@ -1,0 +1,101 @@
+"""Runs moec and moerun, on the CPU, on the stand-in driver or on a GPU."""
+
+import ctypes
+import functools
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("MOEC_BUILD_DIR", ROOT / "build")).resolve()
+SHARED = Path(os.environ.get("MOEC_SHARED", ROOT.parent / "shared")).resolve()
+STANDIN = BUILD / "tests" / "standin"
+
+
+def run(program, *arguments, stdin="", env=None, check=True, timeout=600):
+    """Gives the finished process, with text streams. `env` adds to this process's variables."""
+    command = [str(BUILD / "bin" / program), *map(str, arguments)]
+    result = subprocess.run(
+        command,
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        errors="surrogateescape",
+        env=os.environ | (env or {}),
+        timeout=timeout,
+        check=False,
+    )
+    if check and result.returncode != 0:
+        raise AssertionError(f"{' '.join(command)} gave {result.returncode}:\n{result.stderr}")
+    return result
+
+
+@functools.cache
+def has_gpu():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int(0)
+    found = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+    return found and count.value > 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    path: Path
+    env: dict
+
+    def run(self, *arguments, command=None, env=None, **options):
+        """As in plan.run("-p", "Hello") or plan.run("--chat", command="tokenize", stdin=text)."""
+        front = [command] if command else []
+        return run("moerun", *front, self.path, *arguments, env=self.env | (env or {}), **options)
+
+    def inspect(self):
+        return json.loads(run("moec", "inspect", self.path, "--json").stdout)
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    target: str
+
+    @property
+    def simulated(self):
+        return self.name.startswith("sim_")
+
+    def why_not(self):
+        """None where this backend can run."""
+        if self.name == "gpu" and not has_gpu():
+            return "there is no GPU"
+        if self.simulated and not (STANDIN / "libcuda.so.1").exists():
+            return "this build has no stand-in CUDA driver"
+        return None
+
+    def compile(self, model, folder, *options):
+        """Writes folder/model.plan."""
+        path = folder / "model.plan"
+        env = {}
+        if self.simulated:
+            options = (*options, "--dump", folder / "dump")
+            libraries = [str(STANDIN), os.environ.get("LD_LIBRARY_PATH")]
+            env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
+            env["MOEC_STANDIN_DUMP"] = str(folder / "dump")
+        run("moec", "compile", model, "-o", path, "--target", self.target, *options)
+        plan = Plan(path, env)
+        if self.name == "gpu":
+            assert plan.inspect()["target"] != "cpu", "moec did not find the GPU"
+        return plan
+
+
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("cpu", "cpu"),
+        Backend("sim_90", "sm_90"),
+        Backend("sim_80", "sm_80"),
+        Backend("gpu", "auto"),
+    )
+}
