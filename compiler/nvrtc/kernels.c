@@ -15,7 +15,8 @@ typedef struct {
     moec_module *module;
     const atomic_bool *interrupted;
     char architecture[48];
-    const char *options[2];
+    const char *options[3];
+    int option_count;
     uint64_t templates_hash;
 } compilation;
 
@@ -40,7 +41,7 @@ static moec_status run_nvrtc(const compilation *work, module_kernel *kernel, moe
         return moec_out_of_memory(err);
     size_t size = 0;
     moec_status status = MOEC_OK;
-    if (library->CompileProgram(program, MOEC_COUNT(work->options), work->options) != 0 ||
+    if (library->CompileProgram(program, work->option_count, work->options) != 0 ||
         library->GetCUBINSize(program, &size) != 0)
         status = fail_with_log(library, program, kernel, err);
     else if (!bytes_extend(&kernel->cubin, size) ||
@@ -55,7 +56,7 @@ static moec_status find_or_compile(const compilation *work, module_kernel *kerne
     moec_bytes key = {0};
     bytes_format(&key, "%u %" PRIu64 " %" PRIx64, work->library->version, work->library->file_bytes,
                  work->templates_hash);
-    for (size_t i = 0; i < MOEC_COUNT(work->options); i++)
+    for (int i = 0; i < work->option_count; i++)
         bytes_format(&key, " %s", work->options[i]);
     bytes_format(&key, "\n%s", kernel->source);
     moec_status status = MOEC_OK;
@@ -120,8 +121,11 @@ moec_status compile_kernels(const nvrtc_library *library, moec_module *module,
     compilation work = {library, module, interrupted};
     snprintf(work.architecture, sizeof work.architecture, "--gpu-architecture=%s",
              module->options.target->architecture);
-    work.options[0] = work.architecture;
-    work.options[1] = "--std=c++17";
+    work.options[work.option_count++] = work.architecture;
+    work.options[work.option_count++] = "--std=c++17";
+    /* From 12.9 NVRTC starts the driver for a cache of its own, which ours makes needless. */
+    if (library->version >= 12090)
+        work.options[work.option_count++] = "--no-cache";
     for (int i = 0; i < embedded_count; i++)
         work.templates_hash =
             XXH3_64bits_withSeed(embedded_texts[i], strlen(embedded_texts[i]), work.templates_hash);

@@ -1,7 +1,6 @@
 #include "passes/cuda/launch.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/base/numbers.h"
@@ -22,18 +21,15 @@ static kernel_name name_of(const kernel_template *template, const char *role)
     return name;
 }
 
-void cuda_override(const lowering *lower, const kernel_template *template, const char *role,
+void cuda_override(lowering *lower, const kernel_template *template, const char *role,
                    void *constants)
 {
-    const char *overrides = lower->module->options.overrides;
-    for (size_t i = 0; overrides && i < template->constant_count; i++) {
+    for (size_t i = 0; lower->module->options.overrides && i < template->constant_count; i++) {
         char key[128];
-        int length = snprintf(key, sizeof key, "%s.%s=", name_of(template, role).text,
-                              template->constants[i].name);
-        for (const char *found = strstr(overrides, key); found; found = strstr(found + 1, key)) {
-            int value = (int)strtol(found + length, NULL, 10);
-            memcpy((char *)constants + template->constants[i].host_offset, &value, sizeof value);
-        }
+        snprintf(key, sizeof key, "%s.%s", name_of(template, role).text,
+                 template->constants[i].name);
+        overrides_apply(&lower->overrides, key,
+                        (int *)((char *)constants + template->constants[i].host_offset));
     }
 }
 

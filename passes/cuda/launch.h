@@ -16,7 +16,7 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
                  const void *constants, const void *arguments);
 
 /* Applies the module's overrides for this kernel. Call it before working out the grid. */
-void cuda_override(const lowering *lower, const kernel_template *template, const char *role,
+void cuda_override(lowering *lower, const kernel_template *template, const char *role,
                    void *constants);
 
 #endif

@@ -72,7 +72,7 @@ static weight_stream_constants size_rings(const matrix_shape *shape, int wanted_
         MOEC_MIN((int)divide_up((uint64_t)runs, (uint64_t)stream.k_warps), room / stage_bytes);
     stream.stages = MOEC_MAX(1, MOEC_MIN(MOEC_MAX((int)(wanted / stage_bytes), 2), most));
     stream.handover_runs = stream.stages;
-    stream.registers = shape->format == FORMAT_BF16 ? 64 : 48;
+    stream.registers = shape->format == FORMAT_BF16 ? 72 : 56;
     return stream;
 }
 

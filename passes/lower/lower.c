@@ -83,6 +83,7 @@ moec_status pass_lower(moec_module *module, moec_error *err)
 {
     /* Bodies come first, and what they carry to the head stays in `values`. */
     lowering lower = {.module = module, .err = err};
+    MOEC_TRY(overrides_parse(module->options.overrides, &lower.overrides, err));
     lower.values = calloc((size_t)module->graph.value_count + 1, sizeof *lower.values);
     if (!lower.values)
         return moec_out_of_memory(err);
@@ -92,5 +93,5 @@ moec_status pass_lower(moec_module *module, moec_error *err)
     }
     free(lower.values);
     assign_clocks(module);
-    return lower.status;
+    return lower.status == MOEC_OK ? overrides_check_used(&lower.overrides, err) : lower.status;
 }

@@ -4,12 +4,14 @@
 #ifndef MOEC_LOWER_LOWERING_H
 #define MOEC_LOWER_LOWERING_H
 
+#include "passes/lower/overrides.h"
 #include "passes/module.h"
 
 typedef struct {
     moec_module *module;
     module_program *program;
     operand (*values)[2]; /* Where each value's parts are, once they have been placed. */
+    override_list overrides;
     moec_status status;
     moec_error *err;
     module_launch discarded; /* Stands in for launches after a failure. */

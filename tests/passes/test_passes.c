@@ -1,0 +1,251 @@
+/* The passes, on graphs whose matrices have shapes and no contents. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "passes/backends/backend.h"
+#include "passes/passes.h"
+#include "runtime/base/numbers.h"
+
+enum {
+    HIDDEN = 2880,
+    EXPERTS = 128,
+};
+
+static const ir_matrix TABLE = {"table", WEIGHT_BF16, 1, 1001, HIDDEN};
+static const ir_matrix QUERY = {"q", WEIGHT_BF16, 1, 4096, HIDDEN, true};
+static const ir_matrix KEY = {"k", WEIGHT_BF16, 1, 512, HIDDEN, true};
+static const ir_matrix OUT = {"o", WEIGHT_BF16, 1, HIDDEN, 4096, true};
+static const ir_matrix ROUTER = {"router", WEIGHT_BF16, 1, EXPERTS, HIDDEN, true};
+static const ir_matrix EXPERT = {"expert", WEIGHT_MXFP4, EXPERTS, HIDDEN, HIDDEN, true};
+static const ir_vector NORM = {"norm", HIDDEN};
+static const ir_vector FREQUENCIES = {"frequencies", 32};
+
+/* Two layers of gpt-oss's shape, with a tied embedding. */
+static moec_module make_module(const char *target)
+{
+    moec_module module = {.options = {target_named(target), .max_context = 4096}};
+    ir_graph *graph = &module.graph;
+    graph->layer = IR_NO_LAYER;
+    ir_id x = ir_embed(graph, &TABLE);
+    ir_id angles = ir_position(graph, &FREQUENCIES, 1);
+    for (graph->layer = 0; graph->layer < 2; graph->layer++) {
+        ir_attention attention = {64, 8, 64, 0.125F, graph->layer == 0 ? 128 : 0};
+        ir_id h = ir_norm(graph, x, &NORM, 1e-5F);
+        ir_id q = ir_rotate(graph, ir_linear(graph, h, &QUERY), angles);
+        ir_id k = ir_rotate(graph, ir_linear(graph, h, &KEY), angles);
+        ir_id mixed = ir_attend(graph, q, k, ir_linear(graph, h, &KEY), attention, NULL);
+        x = ir_add(graph, x, ir_linear(graph, mixed, &OUT));
+        h = ir_norm(graph, x, &NORM, 1e-5F);
+        ir_id routing = ir_route(graph, ir_linear(graph, h, &ROUTER), 4);
+        ir_glu glu = {GLU_CLAMPED, 1.702F, 7};
+        x = ir_add(graph, x, ir_experts(graph, h, routing, &EXPERT, &EXPERT, &EXPERT, glu));
+    }
+    graph->layer = IR_NO_LAYER;
+    ir_sample(graph, ir_linear(graph, ir_select(graph, ir_norm(graph, x, &NORM, 1e-5F)), &TABLE));
+    return module;
+}
+
+static void compile(moec_module *module)
+{
+    moec_error err;
+    if (module_compile(module, &err) != MOEC_OK)
+        fail_msg("%s", err.message);
+}
+
+static void check_refused(moec_module *module, moec_status status, const char *words)
+{
+    moec_error err;
+    assert_int_equal(module_compile(module, &err), status);
+    if (!strstr(err.message, words))
+        fail_msg("'%s' does not say '%s'", err.message, words);
+    module_free(module);
+}
+
+static void skip_without_cuda(void)
+{
+    if (!module_can_target_cuda())
+        skip();
+}
+
+static void the_verifier_finds_a_value_read_before_it_is_written(void **state)
+{
+    (void)state;
+    moec_module module = make_module("cpu");
+    module.graph.ops[2].inputs[0] = module.graph.ops[5].outputs[0];
+    check_refused(&module, MOEC_INTERNAL, "operation 2 (norm, layer 0) reads a value before");
+}
+
+static void the_verifier_finds_a_matrix_of_the_wrong_width(void **state)
+{
+    (void)state;
+    moec_module module = make_module("cpu");
+    module.graph.ops[3].matrices[0] = &OUT;
+    check_refused(&module, MOEC_INTERNAL, "widths that do not agree");
+}
+
+static void fusion_leaves_five_operations_a_layer(void **state)
+{
+    (void)state;
+    static const ir_opcode expected[] = {
+        IR_EMBED_NORM, IR_POSITION,     IR_QKV,           IR_ATTEND, IR_LINEAR_ADD_NORM,
+        IR_LINEAR,     IR_MOE_ADD_NORM, IR_QKV,           IR_ATTEND, IR_LINEAR_ADD_NORM,
+        IR_LINEAR,     IR_MOE_ADD_NORM, IR_SELECT_LINEAR, IR_SAMPLE};
+    moec_module module = make_module("sm_90");
+    moec_error err;
+    assert_int_equal(pass_fuse(&module, &err), MOEC_OK);
+    assert_int_equal(ir_verify(&module.graph, &err), MOEC_OK);
+    assert_int_equal(module.graph.op_count, MOEC_COUNT(expected));
+    for (size_t i = 0; i < MOEC_COUNT(expected); i++)
+        assert_int_equal(module.graph.ops[i].code, expected[i]);
+    module_free(&module);
+}
+
+static void buckets_are_sorted_and_each_decode_body_has_a_head(void **state)
+{
+    (void)state;
+    static const int expected[][2] = {{PLAN_PROGRAM_DECODE, 1},   {PLAN_PROGRAM_DECODE, 6},
+                                      {PLAN_PROGRAM_PREFILL, 70}, {PLAN_PROGRAM_HEAD, 1},
+                                      {PLAN_PROGRAM_HEAD, 6},     {PLAN_PROGRAM_PROBE, 1}};
+    moec_module module = make_module("cpu");
+    module.options.decode_buckets = (bucket_list){{6, 1, 6}, 3};
+    module.options.prefill_buckets = (bucket_list){{70}, 1};
+    compile(&module);
+    assert_int_equal(module.programs.count, MOEC_COUNT(expected));
+    for (size_t i = 0; i < MOEC_COUNT(expected); i++) {
+        assert_int_equal(module.programs.items[i].kind, expected[i][0]);
+        assert_int_equal(module.programs.items[i].rows, expected[i][1]);
+    }
+    module_free(&module);
+}
+
+static void a_decode_bucket_past_the_limit_is_refused(void **state)
+{
+    (void)state;
+    moec_module module = make_module("cpu");
+    module.options.decode_buckets = (bucket_list){{257}, 1};
+    check_refused(&module, MOEC_BAD_ARGUMENT, "decode bucket 257: the range is 1 to 256");
+}
+
+static void one_token_streams_and_many_are_grouped_with_a_reason_for_each_loser(void **state)
+{
+    (void)state;
+    skip_without_cuda();
+    moec_module module = make_module("sm_90");
+    compile(&module);
+    assert_int_equal(module.choices.count, 2 * (9 + 7));
+    for (size_t i = 0; i < module.choices.count; i++) {
+        const moe_choice *choice = &module.choices.items[i];
+        if (choice->tokens == 1 || choice->tokens >= 32)
+            assert_string_equal(moe_backends[choice->backend]->name,
+                                choice->tokens == 1 ? "stream" : "grouped");
+        for (size_t k = 0; k < moe_backend_count; k++)
+            assert_int_equal(choice->rejected[k] == NULL, k == choice->backend);
+    }
+    module_free(&module);
+}
+
+static void a_forced_backend_that_cannot_run_fails_with_its_reason(void **state)
+{
+    (void)state;
+    skip_without_cuda();
+    moec_module module = make_module("sm_80");
+    module.options.moe_backend = "cpu";
+    check_refused(&module, MOEC_UNSUPPORTED, "cpu: it runs only on the cpu target");
+}
+
+static void a_tied_embedding_is_stored_once_on_every_target(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < (module_can_target_cuda() ? moec_target_count : 1); i++) {
+        moec_module module = make_module(moec_targets[i].name);
+        compile(&module);
+        int copies = 0;
+        for (size_t k = 0; k < module.weights.count; k++)
+            copies += module.weights.items[k]->matrices[0] == &TABLE;
+        assert_int_equal(copies, 1);
+        module_free(&module);
+    }
+}
+
+static void an_override_names_its_mistake(void **state)
+{
+    (void)state;
+    skip_without_cuda();
+    moec_module module = make_module("sm_90");
+    module.options.overrides = "matvec_qkv.STAGES=3,matvec_qvk.STAGES=3";
+    check_refused(&module, MOEC_BAD_ARGUMENT, "matvec_qvk.STAGES=3");
+}
+
+enum {
+    LAUNCHES = 30
+};
+
+/* Launch i writes temporary i and reads a drawn earlier one. */
+static void draw_program(module_program *program, uint64_t seed, int *out_last_use)
+{
+    for (uint32_t i = 0; i < LAUNCHES; i++) {
+        module_temporary *temporary = LIST_ADD(program->temporaries);
+        module_launch *launch = LIST_ADD(program->launches);
+        temporary->bytes = 1 + mix_bits(seed++) % 5000;
+        launch_bind(launch, 0, (operand){OPERAND_TEMPORARY, i, 0}, true);
+        out_last_use[i] = (int)i;
+        if (i == 0)
+            continue;
+        uint32_t source = i - 1 - (uint32_t)(mix_bits(seed++) % MOEC_MIN(i, 5));
+        launch_bind(launch, 8, (operand){OPERAND_TEMPORARY, source, 0}, false);
+        out_last_use[source] = (int)i;
+    }
+}
+
+static void check_apart(const module_program *program, int first, int second)
+{
+    uint64_t a = program->launches.items[first].bindings[0].place.offset;
+    uint64_t b = program->launches.items[second].bindings[0].place.offset;
+    assert_true(a + program->temporaries.items[first].bytes <= b ||
+                b + program->temporaries.items[second].bytes <= a);
+}
+
+static void live_temporaries_never_overlap_and_dead_ones_are_reused(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        moec_module module = {0};
+        module_program *program = LIST_ADD(module.programs);
+        int last_use[LAUNCHES];
+        uint64_t total = 0;
+        moec_error err;
+        draw_program(program, seed * 1000, last_use);
+        assert_int_equal(pass_assign_memory(&module, &err), MOEC_OK);
+        for (int i = 0; i < LAUNCHES; i++) {
+            uint64_t start = program->launches.items[i].bindings[0].place.offset;
+            assert_int_equal(start % PLAN_BUFFER_ALIGNMENT, 0);
+            assert_true(start + program->temporaries.items[i].bytes <= program->scratch_bytes);
+            total += program->temporaries.items[i].bytes;
+            for (int later = i + 1; later <= last_use[i]; later++)
+                check_apart(program, i, later);
+        }
+        assert_true(program->scratch_bytes < total / 2);
+        module_free(&module);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_verifier_finds_a_value_read_before_it_is_written),
+        cmocka_unit_test(the_verifier_finds_a_matrix_of_the_wrong_width),
+        cmocka_unit_test(fusion_leaves_five_operations_a_layer),
+        cmocka_unit_test(buckets_are_sorted_and_each_decode_body_has_a_head),
+        cmocka_unit_test(a_decode_bucket_past_the_limit_is_refused),
+        cmocka_unit_test(one_token_streams_and_many_are_grouped_with_a_reason_for_each_loser),
+        cmocka_unit_test(a_forced_backend_that_cannot_run_fails_with_its_reason),
+        cmocka_unit_test(a_tied_embedding_is_stored_once_on_every_target),
+        cmocka_unit_test(an_override_names_its_mistake),
+        cmocka_unit_test(live_temporaries_never_overlap_and_dead_ones_are_reused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
