@@ -118,7 +118,7 @@ SMALL = {
     ),
     "llama_odd_heads": shape(
         "llama",
-        hidden=90,
+        hidden=92,
         intermediate=131,
         heads=4,
         kv_heads=1,
