@@ -2,6 +2,12 @@
 
 #include "runtime/base/numbers.h"
 
+enum {
+    /* A sequence is admitted only if everyone can then grow by this much. Otherwise it would be
+     * paused at once, with its prompt computed for nothing. At most a page. */
+    HEADROOM_TOKENS = 8
+};
+
 moec_status scheduler_open(scheduler *self, const plan_model *model, const engine_sizes *sizes,
                            moec_error *err)
 {
@@ -94,13 +100,18 @@ static void grow_running(scheduler *self)
     }
 }
 
-/* A page is left for each running sequence that will want one, or the newcomer would soon be
- * paused again with its prompt computed for nothing. */
+static uint32_t pages_soon(const sequence *candidate)
+{
+    uint32_t known = sequence_known_end(candidate);
+    uint32_t soon = MOEC_MIN(known + HEADROOM_TOKENS, candidate->token_limit - 1);
+    return (uint32_t)divide_up(MOEC_MAX(known, soon), PAGE_TOKENS);
+}
+
 static bool pool_has_room(const scheduler *self, const page_pool *pool, const sequence *newcomer)
 {
-    uint64_t needed = divide_up(sequence_known_end(newcomer), PAGE_TOKENS);
+    uint64_t needed = pages_soon(newcomer);
     for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link))
-        needed += pool->spans[each->slot].end < divide_up(each->token_limit - 1, PAGE_TOKENS);
+        needed += pool->spans[each->slot].end < pages_soon(each);
     return needed <= pool->free_count;
 }
 

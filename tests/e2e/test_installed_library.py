@@ -1,0 +1,62 @@
+"""An outside project can link the installed libmoerun."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from programs import BACKENDS, BUILD, ROOT
+
+
+def output_of(*command, env=None):
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | (env or {}), check=False
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def build_setting(name):
+    return re.search(f"^{name}:\\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+
+
+def sanitizer_flags():
+    return [f"-fsanitize={names}"] if (names := build_setting("MOEC_SANITIZE")) else []
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    output_of("cmake", "--install", BUILD, "--component", "runtime", "--prefix", prefix)
+    return prefix / build_setting("CMAKE_INSTALL_LIBDIR") / "libmoerun.so"
+
+
+def test_the_library_exports_exactly_the_functions_of_its_header(library):
+    header = (ROOT / "runtime" / "include" / "moerun.h").read_text()
+    declared = re.findall(r"^MOERUN_API .*?\b(moerun_\w+)\(", header, re.M)
+    listing = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", library)
+    assert sorted(listing.split()) == sorted(declared)
+
+
+def test_a_cpp_program_builds_with_pkg_config(library, tmp_path):
+    source = tmp_path / "version.cpp"
+    source.write_text("#include <moerun.h>\nint main() { return moerun_version()[0] == 0; }\n")
+    search = {"PKG_CONFIG_PATH": str(library.parent / "pkgconfig")}
+    flags = output_of("pkg-config", "--cflags", "--libs", "moerun", env=search).split()
+    strict = ["-std=c++11", "-pedantic", "-Wall", "-Werror", "-Wl,--allow-shlib-undefined"]
+    output_of("g++", *strict, source, *flags, "-o", tmp_path / "version")
+
+
+def test_the_example_builds_with_find_package_and_continues_a_text(
+    library, toy, compile_plan, tmp_path
+):
+    settings = [
+        f"-Dmoerun_DIR={library.parent / 'cmake' / 'moerun'}",
+        f"-DCMAKE_C_COMPILER={build_setting('CMAKE_C_COMPILER')}",
+        f"-DCMAKE_C_FLAGS={' '.join(sanitizer_flags())}",
+    ]
+    generator = build_setting("CMAKE_GENERATOR")
+    output_of("cmake", "-S", ROOT / "examples", "-B", tmp_path, "-G", generator, *settings)
+    output_of("cmake", "--build", tmp_path)
+    plan = compile_plan(BACKENDS["cpu"], toy)
+    assert output_of(tmp_path / "generate", plan.path, "<|start|>system<|message|>You are").strip()
