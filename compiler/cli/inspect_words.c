@@ -18,11 +18,11 @@ static int integer_of(const cJSON *object, const char *key)
 static void describe_model(const plan_file *plan, moec_bytes *out)
 {
     const plan_model *model = plan->model;
-    bytes_format(out, "Model     %s (%s), %u layers, %u tokens, context up to %u\n",
+    bytes_format(out, "Model     %s (%s), layers %u, vocabulary %u, context up to %u\n",
                  plan->strings + model->name, plan->strings + model->family, model->layers,
                  model->vocabulary, model->max_context);
     if (model->moe_layers > 0)
-        bytes_format(out, "Experts   %u of %u for each token, in %u layers\n",
+        bytes_format(out, "Experts   %u of %u for each token; MoE layers %u\n",
                      model->experts_per_token, model->experts, model->moe_layers);
     bytes_format(out, "Weights   %s%s\n", size_in_words(plan->header.weight_bytes).text,
                  model->random_weights ? ", random" : "");

@@ -17,7 +17,7 @@ static target_machine pick(void)
         return cpu;
     }
     if (cuda_describe_device(0, &gpu, &reason) != MOEC_OK) {
-        report("Target: cpu, since no GPU was found (%s)", reason.message);
+        report("Target: cpu, since there is no GPU to use: %s", reason.message);
         return cpu;
     }
     if (gpu.capability < OLDEST_CAPABILITY) {

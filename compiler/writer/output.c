@@ -4,13 +4,21 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "runtime/base/file.h"
 #include "runtime/base/units.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux 5.14; an older kernel refuses it. */
+#endif
 
 typedef struct {
     char text[32];
@@ -73,7 +81,7 @@ static void find_folder(output_file *file)
 /* Giving the file a name later takes /proc. */
 static int open_unnamed(const char *folder)
 {
-    int descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    int descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
     if (descriptor < 0 || access(path_of(descriptor).text, F_OK) == 0)
         return descriptor;
     close(descriptor);
@@ -89,12 +97,52 @@ moec_status output_open(const char *path, output_file *out_file, moec_error *err
     if (out_file->descriptor >= 0)
         return MOEC_OK;
     out_file->descriptor =
-        open(out_file->partial_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        open(out_file->partial_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (out_file->descriptor < 0)
         return cannot_write(out_file,
                             errno == ENOENT ? "its folder does not exist" : strerror(errno), err);
     out_file->has_partial_name = true;
     return MOEC_OK;
+}
+
+moec_status output_expect(output_file *file, uint64_t size, moec_error *err)
+{
+    if (ftruncate(file->descriptor, (off_t)size) != 0)
+        return moec_fail(err, MOEC_IO, "cannot write %s, of %s: %s", file->path,
+                         size_in_words(size).text, strerror(errno));
+    /* tmpfs lets only one thread at a time into write(), but any number into a mapping. */
+    struct statfs volume;
+    if (fstatfs(file->descriptor, &volume) != 0 || volume.f_type != TMPFS_MAGIC)
+        return MOEC_OK;
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file->descriptor, 0);
+    if (mapping != MAP_FAILED) {
+        file->mapping = mapping;
+        file->mapped_bytes = size;
+    }
+    return MOEC_OK;
+}
+
+static bool write_through_mapping(const output_file *file, uint64_t offset, const void *data,
+                                  size_t size)
+{
+    if (!file->mapping || offset + size > file->mapped_bytes)
+        return false;
+    size_t lead = offset % (size_t)sysconf(_SC_PAGESIZE);
+    char *pages = file->mapping + offset - lead;
+    /* On a full file system this fails, where touching the pages would raise SIGBUS. */
+    bool has_pages = madvise(pages, lead + size, MADV_POPULATE_WRITE) == 0;
+    if (has_pages)
+        memcpy(pages + lead, data, size);
+    madvise(pages, lead + size, MADV_DONTNEED); /* They stay in the file, and leave our memory. */
+    return has_pages;
+}
+
+moec_status output_write_at(const output_file *file, uint64_t offset, const void *data, size_t size,
+                            moec_error *err)
+{
+    if (write_through_mapping(file, offset, data, size))
+        return MOEC_OK;
+    return file_write_at(file->descriptor, file->path, offset, data, size, err);
 }
 
 moec_status output_commit(output_file *file, moec_error *err)
@@ -115,10 +163,11 @@ moec_status output_commit(output_file *file, moec_error *err)
 
 void output_close(output_file *file)
 {
+    if (file->mapping)
+        munmap(file->mapping, file->mapped_bytes);
     if (file->descriptor >= 0)
         close(file->descriptor);
     if (file->has_partial_name)
         unlink(file->partial_path);
-    file->descriptor = -1;
-    file->has_partial_name = false;
+    *file = (output_file){.descriptor = -1};
 }

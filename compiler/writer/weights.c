@@ -5,7 +5,6 @@
 
 #include "compiler/pack/pack.h"
 #include "compiler/writer/parts.h"
-#include "runtime/base/file.h"
 #include "runtime/base/numbers.h"
 #include "runtime/base/parallel.h"
 
@@ -95,8 +94,7 @@ static moec_status write_piece(void *context, size_t index, int worker, moec_err
     uint64_t bytes = part->extent.bytes;
     MOEC_TRY(pack_piece(part, data, err));
     part->extent.checksum = XXH3_64bits(data, bytes);
-    MOEC_TRY(file_write_at(writer->file->descriptor, writer->file->path,
-                           PLAN_HEADER_BYTES + part->offset, data, bytes, err));
+    MOEC_TRY(output_write_at(writer->file, PLAN_HEADER_BYTES + part->offset, data, bytes, err));
     uint64_t done = atomic_fetch_add(&writer->done_bytes, bytes) + bytes;
     if (worker == 0 && monitor->progress)
         monitor->progress(monitor->context, done, writer->total_bytes);

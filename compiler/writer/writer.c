@@ -1,15 +1,11 @@
 #include "compiler/writer/writer.h"
 
-#include <errno.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "compiler/writer/parts.h"
-#include "runtime/base/file.h"
-#include "runtime/base/units.h"
 
 static moec_status write_header(const plan_contents *contents, const moec_bytes *metadata,
                                 uint32_t section_count, const output_file *file, moec_error *err)
@@ -25,17 +21,14 @@ static moec_status write_header(const plan_contents *contents, const moec_bytes 
     memcpy(header.magic, PLAN_MAGIC, sizeof header.magic);
     snprintf(header.target, sizeof header.target, "%s", target->name);
     header.header_checksum = XXH3_64bits(&header, offsetof(plan_header, header_checksum));
-    return file_write_at(file->descriptor, file->path, 0, &header, sizeof header, err);
+    return output_write_at(file, 0, &header, sizeof header, err);
 }
 
-moec_status plan_write(const plan_contents *contents, const output_file *file,
+moec_status plan_write(const plan_contents *contents, output_file *file,
                        const write_monitor *monitor, uint64_t *out_file_bytes, moec_error *err)
 {
     uint64_t metadata_offset = PLAN_HEADER_BYTES + contents->module->weight_bytes;
-    /* A limit on the size of files shows here, before the long work. */
-    if (ftruncate(file->descriptor, (off_t)metadata_offset) != 0)
-        return moec_fail(err, MOEC_IO, "%s: %s: the plan needs %s", file->path, strerror(errno),
-                         size_in_words(metadata_offset).text);
+    MOEC_TRY(output_expect(file, metadata_offset, err));
     moec_bytes extents = {0};
     moec_bytes metadata = {0};
     uint32_t section_count = 0;
@@ -43,8 +36,7 @@ moec_status plan_write(const plan_contents *contents, const output_file *file,
     if (status == MOEC_OK)
         status = build_metadata(contents, &extents, &metadata, &section_count, err);
     if (status == MOEC_OK)
-        status = file_write_at(file->descriptor, file->path, metadata_offset, metadata.data,
-                               metadata.size, err);
+        status = output_write_at(file, metadata_offset, metadata.data, metadata.size, err);
     if (status == MOEC_OK)
         status = write_header(contents, &metadata, section_count, file, err);
     *out_file_bytes = metadata_offset + metadata.size;

@@ -25,7 +25,7 @@ typedef struct {
 } write_monitor;
 
 /* The same contents give the same bytes. The caller commits the file. */
-MOEC_MUST_USE moec_status plan_write(const plan_contents *contents, const output_file *file,
+MOEC_MUST_USE moec_status plan_write(const plan_contents *contents, output_file *file,
                                      const write_monitor *monitor, uint64_t *out_file_bytes,
                                      moec_error *err);
 

@@ -1,0 +1,554 @@
+"""moec compile and moec inspect as a user meets them: failures, odd files and reports."""
+
+import json
+import math
+import os
+import random
+import resource
+import shutil
+import signal
+import struct
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mock_hub import MockHub
+
+HIDDEN, WIDE, VOCABULARY = 64, 96, 260
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": HIDDEN,
+    "intermediate_size": WIDE,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 1,
+    "vocab_size": VOCABULARY,
+    "eos_token_id": 5,
+}
+GPT_OSS = LLAMA | {
+    "model_type": "gpt_oss",
+    "num_key_value_heads": 1,
+    "num_local_experts": 8,
+    "quantization_config": {"quant_method": "mxfp4"},
+}
+ADDED_TOKENS = ["<|end|>", "<|return|>", "<|call|>", "<eos>"]
+TEMPLATE = "{% for message in messages %}\n{{ message.content }}\n{% endfor %}\n"
+SHARDS = ["model-1.safetensors", "model-2.safetensors"]
+NORM = "model.layers.1.input_layernorm.weight"
+OLDER_PLAN = b"an older plan"
+
+
+def tensor(name, *shape, dtype="BF16"):
+    numbers = random.Random(name)
+    floats = [struct.pack("<f", numbers.uniform(-1, 1))[2:] for _ in range(math.prod(shape))]
+    padding = b"\0\0" if dtype == "F32" else b""
+    return dtype, shape, b"".join(padding + value for value in floats)
+
+
+def llama_tensors(dtype="BF16"):
+    shapes = {"model.embed_tokens": (VOCABULARY, HIDDEN), "model.norm": (HIDDEN,)}
+    for layer in range(2):
+        parts = {f"self_attn.{name}_proj": (HIDDEN, HIDDEN) for name in "qkvo"} | {
+            "input_layernorm": (HIDDEN,),
+            "post_attention_layernorm": (HIDDEN,),
+            "mlp.gate_proj": (WIDE, HIDDEN),
+            "mlp.up_proj": (WIDE, HIDDEN),
+            "mlp.down_proj": (HIDDEN, WIDE),
+        }
+        shapes |= {f"model.layers.{layer}.{name}": shape for name, shape in parts.items()}
+    shapes["lm_head"] = (VOCABULARY, HIDDEN)
+    return {f"{name}.weight": tensor(name, *shape, dtype=dtype) for name, shape in shapes.items()}
+
+
+TENSORS = llama_tensors()
+
+
+def safetensors(tensors):
+    header, body = {}, b""
+    for name, (dtype, shape, data) in tensors.items():
+        span = [len(body), len(body) + len(data)]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": span}
+        body += data
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + body
+
+
+def byte_tokenizer():
+    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    letters = [chr(code) for code in [*visible, *range(256, 256 + 68)]]
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
+    return {
+        "added_tokens": [
+            {"id": 256 + i, "content": text, "special": True} for i, text in enumerate(ADDED_TOKENS)
+        ],
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": {c: i for i, c in enumerate(letters)}, "merges": []},
+    }
+
+
+class Workshop:
+    """A small Llama checkpoint, and a folder that holds an older plan."""
+
+    def __init__(self, root):
+        self.root = root
+        self.build = Path(os.environ["MOEC_BUILD_DIR"]).resolve()
+        self.model = root / "tiny"
+        self.plan = root / "out/model.plan"
+        self.model.mkdir()
+        self.plan.parent.mkdir()
+        self.plan.write_bytes(OLDER_PLAN)
+        # No run reaches a hub, unless a test gives it the mock.
+        self.env = os.environ | {"HF_HUB_CACHE": str(root / "cache"), "HF_HUB_OFFLINE": "1"}
+        self.write_json("config.json", LLAMA)
+        self.write_json("tokenizer.json", byte_tokenizer())
+        self.write_json("tokenizer_config.json", {"eos_token": {"content": "<eos>"}})
+        (self.model / "chat_template.jinja").write_text(TEMPLATE)
+        self.write_weights(TENSORS)
+
+    def write_json(self, name, content):
+        (self.model / name).write_text(json.dumps(content, indent=1))
+
+    def write_weights(self, tensors):
+        places = {name: SHARDS[i % 2] for i, name in enumerate(tensors)}
+        self.write_json("model.safetensors.index.json", {"weight_map": places})
+        for shard in SHARDS:
+            part = {name: tensors[name] for name in tensors if places[name] == shard}
+            (self.model / shard).write_bytes(safetensors(part))
+
+    def start(self, *arguments, program="moec", **options):
+        command = [self.build / "bin" / program, *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=self.env, text=True, **pipes | options)
+
+    def finish(self, process, status=0):
+        output, self.messages = process.communicate(timeout=300)
+        assert process.returncode == status, self.messages
+        return output
+
+    def run(self, *arguments, status=0, **options):
+        return self.finish(self.start(*arguments, **options), status)
+
+    def start_compile(self, *flags, model=None, target="cpu", **options):
+        model = model or self.model
+        return self.start("compile", model, "-o", self.plan, "--target", target, *flags, **options)
+
+    def compile(self, *flags, **options):
+        assert self.finish(self.start_compile(*flags, **options)) == ""
+        assert os.listdir(self.plan.parent) == [self.plan.name]
+        return self.plan.read_bytes()
+
+    def inspect(self):
+        return json.loads(self.run("inspect", self.plan, "--json"))
+
+    def chat_ids(self):
+        request = self.root / "request.json"
+        request.write_text(json.dumps({"messages": [{"role": "user", "content": "Hi"}]}))
+        with request.open() as source:
+            return self.run("tokenize", self.plan, "--chat", program="moerun", stdin=source)
+
+    def failure_of(self, process):
+        """The one line of a failed compilation, which must have changed nothing."""
+        assert self.finish(process, status=1) == ""
+        lines = self.messages.splitlines()
+        assert [line for line in lines if line.startswith("moec: ")] == lines[-1:]
+        assert os.listdir(self.plan.parent) == [self.plan.name]
+        assert self.plan.read_bytes() == OLDER_PLAN
+        return lines[-1]
+
+    def failure(self, *flags, **options):
+        return self.failure_of(self.start_compile(*flags, **options))
+
+    def only_line(self, *flags, **options):
+        line = self.failure(*flags, **options)
+        assert self.messages == line + "\n"
+        return line
+
+    def pretend_gpu(self, **settings):
+        folder = self.build / "tests/standin"
+        if not (folder / "libcuda.so.1").exists():
+            pytest.skip("the stand-in CUDA driver was not built")
+        self.env["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+        self.env |= {f"MOEC_STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
+        self.run("compile", self.model, "-o", self.root / "probe", "--dump", os.devnull, status=1)
+        if "built without" in self.messages:
+            pytest.skip("moec was built without its CUDA side")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Workshop(tmp_path)
+
+
+@pytest.fixture
+def hub(shop):
+    server = MockHub("acme/tiny")
+    server.publish({path.name: path.read_bytes() for path in shop.model.iterdir()})
+    shop.env |= {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "for the mock"}
+    shop.env |= {"no_proxy": "127.0.0.1"}
+    yield server
+    server.close()
+
+
+def downloaded_shards(hub):
+    return {name for name, _ in hub.downloads if name in SHARDS}
+
+
+def test_a_missing_shard_is_named(shop):
+    (shop.model / SHARDS[1]).unlink()
+    assert SHARDS[1] in shop.only_line()
+
+
+@pytest.mark.parametrize("kept", [0, 5, 100, -1])
+def test_a_truncated_shard_is_named(shop, kept):
+    shard = shop.model / SHARDS[0]
+    shard.write_bytes(shard.read_bytes()[:kept])
+    assert SHARDS[0] in shop.only_line()
+    assert "truncated" in shop.messages
+
+
+def test_a_git_lfs_pointer_is_called_that(shop):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9000\n"
+    (shop.model / SHARDS[0]).write_text(pointer)
+    assert "LFS" in shop.only_line()
+
+
+def test_a_missing_tensor_is_named(shop):
+    shop.write_weights({name: value for name, value in TENSORS.items() if name != NORM})
+    assert f"{NORM} is missing" in shop.only_line()
+
+
+def test_a_wrong_shape_is_named_with_the_right_one(shop):
+    shop.write_weights(TENSORS | {NORM: tensor(NORM, 63)})
+    assert all(words in shop.only_line() for words in [NORM, "[63]", "[64]"])
+
+
+@pytest.mark.parametrize("name", ["model.layers.1.mlp.up_proj.bias", "lm_head.weight_scale"])
+def test_a_tensor_that_would_change_the_result_is_refused(shop, name):
+    shop.write_weights(TENSORS | {name: tensor(name, WIDE)})
+    assert name in shop.only_line()
+
+
+def test_stored_rope_frequencies_and_layers_left_out_are_no_concern(shop):
+    extras = ["model.layers.0.self_attn.rotary_emb.inv_freq", "model.layers.1.mlp.up_proj.bias"]
+    shop.write_weights(TENSORS | {name: tensor(name, 32) for name in extras})
+    shop.compile("--layers", "1")
+    assert "warning" not in shop.messages
+    assert shop.inspect()["layers"] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"model_type": "mamba"}, "mamba"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
+        ({"hidden_act": "gelu\nnew"}, "hidden_act"),
+    ],
+)
+def test_an_unsupported_config_is_refused_by_name(shop, change, words):
+    shop.write_json("config.json", LLAMA | change)
+    assert words in shop.only_line()
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"model_type": "llama",', None])
+def test_a_broken_or_missing_config_is_named(shop, text):
+    (shop.model / "config.json").unlink()
+    if text is not None:
+        (shop.model / "config.json").write_text(text)
+    assert "config.json" in shop.only_line()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(["--layers", "3"], "3 of the 2"), (["--tp", "2"], "not supported yet")],
+)
+def test_a_request_that_cannot_be_served_fails(shop, flags, words):
+    assert words in shop.only_line(*flags)
+
+
+def test_a_forced_backend_that_cannot_serve_fails(shop):
+    shop.write_json("config.json", GPT_OSS)
+    assert "grouped" in shop.only_line("--weights", "random", "--moe-backend", "grouped")
+
+
+def test_an_unknown_hub_name_is_named(shop, hub):
+    assert "acme/other" in shop.only_line(model="acme/other")
+
+
+def test_a_gated_hub_name_is_called_that(shop, hub):
+    hub.token = "another"
+    assert "gated" in shop.only_line(model="acme/tiny")
+
+
+def test_a_hub_name_gives_a_plan_after_saying_what_is_needed(shop, hub):
+    shop.compile(model="acme/tiny")
+    assert "acme/tiny needs a download of" in shop.messages
+    assert shop.inspect()["name"] == "acme/tiny"
+    shop.compile(model="acme/tiny")
+    assert "download" not in shop.messages
+
+
+def test_random_weights_download_none(shop, hub):
+    shop.compile("--weights", "random", model="acme/tiny")
+    assert downloaded_shards(hub) == set()
+
+
+def test_too_small_a_disk_stops_before_the_download_and_names_a_smaller_model(shop, hub):
+    hub.header_overrides[SHARDS[0]] = {"X-Linked-Size": 10**15}
+    line = shop.failure(model="acme/tiny")
+    assert "not enough disk space" in line
+    assert "would fit" in line
+    assert downloaded_shards(hub) == set()
+
+
+def test_too_small_a_gpu_stops_before_the_download_and_names_a_smaller_model(shop, hub):
+    shop.pretend_gpu(memory_mb=1024)
+    large = json.dumps({"model_type": "llama", "num_hidden_layers": 4}).encode()
+    hub.publish(hub.commits[hub.refs["main"]] | {"config.json": large})
+    line = shop.failure(model="acme/tiny", target="auto")
+    assert "of GPU memory" in line
+    assert "smollm2-360m" in line
+    assert downloaded_shards(hub) == set()
+
+
+def test_too_old_a_driver_stops_before_the_download(shop, hub):
+    shop.pretend_gpu(driver=11040)
+    line = shop.failure(model="acme/tiny", target="auto")
+    if "driver" not in line and "NVRTC" in line:
+        pytest.skip(line)
+    assert "the driver is too old: it runs CUDA 11.4" in line
+    assert downloaded_shards(hub) == set()
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"), [({"capability": 75}, "sm_80 or newer"), ({"devices": 0}, "no GPU")]
+)
+def test_auto_says_why_it_takes_the_cpu(shop, settings, words):
+    shop.pretend_gpu(**settings)
+    shop.compile(target="auto")
+    assert words in shop.messages
+    assert shop.inspect()["target"] == "cpu"
+
+
+@pytest.mark.parametrize("room", [1000, -100])
+def test_a_limit_on_file_size_fails_cleanly(shop, room):
+    limit = room % len(shop.compile())
+    shop.plan.write_bytes(OLDER_PLAN)
+    line = shop.only_line(
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+    )
+    assert "File too large" in line
+
+
+def test_a_plan_larger_than_the_disk_is_not_begun(shop):
+    huge = {"hidden_size": 1 << 16, "intermediate_size": 1 << 16, "num_local_experts": 4096}
+    shop.write_json("config.json", GPT_OSS | huge | {"num_hidden_layers": 100})
+    assert "not enough disk space" in shop.only_line("--weights", "random")
+
+
+def bytes_written(process):
+    counts = Path(f"/proc/{process.pid}/io").read_text().split()
+    return int(counts[counts.index("wchar:") + 1])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_writing_leaves_only_the_older_plan(shop, stop):
+    if not Path("/proc/self/io").exists() or shutil.disk_usage(shop.root).free < 3 << 30:
+        pytest.skip("needs /proc/PID/io and 3 GiB of free disk")
+    shop.write_json("config.json", {"model_type": "llama", "num_hidden_layers": 4})
+    process = shop.start_compile("--weights", "random")
+    while process.poll() is None and bytes_written(process) < 1 << 20:
+        time.sleep(0.002)
+    process.send_signal(stop)
+    assert "interrupted" in shop.failure_of(process)
+
+
+@pytest.mark.parametrize(
+    ("output", "words"),
+    [
+        ("out", "is a folder"),
+        ("nowhere/model.plan", "folder does not exist"),
+        ("out/model.plan/inside", "Not a directory"),
+        ("x" * 300, "too long"),
+        ("pipe", "not a regular file"),
+        ("tiny/" + SHARDS[0], "checkpoint's file"),
+    ],
+)
+def test_a_bad_output_path_is_found_before_the_model_is_read(shop, output, words):
+    os.mkfifo(shop.root / "pipe")
+    assert words in shop.only_line("-o", shop.root / output, model=shop.root / "no such model")
+
+
+def test_an_output_that_is_a_link_stays_one(shop):
+    link = shop.root / "link.plan"
+    link.symlink_to(shop.plan)
+    assert shop.compile("-o", link).startswith(b"MOECPLAN")
+    assert link.is_symlink()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "",
+        "translate",
+        "compile",
+        "compile m",
+        "compile m -o",
+        "compile m n -o p",
+        "compile m -o p --fast",
+        "compile m -o p --target sm_75",
+        "compile m -o p --moe-backend magic",
+        "compile m -o p --weights zero",
+        "compile m -o p --layers 0",
+        "compile m -o p --layers 99999999999999999999",
+        "compile m -o p --decode-buckets 1,,2",
+        "compile m -o p --decode-buckets 257",
+        "compile m -o p --prefill-buckets 64,",
+        "compile m -o p --activations 8",
+        "inspect",
+        "inspect p --yaml",
+    ],
+)
+def test_wrong_usage_gives_one_line_and_status_2(shop, arguments):
+    assert shop.run(*arguments.split(), status=2, cwd=shop.root) == ""
+    assert len(shop.messages.splitlines()) == 1
+
+
+def test_help_and_version_go_to_standard_output(shop):
+    assert "--prefill-buckets" in shop.run("compile", "--help")
+    assert shop.run("--version").startswith("moec ")
+
+
+def test_the_same_inputs_give_the_same_bytes_on_any_number_of_cores(shop):
+    shop.write_json("config.json", GPT_OSS | {"vocab_size": 70_000})
+    one_core = {min(os.sched_getaffinity(0))}
+    alone = shop.compile(
+        "--weights", "random", preexec_fn=lambda: os.sched_setaffinity(0, one_core)
+    )
+    shop.env["MALLOC_PERTURB_"] = "165"
+    assert shop.compile("--weights", "random") == alone
+
+
+def test_a_plan_in_memory_has_the_same_bytes_as_one_on_disk(shop):
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("there is no /dev/shm")
+    expected = shop.compile()
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        shop.plan = Path(folder) / "model.plan"
+        assert shop.compile() == expected
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_random_weights_keep_routing_and_logits_spread_over_36_layers(shop, tied):
+    layers, experts, top_k, vocabulary, sequences, length = 36, 128, 4, 4096, 24, 8
+    sizes = {"hidden_size": 256, "intermediate_size": 32, "vocab_size": vocabulary}
+    depth = {"num_hidden_layers": layers, "num_local_experts": experts}
+    shop.write_json("config.json", GPT_OSS | sizes | depth | {"tie_word_embeddings": tied})
+    shop.compile("--weights", "random", "--decode-buckets", "1", "--prefill-buckets", "8")
+    tokens = np.random.default_rng(1).choice(vocabulary, (sequences, length), replace=False)
+    files = ["--logits", shop.root / "logits", "--routing", shop.root / "routing"]
+    routing = []
+    for row in tokens:
+        listed = ",".join(map(str, row))
+        shop.run("score", shop.plan, "--tokens", listed, "--context=64", *files, program="moerun")
+        routing.append(np.fromfile(files[3], np.int32).reshape(length, layers, top_k))
+        logits = np.fromfile(files[1], np.float32).reshape(length, vocabulary)
+        assert 2 < logits.std() < 3
+        assert (logits.argmax(axis=1) == row).sum() <= 1
+    uniform = experts * (1 - (1 - top_k / experts) ** sequences)
+    for layer in range(layers):
+        steps = np.array(routing)[:, :, layer].swapaxes(0, 1)
+        assert np.mean([len(np.unique(step)) for step in steps]) >= 0.9 * uniform
+
+
+def test_a_bom_crlf_links_and_odd_paths_change_nothing(shop):
+    shop.compile()
+    expected = shop.inspect(), shop.chat_ids()
+    blobs = shop.root / "blobs"
+    snapshot = shop.root / "zoë's 模型 files/tiny"
+    snapshot.mkdir(parents=True)
+    shop.model.rename(blobs)
+    for path in blobs.iterdir():
+        if path.name not in SHARDS:
+            path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+        (snapshot / path.name).symlink_to(f"../../blobs/{path.name}")
+    shop.plan = snapshot.parent / "à part/my model.plan"
+    shop.plan.parent.mkdir()
+    shop.compile(model=f"{snapshot}/")
+    assert (shop.inspect(), shop.chat_ids()) == expected
+
+
+def test_configs_of_transformers_4_and_5_give_the_same_plan(shop):
+    scaling = {"type": "linear", "factor": 2.0}
+    shop.write_json("config.json", LLAMA | {"rope_theta": 5e5, "rope_scaling": scaling})
+    older = shop.compile()
+    parameters = {"rope_type": "linear", "factor": 2, "rope_theta": 500000}
+    shop.write_json("config.json", LLAMA | {"rope_parameters": parameters, "head_dim": None})
+    assert shop.compile() == older
+    shop.write_json("config.json", LLAMA)
+    assert shop.compile() != older
+
+
+def test_f32_matrices_are_rounded_with_a_notice(shop):
+    expected = shop.compile()
+    shop.write_weights(llama_tensors("F32"))
+    assert shop.compile() == expected
+    assert "rounded to BF16" in shop.messages
+
+
+def test_a_tied_table_is_stored_once_however_the_checkpoint_keeps_it(shop):
+    untied = shop.compile()
+    shop.write_json("config.json", LLAMA | {"tie_word_embeddings": True})
+    assert shop.compile() == untied
+    assert "differs" in shop.messages
+    names = ["model.embed_tokens.weight", "lm_head.weight"]
+    rest = {name: value for name, value in TENSORS.items() if name not in names}
+    plans = set()
+    for kept in [names, names[:1], names[1:]]:
+        shop.write_weights(rest | dict.fromkeys(kept, TENSORS[names[0]]))
+        plans.add(shop.compile())
+    assert len(plans) == 1
+    assert len(plans.pop()) < len(untied)
+
+
+def test_a_template_that_cannot_be_parsed_is_only_a_warning(shop):
+    (shop.model / "chat_template.jinja").write_text("{% include 'other' %}")
+    shop.compile()
+    assert "warning" in shop.messages
+    assert not shop.inspect()["chat_template"]
+
+
+def test_harmony_and_the_tokenizer_add_their_stop_tokens(shop):
+    shop.compile()
+    assert shop.inspect()["stop_tokens"] == [5, 257, 258, 259]
+
+
+def test_inspect_gives_each_layer_and_bucket_a_backend_and_each_other_one_a_reason(shop):
+    shop.write_json("config.json", GPT_OSS)
+    buckets = ["--decode-buckets", "4,1,4", "--prefill-buckets=64"]
+    plan = shop.compile("--weights", "random", "--activations", "16", "--tp", "1", *buckets)
+    report = shop.inspect()
+    assert (report["decode_buckets"], report["prefill_buckets"]) == ([1, 4], [64])
+    assert 0 < report["weight_bytes"] < len(plan)
+    assert {"name", "registers", "spill_bytes", "shared_bytes"} <= set(report["kernels"][0])
+    steps = [("decode", 1), ("decode", 4), ("prefill", 64)]
+    chosen = sorted((entry["layer"], entry["phase"], entry["tokens"]) for entry in report["moe"])
+    assert chosen == [(layer, *step) for layer in range(2) for step in steps]
+    backends = set(shop.run("--help").split("MoE backends: ")[1].strip().split(", "))
+    for entry in report["moe"]:
+        assert set(entry["rejected"]) == backends - {entry["backend"]}
+    assert "decode 4, layers 0-1: cpu" in shop.run("inspect", shop.plan)
+
+
+def test_inspect_refuses_a_file_that_is_no_plan(shop):
+    assert shop.run("inspect", shop.plan, status=1) == ""
+    assert len(shop.messages.splitlines()) == 1
+
+
+def test_dump_makes_its_folder_and_writes_the_ir_after_each_pass(shop):
+    shop.compile("--dump", shop.root / "a/dump")
+    dumps = [path.read_text() for path in (shop.root / "a/dump").iterdir() if path.is_file()]
+    assert len(dumps) > 3
+    assert all("model.layers.1.mlp.down_proj" in text for text in dumps)

@@ -1,0 +1,327 @@
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "compiler/families/generation.h"
+#include "compiler/families/model.h"
+#include "runtime/base/numbers.h"
+#include "tests/families/scratch.h"
+
+#define LLAMA "'model_type':'llama','num_hidden_layers':2"
+#define GPT_OSS "'model_type':'gpt_oss','num_hidden_layers':2"
+
+static moec_error err;
+static ir_graph graph;
+static checkpoint *weights;
+static model_facts facts;
+static moec_bytes notices;
+
+static void drop_model(void)
+{
+    ir_free(&graph);
+    graph = (ir_graph){0};
+    checkpoint_close(weights);
+    weights = NULL;
+    bytes_free(&notices);
+}
+
+static int tear_down(void **state)
+{
+    drop_model();
+    return scratch_remove(state);
+}
+
+static moec_status try_to_build(const char *members)
+{
+    drop_model();
+    char text[1024];
+    snprintf(text, sizeof text, "{%s}", members);
+    scratch_write_json("config.json", text);
+    assert_int_equal(checkpoint_open_random(&weights, &err), MOEC_OK);
+    model_request request = {scratch_folder(), weights, 0};
+    MOEC_TRY(model_build(&request, &graph, &facts, &notices, &err));
+    assert_int_equal(ir_verify(&graph, &err), MOEC_OK);
+    return MOEC_OK;
+}
+
+static void build(const char *members)
+{
+    if (try_to_build(members) != MOEC_OK)
+        fail_msg("%s: %s", members, err.message);
+}
+
+static const ir_op *find(ir_opcode code, int layer)
+{
+    int i = 0;
+    while (graph.ops[i].code != code || graph.ops[i].layer != layer)
+        assert_true(++i < graph.op_count);
+    return &graph.ops[i];
+}
+
+static void assert_near(double value, double expected)
+{
+    if (!(fabs(value / expected - 1) < 4e-7))
+        fail_msg("%.9g is not %.9g", value, expected);
+}
+
+static void assert_frequency(int index, double expected)
+{
+    assert_near(find(IR_POSITION, IR_NO_LAYER)->vector->values[index], expected);
+}
+
+static void gpt_oss_gets_its_yarn_frequencies_in_every_spelling(void **state)
+{
+    (void)state;
+    const char *spellings[] = {
+        GPT_OSS,
+        GPT_OSS ",'rope_theta':150000,'rope_scaling':{'type':'yarn','factor':32.0,"
+                "'original_max_position_embeddings':4096,'truncate':false}",
+        GPT_OSS ",'rope_scaling':null,'rope_parameters':{'rope_type':'yarn','rope_theta':1.5e5,"
+                "'beta_fast':32,'beta_slow':1,'original_max_position_embeddings':4096,"
+                "'truncate':false}",
+    };
+    for (size_t i = 0; i < MOEC_COUNT(spellings); i++) {
+        build(spellings[i]);
+        assert_near(find(IR_POSITION, IR_NO_LAYER)->factor, 1.3465736);
+        assert_frequency(9, 3.170570e-2);
+        assert_frequency(12, 6.794959e-3);
+        assert_frequency(17, 1.293187e-4);
+        assert_frequency(31, 3.023511e-7);
+    }
+}
+
+/* The expected values are those of transformers. */
+static void each_rope_type_gives_the_frequencies_of_transformers(void **state)
+{
+    (void)state;
+    const struct {
+        const char *members;
+        double factor;
+        double frequencies[3]; /* Of pairs 5, 31 and 63. */
+    } cases[] = {
+        {LLAMA, 1, {0.486967534, 0.0115478197, 0.000115478193}},
+        {LLAMA ",'rope_scaling':{'type':'linear','factor':3}",
+         1,
+         {0.162322506, 0.00384927331, 3.84927298e-05}},
+        {LLAMA ",'rope_theta':500000,'rope_scaling':{'rope_type':'llama3','factor':8,'low_freq_"
+               "factor':1,'high_freq_factor':4,'original_max_position_embeddings':8192}",
+         1,
+         {0.358730227, 0.00085675146, 3.06892588e-07}},
+        {LLAMA ",'rope_theta':500000,'rope_scaling':{'rope_type':'llama3','factor':16,'low_freq_"
+               "factor':1,'high_freq_factor':1,'original_max_position_embeddings':8192}",
+         1,
+         {0.358730227, 0.00173604675, 1.53446294e-07}},
+        {LLAMA ",'rope_parameters':{'rope_type':'yarn','factor':4,'rope_theta':1000000}",
+         1.13862944,
+         {0.339820832, 0.000310234464, 3.10234441e-07}},
+        {LLAMA ",'rope_scaling':{'type':'yarn','factor':40,'mscale':1,'mscale_all_dim':0.5}",
+         1.15572199,
+         {0.486967534, 0.00479234476, 2.88695469e-06}},
+        {LLAMA ",'rope_scaling':{'type':'yarn','factor':2,'attention_factor':1.5,'beta_fast':16}",
+         1.5,
+         {0.486967534, 0.00852339063, 5.77390965e-05}},
+    };
+    for (size_t i = 0; i < MOEC_COUNT(cases); i++) {
+        build(cases[i].members);
+        assert_near(find(IR_POSITION, IR_NO_LAYER)->factor, cases[i].factor);
+        assert_frequency(5, cases[i].frequencies[0]);
+        assert_frequency(31, cases[i].frequencies[1]);
+        assert_frequency(63, cases[i].frequencies[2]);
+    }
+}
+
+static void absent_keys_take_the_defaults_of_transformers(void **state)
+{
+    (void)state;
+    build(LLAMA ",'head_dim':null,'num_attention_heads':16");
+    assert_int_equal(facts.vocabulary, 32000);
+    assert_int_equal(facts.max_context, 2048);
+    assert_int_equal(find(IR_ATTEND, 0)->attention.kv_heads, 16);
+    assert_int_equal(find(IR_ATTEND, 0)->attention.head_size, 256);
+    assert_near(find(IR_NORM, 0)->epsilon, 1e-6);
+    assert_false(find(IR_LINEAR, 0)->matrices[0]->has_bias);
+
+    build(GPT_OSS);
+    assert_int_equal(find(IR_ATTEND, 0)->attention.kv_heads, 8);
+    assert_int_equal(find(IR_ATTEND, 0)->attention.head_size, 64);
+    assert_int_equal(find(IR_ATTEND, 0)->attention.window, 128);
+    assert_int_equal(find(IR_ATTEND, 1)->attention.window, 0);
+    assert_int_equal(find(IR_EXPERTS, 0)->matrices[0]->format, WEIGHT_BF16);
+    assert_true(find(IR_LINEAR, 0)->matrices[0]->has_bias);
+}
+
+static void keys_that_change_the_arithmetic_reach_the_ir(void **state)
+{
+    (void)state;
+    build(GPT_OSS ",'swiglu_limit':5,'sliding_window':9,'attention_bias':false,'num_experts':6,"
+                  "'num_experts_per_tok':2,'rms_norm_eps':0.01,'tie_word_embeddings':true,"
+                  "'layer_types':['full_attention','sliding_attention'],"
+                  "'quantization_config':{'quant_method':'mxfp4'}");
+    assert_near(find(IR_EXPERTS, 0)->glu.limit, 5);
+    assert_int_equal(find(IR_EXPERTS, 0)->matrices[2]->experts, 6);
+    assert_int_equal(find(IR_EXPERTS, 0)->matrices[2]->format, WEIGHT_MXFP4);
+    assert_int_equal(find(IR_ROUTE, 0)->top_k, 2);
+    assert_int_equal(find(IR_ATTEND, 0)->attention.window, 0);
+    assert_int_equal(find(IR_ATTEND, 1)->attention.window, 9);
+    assert_near(find(IR_NORM, 1)->epsilon, 0.01);
+    assert_false(find(IR_LINEAR, 0)->matrices[0]->has_bias);
+    assert_ptr_equal(find(IR_EMBED, IR_NO_LAYER)->matrices[0],
+                     find(IR_LINEAR, IR_NO_LAYER)->matrices[0]);
+
+    build(LLAMA ",'attention_bias':true,'mlp_bias':true");
+    for (int i = 0; i < graph.op_count; i++)
+        if (graph.ops[i].code == IR_LINEAR)
+            assert_int_equal(graph.ops[i].matrices[0]->has_bias, graph.ops[i].layer >= 0);
+}
+
+static void what_cannot_be_honoured_is_refused_by_name(void **state)
+{
+    (void)state;
+    const char *cases[][2] = {
+        {"'hidden_size':8", "model_type is missing"},
+        {"'model_type':'mamba'", "model_type is \"mamba\", but the supported architectures"},
+        {LLAMA ",'architectures':['LlamaForSequenceClassification']", "SequenceClassification"},
+        {LLAMA ",'hidden_act':'gelu'", "hidden_act is \"gelu\""},
+        {LLAMA ",'partial_rotary_factor':0.5", "partial_rotary_factor is 0.5"},
+        {LLAMA ",'rope_parameters':{'partial_rotary_factor':0.5}", "partial_rotary_factor"},
+        {LLAMA ",'rope_interleaved':true", "rope_interleaved is true"},
+        {LLAMA ",'sliding_window':64", "sliding_window is 64"},
+        {LLAMA ",'layer_types':['full_attention','sliding_attention']", "layer_types"},
+        {LLAMA ",'rope_scaling':{'type':'dynamic','factor':2}", "rope_scaling.type is \"dynamic\""},
+        {LLAMA ",'rope_scaling':{'rope_type':'linear'}", "rope_scaling.factor is missing"},
+        {LLAMA ",'rope_scaling':{'factor':2}", "rope_scaling.factor is 2"},
+        {LLAMA ",'rope_parameters':{'mrope_section':[1]}", "rope_parameters.mrope_section"},
+        {LLAMA ",'final_logit_softcapping':30", "final_logit_softcapping is 30"},
+        {LLAMA ",'residual_multiplier':0.22", "residual_multiplier"},
+        {LLAMA ",'num_local_experts':8", "num_local_experts"},
+        {LLAMA ",'is_causal':false", "is_causal"},
+        {LLAMA ",'quantization':{'bits':4}", "quantization"},
+        {LLAMA ",'quantization_config':{'quant_method':'hqq'}", "quant_method is \"hqq\""},
+        {LLAMA ",'quantization_config':{'quant_algo':'FP8'}", "quant_algo is \"FP8\""},
+        {LLAMA ",'hidden_size':'4096'", "hidden_size is \"4096\", but it must be a whole number"},
+        {LLAMA ",'hidden_size':1e99", "hidden_size is 1e+99"},
+        {LLAMA ",'vocab_size':-1", "vocab_size is -1"},
+        {LLAMA ",'num_attention_heads':0", "num_attention_heads is 0"},
+        {LLAMA ",'num_key_value_heads':5", "multiple of num_key_value_heads"},
+        {LLAMA ",'head_dim':63", "head_dim is 63"},
+        {LLAMA ",'mlp_bias':'no'", "mlp_bias is \"no\""},
+        {LLAMA ",'rms_norm_eps':-1", "rms_norm_eps is -1"},
+        {GPT_OSS ",'num_local_experts':2", "4 of 2 experts"},
+        {GPT_OSS ",'sliding_window':null", "sliding_window"},
+        {GPT_OSS ",'layer_types':['full_attention']", "each of the 2 layers"},
+        {GPT_OSS ",'layer_types':['full_attention','chunked_attention']", "chunked_attention"},
+        {GPT_OSS ",'hidden_size':48,'quantization_config':{'quant_method':'mxfp4'}", "of 32"},
+    };
+    for (size_t i = 0; i < MOEC_COUNT(cases); i++) {
+        if (try_to_build(cases[i][0]) == MOEC_OK)
+            fail_msg("accepted: %s", cases[i][0]);
+        assert_mentions(err.message, cases[i][1]);
+    }
+}
+
+static void quantisation_described_in_another_file_is_refused(void **state)
+{
+    (void)state;
+    scratch_write_json("hf_quant_config.json", "{'quantization':{'quant_algo':'NVFP4'}}");
+    assert_int_equal(try_to_build(LLAMA), MOEC_UNSUPPORTED);
+    assert_mentions(err.message, "hf_quant_config.json: quantization.quant_algo is \"NVFP4\"");
+}
+
+static void neutral_keys_pass_in_silence_and_unknown_ones_are_named(void **state)
+{
+    (void)state;
+    build(LLAMA ",'rope_interleaved':false,'sliding_window':null,'partial_rotary_factor':1.0,"
+                "'pretraining_tp':2,'torch_dtype':'float16','rope_scaling':{},'logit_scale':1");
+    assert_string_equal(bytes_text(&notices), "");
+    build(LLAMA ",'hiden_size':64");
+    assert_mentions(bytes_text(&notices), "hiden_size");
+}
+
+static void any_value_under_any_key_gives_a_sound_graph_or_an_error(void **state)
+{
+    (void)state;
+    const char *keys[] = {"hidden_size",         "head_dim",
+                          "num_attention_heads", "num_key_value_heads",
+                          "intermediate_size",   "vocab_size",
+                          "rope_theta",          "rope_scaling",
+                          "layer_types",         "architectures",
+                          "num_local_experts",   "num_experts_per_tok",
+                          "quantization_config", "max_position_embeddings"};
+    const char *values[] = {"null", "true", "0",   "1",       "2",
+                            "-3",   "2.5",  "64",  "1e400",   "'x'",
+                            "[]",   "{}",   "[1]", "{'a':1}", "{'type':'yarn'}"};
+    int accepted = 0;
+    for (uint64_t trial = 0; trial < 400; trial++) {
+        moec_bytes members = {0};
+        bytes_append_text(&members, trial % 2 ? LLAMA : GPT_OSS);
+        for (uint64_t i = 0; i < 2; i++) {
+            uint64_t bits = mix_bits(2 * trial + i);
+            bytes_format(&members, ",'%s':%s", keys[bits % MOEC_COUNT(keys)],
+                         values[(bits >> 32) % MOEC_COUNT(values)]);
+        }
+        if (try_to_build(members.data) == MOEC_OK)
+            accepted++;
+        else
+            assert_mentions(err.message, "config.json: ");
+        bytes_free(&members);
+    }
+    assert_in_range(accepted, 10, 390);
+}
+
+static plan_model read_generation(const char *text)
+{
+    plan_model model = {.vocabulary = 100};
+    if (text)
+        scratch_write_json("generation_config.json", text);
+    assert_int_equal(generation_read(scratch_folder(), NULL, &model, &notices, &err), MOEC_OK);
+    return model;
+}
+
+static void sampling_is_greedy_unless_do_sample_is_true(void **state)
+{
+    (void)state;
+    assert_true(read_generation(NULL).temperature == 0);
+    assert_true(read_generation("{'temperature':0.6}").temperature == 0);
+    plan_model plain = read_generation("{'do_sample':true}");
+    assert_true(plain.temperature == 1 && plain.top_p == 1 && plain.repetition_penalty == 1);
+    assert_int_equal(plain.top_k, 0);
+    plan_model tuned = read_generation("{'do_sample':true,'temperature':0.5,'top_k':20,"
+                                       "'top_p':0.75,'min_p':0.25,'num_beams':4}");
+    assert_true(tuned.temperature == 0.5 && tuned.top_p == 0.75 && tuned.min_p == 0.25);
+    assert_int_equal(tuned.top_k, 20);
+    assert_mentions(bytes_text(&notices), "num_beams is not followed");
+}
+
+static void stop_tokens_come_from_the_generation_config_or_else_the_config(void **state)
+{
+    (void)state;
+    scratch_write_json("config.json", "{'eos_token_id':7}");
+    assert_int_equal(read_generation(NULL).stop_tokens[0], 7);
+    assert_int_equal(read_generation("{'eos_token_id':null}").stop_tokens[0], 7);
+    plan_model listed = read_generation("{'eos_token_id':[3,0,3,100]}");
+    assert_int_equal(listed.stop_token_count, 2);
+    assert_int_equal(listed.stop_tokens[0], 3);
+    assert_int_equal(listed.stop_tokens[1], 0);
+    scratch_write_json("generation_config.json", "{'eos_token_id':'</s>'}");
+    assert_int_equal(generation_read(scratch_folder(), NULL, &listed, &notices, &err),
+                     MOEC_BAD_INPUT);
+}
+
+#define CONFIG_TEST(test) cmocka_unit_test_setup_teardown(test, scratch_create, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CONFIG_TEST(gpt_oss_gets_its_yarn_frequencies_in_every_spelling),
+        CONFIG_TEST(each_rope_type_gives_the_frequencies_of_transformers),
+        CONFIG_TEST(absent_keys_take_the_defaults_of_transformers),
+        CONFIG_TEST(keys_that_change_the_arithmetic_reach_the_ir),
+        CONFIG_TEST(what_cannot_be_honoured_is_refused_by_name),
+        CONFIG_TEST(quantisation_described_in_another_file_is_refused),
+        CONFIG_TEST(neutral_keys_pass_in_silence_and_unknown_ones_are_named),
+        CONFIG_TEST(any_value_under_any_key_gives_a_sound_graph_or_an_error),
+        CONFIG_TEST(sampling_is_greedy_unless_do_sample_is_true),
+        CONFIG_TEST(stop_tokens_come_from_the_generation_config_or_else_the_config),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
