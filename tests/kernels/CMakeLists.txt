@@ -1,0 +1,19 @@
+if(NOT TARGET test_device)
+  return()
+endif()
+
+add_executable(test_kernels
+  distribution.c main.c reference.c rig.c steps.c weights.c
+  test_attention.c test_dense.c test_executor.c test_experts.c test_sampler.c)
+target_link_libraries(test_kernels PRIVATE test_device moec_writer dep::cmocka)
+
+foreach(group dense attention experts sampler executor)
+  foreach(driver standin gpu)
+    add_test(NAME kernels_${group}_${driver} COMMAND test_kernels ${driver} ${group})
+    set_tests_properties(kernels_${group}_${driver} PROPERTIES SKIP_RETURN_CODE 77)
+    # The executor's tests are quick, and have the most to gain from the sanitizers.
+    if(NOT group STREQUAL executor)
+      set_tests_properties(kernels_${group}_${driver} PROPERTIES LABELS slow)
+    endif()
+  endforeach()
+endforeach()

@@ -157,7 +157,8 @@ cuda_result cuMemFreeHost(void *data)
                                    : call_refuse("not an allocation");
 }
 
-/* Not for the runtime: NVRTC asks any driver that it finds for this, and crashes if it is absent. */
+/* Not for the runtime: NVRTC asks any driver that it finds for this, and crashes if it is absent.
+ */
 __attribute__((visibility("default"))) cuda_result cuGetExportTable(const void **out_table,
                                                                     const void *id);
 

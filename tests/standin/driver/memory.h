@@ -12,7 +12,7 @@ typedef struct {
     uint64_t thread : 10;
     uint64_t bytes : 4;  /* A mask of those that it touched. */
     uint64_t kind : 3;   /* standin_access */
-    uint64_t spread : 2; /* For reads; see races.c. */
+    uint64_t spread : 3; /* For reads; see races.c. */
 } word_record;
 
 typedef struct allocation {

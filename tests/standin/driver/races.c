@@ -43,10 +43,12 @@ static struct {
     bool any_waited;
 } block;
 
-static struct {
+typedef struct {
     word_record write;
     word_record read;
-} shared_words[MAX_SHARED_BYTES / 4];
+} shared_word;
+
+static shared_word shared_words[MAX_SHARED_BYTES / 4];
 
 /* Threads may race to write the same value, so such a write is judged after it has happened. */
 static struct {
@@ -211,36 +213,45 @@ static word_record record_of(size_t offset, size_t size, standin_access kind)
     return (word_record){.time = now, .thread = machine.thread, .bytes = bytes, .kind = kind};
 }
 
-static void note_read(word_record *last, word_record read)
+static word_record after_read(word_record last, word_record read)
 {
     /* Readers of other bytes of the word are forgotten, so as not to blame them. */
-    if (last->bytes == read.bytes && !read_is_over(*last))
+    if (last.bytes == read.bytes && !read_is_over(last))
         read.spread =
-            last->spread != SPREAD_BLOCK && in_my_warp(last->thread) ? SPREAD_WARP : SPREAD_BLOCK;
-    *last = read;
+            last.spread != SPREAD_BLOCK && in_my_warp(last.thread) ? SPREAD_WARP : SPREAD_BLOCK;
+    return read;
+}
+
+static shared_word after_access(shared_word word, word_record mine, const char *address,
+                                size_t size, const void *site)
+{
+    word_record write = word.write;
+    if (write.kind == STANDIN_COPY_IN_FLIGHT && write.time >= block.start)
+        launch_fault(site, "race: thread %u has not waited for its copy to %s",
+                     (unsigned)write.thread, describe(address));
+    if (write.time >= block.met && (write.bytes & mine.bytes) &&
+        write.time >= seen_until(write.thread))
+        unordered_after_write(address, size, mine.kind, write, site);
+    if (mine.kind == STANDIN_READ)
+        return (shared_word){write, after_read(word.read, mine)};
+    if ((word.read.bytes & mine.bytes) && !read_is_over(word.read))
+        launch_fault(site, "race: another thread read %s, with no barrier since",
+                     describe(address));
+    return (shared_word){mine, word.read};
 }
 
 static void shared_access(size_t offset, size_t size, standin_access kind, const void *site)
 {
-    const char *address = machine.shared + offset;
     word_record mine = record_of(offset, size, kind);
-    for (size_t word = offset / 4; word * 4 < offset + size; word++) {
-        word_record write = shared_words[word].write;
-        if (write.kind == STANDIN_COPY_IN_FLIGHT && write.time >= block.start)
-            launch_fault(site, "race: thread %u has not waited for its copy to %s",
-                         (unsigned)write.thread, describe(address));
-        if (write.time >= block.met && (write.bytes & mine.bytes) &&
-            write.time >= seen_until(write.thread))
-            unordered_after_write(address, size, kind, write, site);
-        if (kind == STANDIN_READ) {
-            note_read(&shared_words[word].read, mine);
-            continue;
-        }
-        word_record read = shared_words[word].read;
-        if ((read.bytes & mine.bytes) && !read_is_over(read))
-            launch_fault(site, "race: another thread read %s, with no barrier since",
-                         describe(address));
-        shared_words[word].write = mine;
+    shared_word *word = &shared_words[offset / 4];
+    const shared_word *end = &shared_words[divide_up(offset + size, 4)];
+    while (word < end) {
+        shared_word before = *word;
+        shared_word after = after_access(before, mine, machine.shared + offset, size, site);
+        /* The words of a wide access mostly have the same past, and need one verdict. */
+        do
+            *word++ = after;
+        while (word < end && memcmp(word, &before, sizeof before) == 0);
     }
 }
 

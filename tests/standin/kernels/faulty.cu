@@ -95,7 +95,7 @@ DEVICE void slip(Variant variant, u32 *output)
         output[thread] = shared.flag;
 }
 
-KERNEL(faulty, THREADS, 1, sizeof(Shared))
+KERNEL(faulty, THREADS, 128, sizeof(Shared))
 {
     Variant variant = arguments.variant;
     u32 stage_words = gridDim.x * THREADS;

@@ -1,6 +1,7 @@
 /* Puts random words through the PTX wrappers. test_twins.c lists the results in the same order.
  *
- * Layout    words [blocks, 1 + RESULTS, THREADS] of Words: each thread's input, then its results. */
+ * Layout    words [blocks, 1 + RESULTS, THREADS] of Words: each thread's input, then its results.
+ */
 #include "templates/kernel.cuh"
 #include "templates/ptx/matrix.cuh"
 
@@ -113,7 +114,7 @@ DEVICE void cooperate(Results &results, const u32 (&in)[4])
     results.add(totals);
 }
 
-KERNEL(wrappers, THREADS, 1, sizeof(Shared))
+KERNEL(wrappers, THREADS, 128, sizeof(Shared))
 {
     wait_for_previous_launch();
     let_next_launch_start();

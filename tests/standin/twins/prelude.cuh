@@ -11,7 +11,7 @@
 #define __maxnreg__(count)
 
 /* The host compiler instruments kernels, but not what is marked with these. */
-#define UNCHECKED __attribute__((noinline, no_sanitize("thread", "undefined")))
+#define UNCHECKED __attribute__((noinline, no_sanitize("thread", "undefined"), optimize("O3")))
 #define TWIN static inline UNCHECKED
 #define CALL_SITE __builtin_return_address(0)
 

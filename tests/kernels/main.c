@@ -1,0 +1,61 @@
+/* test_kernels standin|gpu [GROUP|all] [SHAPE]. See docs/testing.md. */
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/kernels/rig.h"
+
+static const struct {
+    const char *name;
+    int (*run)(void);
+} groups[] = {
+    {"dense", test_dense},     {"attention", test_attention}, {"experts", test_experts},
+    {"sampler", test_sampler}, {"executor", test_executor},
+};
+
+/* Most widths are no multiple of a tile, and no two are equal. */
+static const struct {
+    const char *name;
+    model_shape shape;
+} shapes[] = {
+    /* vocabulary, hidden, intermediate, heads, kv_heads, head_size, experts, top_k, draws */
+    {"small", {301, 352, 224, 6, 2, 64, 7, 3, 512}},
+    {"narrow", {50, 32, 96, 4, 4, 16, 5, 2, 8192}},
+    {"many", {333, 160, 64, 20, 1, 32, 300, 8, 512}},
+    {"tall", {64, 1024, 1536, 8, 2, 128, 4, 1, 512}},
+    {"gpt-oss", {2003, 2880, 2880, 64, 8, 64, 6, 4, 512}},
+};
+
+test_device device;
+model_shape shape;
+
+static int usage(void)
+{
+    fputs("usage: test_kernels standin|gpu [GROUP|all] [SHAPE]\n", stderr);
+    return 2;
+}
+
+int main(int argc, char **argv)
+{
+    const char *group = argc > 2 ? argv[2] : "all";
+    for (size_t i = 0; i < MOEC_COUNT(shapes); i++)
+        if (strcmp(shapes[i].name, argc > 3 ? argv[3] : "small") == 0)
+            shape = shapes[i].shape;
+    if (argc < 2 || argc > 4 || shape.hidden == 0)
+        return usage();
+    if (strcmp(argv[1], "standin") == 0)
+        use_standin();
+    else if (strcmp(argv[1], "gpu") != 0)
+        return usage();
+    if (!test_device_open(&device))
+        return EXIT_SKIPPED;
+
+    int groups_run = 0;
+    int failures = 0;
+    for (size_t i = 0; i < MOEC_COUNT(groups); i++)
+        if (strcmp(group, "all") == 0 || strcmp(group, groups[i].name) == 0) {
+            failures += groups[i].run();
+            groups_run++;
+        }
+    test_device_close(&device);
+    return groups_run == 0 ? usage() : failures != 0;
+}

@@ -1,0 +1,122 @@
+#!/usr/bin/env python3
+"""Plants one fault at a time in a copy of the tree, and shows which kernel test fails.
+
+Exits with 1 if a fault goes unnoticed, or if its place in the source is gone.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Fault(NamedTuple):
+    name: str
+    group: str
+    path: str
+    pattern: str
+    replacement: str
+
+
+FAULTS = [
+    Fault(
+        "a missing barrier",
+        "dense",
+        "templates/gemm.cu",
+        r"(wait_for_copies<STAGES - 2>\(\);)\s*sync_block\(\);",
+        r"\1",
+    ),
+    Fault(
+        "a missing wait for a copy",
+        "dense",
+        "templates/gemm.cu",
+        r"wait_for_copies<STAGES - 2>\(\);",
+        "",
+    ),
+    Fault(
+        "a window off by one",
+        "attention",
+        "templates/attention.cuh",
+        r"position - WINDOW \+ 1",
+        "position - WINDOW + 2",
+    ),
+    Fault(
+        "a wrong scale index",
+        "experts",
+        "templates/strip.cuh",
+        r"step < 2 \?",
+        "step < 3 ?",
+    ),
+    Fault(
+        "a padded row that writes KV",
+        "attention",
+        "templates/output.cuh",
+        r"KIND == OUTPUT_QKV && live\)(\s*write_qkv)",
+        r"KIND == OUTPUT_QKV)\1",
+    ),
+    Fault(
+        "two live buffers that overlap",
+        "experts",
+        "passes/assign_memory.c",
+        r"b->first_launch <= a->last_launch;",
+        "b->first_launch + 2 > a->first_launch;",
+    ),
+]
+
+
+def run_group(tree, group):
+    """Gives the lines that say what failed first, or none."""
+    subprocess.run(
+        ["cmake", "--build", tree / "build", "--target", "test_kernels", "--parallel", "2"],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
+    result = subprocess.run(
+        [tree / "build/bin/test_kernels", "standin", group],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    reason = re.search(r"^(stand-in|ERROR): .*", result.stdout, re.MULTILINE)
+    test = re.search(r"^\[  FAILED  \] ([a-z]\w+)$", result.stdout, re.MULTILINE)
+    return [test[1], reason[0] if reason else "an assertion failed"] if test else []
+
+
+def is_noticed(tree, fault):
+    path = tree / fault.path
+    sound = path.read_text()
+    faulty, count = re.subn(fault.pattern, fault.replacement, sound, count=1)
+    if count == 0:
+        print(f"{fault.name}: {fault.path} no longer has {fault.pattern}")
+        return False
+    path.write_text(faulty)
+    failure = run_group(tree, fault.group)
+    path.write_text(sound)
+    print(f"{fault.name}:", *(failure or ["NO TEST FAILED"]), sep="\n    ", flush=True)
+    return bool(failure)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        tree = Path(folder) / "tree"
+        shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build", "build-*"))
+        subprocess.run(
+            ["cmake", "-S", tree, "-B", tree / "build", "-DMOEC_TESTS=ON"],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+        for group in sorted({fault.group for fault in FAULTS}):
+            if failure := run_group(tree, group):
+                sys.exit(f"{failure[0]} fails with no fault planted")
+        noticed = [is_noticed(tree, fault) for fault in FAULTS]
+    sys.exit(0 if all(noticed) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+#include "tests/kernels/rig.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "compiler/writer/writer.h"
+#include "runtime/base/numbers.h"
+
+enum {
+    MAX_PROGRAMS = 3 * MODULE_MAX_BUCKETS + 1
+};
+
+static void add_norm(test_rig *rig)
+{
+    ir_graph *graph = &rig->module.graph;
+    /* An epsilon large enough to be missed. */
+    rig->normed =
+        ir_norm(graph, rig->residual, random_vector(graph, shape.hidden, 0.5F, 1.5F), 0.01F);
+}
+
+test_rig *rig_start(int vocabulary)
+{
+    test_rig *rig = calloc(1, sizeof *rig);
+    assert_non_null(rig);
+    ir_graph *graph = &rig->module.graph;
+    matrix_wish wish = {
+        .rows = vocabulary, .columns = shape.hidden, .gain = sqrtf(shape.hidden) / 4};
+    ir_matrix *table = (ir_matrix *)random_matrix(graph, wish);
+    table->has_bias = false;
+    table->source->values[NAN_TOKEN * shape.hidden + 3] = NAN;
+    graph->layer = IR_NO_LAYER;
+    rig->residual = ir_embed(graph, table);
+    add_norm(rig);
+    graph->layer = 0;
+    return rig;
+}
+
+void rig_add_branch(test_rig *rig, ir_id branch)
+{
+    rig->residual = ir_add(&rig->module.graph, rig->residual, branch);
+    add_norm(rig);
+    rig->module.graph.layer++;
+}
+
+void rig_add_head(test_rig *rig)
+{
+    ir_graph *graph = &rig->module.graph;
+    int vocabulary = graph->ops[0].matrices[0]->rows;
+    graph->layer = IR_NO_LAYER;
+    rig->head = random_matrix(graph, (matrix_wish){WEIGHT_BF16, 0, vocabulary, shape.hidden, 1});
+    ir_sample(graph, ir_linear(graph, ir_select(graph, rig->normed), rig->head));
+}
+
+/* Exactly what each buffer must hold, so that the stand-in sees any access past that. */
+static void size_buffers(test_rig *rig)
+{
+    const plan_file *plan = rig->plan;
+    uint64_t counts[PLAN_SCALES] = {[PLAN_SCALE_PAGES] = RIG_PAGES};
+    uint64_t scratch_bytes = 0;
+    for (size_t i = 0; i < plan->program_count; i++) {
+        const plan_program *program = &plan->programs[i];
+        plan_scale scale =
+            program->kind == PLAN_PROGRAM_HEAD ? PLAN_SCALE_HEAD_ROWS : PLAN_SCALE_ROWS;
+        counts[scale] = MOEC_MAX(counts[scale], program->rows);
+        scratch_bytes = MOEC_MAX(scratch_bytes, program->scratch_bytes);
+    }
+    counts[PLAN_SCALE_SLOTS] = MOEC_MAX(counts[PLAN_SCALE_HEAD_ROWS], REFERENCE_MAX_SEQUENCES);
+    assert_in_range(plan->buffer_count, 0, MOEC_COUNT(rig->buffer_bytes));
+    for (size_t i = 0; i < plan->buffer_count; i++)
+        rig->buffer_bytes[i] = plan->buffers[i].fixed_bytes +
+                               plan->buffers[i].bytes_each * counts[plan->buffers[i].scale];
+    rig->buffer_bytes[PLAN_BUFFER_SCRATCH] = scratch_bytes;
+    rig->buffer_bytes[PLAN_BUFFER_PAGE_TABLES] = sizeof(int) * STEP_MAX_CACHE_KINDS * RIG_PAGES;
+}
+
+static void compile(test_rig *rig, const char *path)
+{
+    moec_module *module = &rig->module;
+    module->options.target = device.target;
+    module->options.max_context = RIG_SEQUENCE_PAGES * PAGE_TOKENS;
+    module->options.dump_folder = device.folder;
+    assert_ok(module_compile(module, &err));
+    assert_ok(compile_kernels(device.nvrtc, module, NULL, &err));
+
+    module->model.max_context = module->options.max_context;
+    module->model.top_p = 1;
+    module->model.repetition_penalty = 1;
+    const moec_bytes none = {0};
+    const atomic_bool interrupted = false;
+    plan_contents contents = {module, "test", "test", nvrtc_oldest_driver(device.nvrtc),
+                              &none,  &none,  &none};
+    output_file file;
+    uint64_t file_bytes = 0;
+    assert_ok(output_open(path, &file, &err));
+    assert_ok(plan_write(&contents, &file, &(write_monitor){&interrupted}, &file_bytes, &err));
+    assert_ok(output_commit(&file, &err));
+    output_close(&file);
+}
+
+void rig_load(test_rig *rig, bucket_list decode, bucket_list prefill, const char *moe_backend)
+{
+    char path[sizeof device.folder + 16];
+    snprintf(path, sizeof path, "%s/test.plan", device.folder);
+    reference_open(&rig->expected, &rig->module.graph);
+    rig->module.options = (module_options){NULL, decode, prefill, moe_backend};
+    compile(rig, path);
+    assert_ok(plan_open(path, &rig->plan, &err));
+    assert_ok(cuda_executor_open(rig->plan, &(executor_options){0}, &rig->runner, &err));
+    size_buffers(rig);
+    bool used[MAX_PROGRAMS];
+    memset(used, true, sizeof used);
+    assert_ok(
+        rig->runner->call->load(rig->runner, &(executor_layout){rig->buffer_bytes, used}, &err));
+
+    for (size_t i = PLAN_BUFFER_CACHE; i < rig->plan->buffer_count; i++)
+        rig_poison(rig, i);
+    step_slot greedy = {.top_p = 1, .repetition_penalty = 1};
+    for (size_t slot = 0; slot < REFERENCE_MAX_SEQUENCES; slot++)
+        rig_write(rig, PLAN_BUFFER_SLOTS, slot * sizeof greedy, &greedy, sizeof greedy);
+}
+
+int rig_close(void **state)
+{
+    test_rig *rig = *state;
+    if (!rig)
+        return 0;
+    if (rig->runner)
+        rig->runner->call->close(rig->runner);
+    plan_close(rig->plan);
+    reference_close(&rig->expected);
+    module_free(&rig->module);
+    free(rig);
+    return 0;
+}
+
+void rig_write(const test_rig *rig, uint32_t buffer, uint64_t offset, const void *data, size_t size)
+{
+    assert_ok(rig->runner->call->write(rig->runner, buffer, offset, data, size, &err));
+}
+
+void *rig_read(const test_rig *rig, uint32_t buffer, uint64_t offset, size_t size)
+{
+    executor *runner = rig->runner;
+    void *data = malloc(size + 1);
+    assert_non_null(data);
+    uint64_t mark = 0;
+    assert_ok(runner->call->read(runner, buffer, offset, size, data, &err));
+    assert_ok(runner->call->mark(runner, &mark, &err));
+    assert_ok(runner->call->wait(runner, mark, &err));
+    return data;
+}
+
+void rig_poison(const test_rig *rig, uint32_t buffer)
+{
+    size_t size = rig->buffer_bytes[buffer];
+    uint32_t *words = malloc(size + sizeof *words);
+    assert_non_null(words);
+    for (size_t i = 0; i * sizeof *words < size; i++)
+        words[i] = RIG_POISON;
+    rig_write(rig, buffer, 0, words, size);
+    free(words);
+}
+
+const plan_program *rig_find(const test_rig *rig, plan_program_kind kind, int rows)
+{
+    for (size_t i = 0; i < rig->plan->program_count; i++)
+        if (rig->plan->programs[i].kind == kind && rig->plan->programs[i].rows >= (uint32_t)rows)
+            return &rig->plan->programs[i];
+    fail_msg("no program of kind %d holds %d rows", kind, rows);
+    abort();
+}
+
+void rig_run(const test_rig *rig, const plan_program *program)
+{
+    const plan_program *programs = rig->plan->programs;
+    int head = program->kind == PLAN_PROGRAM_DECODE
+                   ? (int)(rig_find(rig, PLAN_PROGRAM_HEAD, (int)program->rows) - programs)
+                   : EXECUTOR_NO_PROGRAM;
+    assert_ok(rig->runner->call->run(rig->runner, (int)(program - programs), head, &err));
+}

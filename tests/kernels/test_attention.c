@@ -1,0 +1,99 @@
+/* position.cu, attend_decode.cu, attend_prefill.cu, and the projections that fill the cache. */
+#include <math.h>
+
+#include "tests/kernels/steps.h"
+
+enum {
+    WINDOW = 21 /* No multiple of any tile, and few enough keys that each one matters. */
+};
+
+static ir_id project(test_rig *rig, int heads, float gain)
+{
+    ir_graph *graph = &rig->module.graph;
+    matrix_wish wish = {WEIGHT_BF16, 0, heads * shape.head_size, shape.hidden, gain};
+    return ir_linear(graph, rig->normed, random_matrix(graph, wish));
+}
+
+static test_rig *load(int window, bool has_sinks)
+{
+    test_rig *rig = rig_start(shape.vocabulary);
+    ir_graph *graph = &rig->module.graph;
+    ir_id angles = ir_position(graph, random_vector(graph, shape.head_size / 2, 0, 1), 1.2F);
+    ir_id q = ir_rotate(graph, project(rig, shape.heads, 1), angles);
+    ir_id k = ir_rotate(graph, project(rig, shape.kv_heads, 1), angles);
+    ir_id v = project(rig, shape.kv_heads, 1);
+    ir_attention heads = {shape.heads, shape.kv_heads, shape.head_size, 1 / sqrtf(shape.head_size),
+                          window};
+    const ir_vector *sinks = has_sinks ? random_vector(graph, shape.heads, 0, 4) : NULL;
+    ir_id mixed = ir_attend(graph, q, k, v, heads, sinks);
+    matrix_wish out = {WEIGHT_BF16, 0, shape.hidden, shape.heads * shape.head_size, 2};
+    rig_add_branch(rig, ir_linear(graph, mixed, random_matrix(graph, out)));
+    rig_add_head(rig);
+    rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{136}, 1}, NULL);
+    return rig;
+}
+
+static int load_full(void **state)
+{
+    *state = load(0, false);
+    return 0;
+}
+
+static int load_window_with_sinks(void **state)
+{
+    *state = load(WINDOW, true);
+    return 0;
+}
+
+static void check_sequence(test_rig *rig, plan_program_kind kind, int sequence, int rows)
+{
+    test_step step = {kind, .tolerance = ATTENTION_TOLERANCE};
+    step.rows[sequence] = rows;
+    check_step(rig, step);
+}
+
+static void decode_matches_from_the_first_key_past_the_window_and_a_page(void **state)
+{
+    for (int position = 0; position < PAGE_TOKENS + WINDOW + 2; position++)
+        check_sequence(*state, PLAN_PROGRAM_DECODE, 0, 1);
+}
+
+static void prefill_matches_in_chunks_that_end_around_page_boundaries(void **state)
+{
+    static const int chunks[] = {1, 62, 1, 1, 63, 136, 17};
+    for (size_t i = 0; i < MOEC_COUNT(chunks); i++)
+        check_sequence(*state, PLAN_PROGRAM_PREFILL, 1, chunks[i]);
+}
+
+static void decode_matches_when_its_keys_are_split_among_blocks(void **state)
+{
+    for (int chunk = 0; chunk < 5; chunk++) {
+        check_sequence(*state, PLAN_PROGRAM_PREFILL, 2, 126);
+        for (int i = 0; i < 3; i++)
+            check_sequence(*state, PLAN_PROGRAM_DECODE, 2, 1);
+    }
+}
+
+static void ragged_steps_keep_their_sequences_apart(void **state)
+{
+    check_step(*state,
+               (test_step){PLAN_PROGRAM_PREFILL, {1, 7, 1, 33, 0, 64, 1, 29}, ATTENTION_TOLERANCE});
+    test_step riders = {PLAN_PROGRAM_PREFILL, .tolerance = ATTENTION_TOLERANCE};
+    for (int i = 0; i < REFERENCE_MAX_SEQUENCES; i++)
+        riders.rows[i] = 1 + i % 2;
+    check_step(*state, riders);
+    check_decode(*state, 7, ATTENTION_TOLERANCE);
+    check_decode(*state, 32, ATTENTION_TOLERANCE);
+}
+
+int test_attention(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(decode_matches_from_the_first_key_past_the_window_and_a_page),
+        cmocka_unit_test(prefill_matches_in_chunks_that_end_around_page_boundaries),
+        cmocka_unit_test(decode_matches_when_its_keys_are_split_among_blocks),
+        cmocka_unit_test(ragged_steps_keep_their_sequences_apart),
+    };
+    return cmocka_run_group_tests_name("full attention", tests, load_full, rig_close) +
+           cmocka_run_group_tests_name("window", tests, load_window_with_sinks, rig_close);
+}

@@ -1,0 +1,90 @@
+/* Each MoE backend, forced, with each weight format. The routing must equal the reference's. */
+#include <string.h>
+
+#include "passes/backends/backend.h"
+#include "tests/kernels/steps.h"
+
+static const char *backend;
+static weight_format format;
+
+/* Every token takes the last expert and none takes the first. Experts 1 and 2 always tie, so
+ * either both are chosen, 1 first, or the tie lies at the cut and only 1 is. */
+static const ir_matrix *rigged_router(ir_graph *graph)
+{
+    const ir_matrix *router =
+        random_matrix(graph, (matrix_wish){WEIGHT_BF16, 0, shape.experts, shape.hidden, 0.25F});
+    float *values = router->source->values;
+    float *bias = router->source->bias;
+    size_t columns = shape.hidden;
+    bias[0] = -100;
+    bias[shape.experts - 1] = 2;
+    bias[2] = bias[1];
+    memcpy(values + 2 * columns, values + columns, columns * sizeof(float));
+    return router;
+}
+
+static int load(void **state)
+{
+    test_rig *rig = *state = rig_start(shape.vocabulary);
+    ir_graph *graph = &rig->module.graph;
+    matrix_wish up = {format, shape.experts, shape.intermediate, shape.hidden, 1};
+    matrix_wish down = {format, shape.experts, shape.hidden, shape.intermediate, 2};
+    const ir_matrix *gates = random_matrix(graph, up);
+    const ir_matrix *ups = random_matrix(graph, up);
+    const ir_matrix *downs = random_matrix(graph, down);
+    ir_id routing =
+        ir_route(graph, ir_linear(graph, rig->normed, rigged_router(graph)), shape.top_k);
+    ir_glu glu = {GLU_CLAMPED, 1.702F, 1.25F}; /* A limit that many values reach. */
+    rig_add_branch(rig, ir_experts(graph, rig->normed, routing, gates, ups, downs, glu));
+    rig_add_head(rig);
+    rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{136}, 1}, backend);
+    return 0;
+}
+
+static void one_token_matches_the_reference(void **state)
+{
+    for (int i = 0; i < 4; i++)
+        check_decode(*state, 1, PRODUCT_TOLERANCE);
+    check_prefill(*state, 1, PRODUCT_TOLERANCE);
+}
+
+static void full_and_padded_decode_buckets_match_the_reference(void **state)
+{
+    check_decode(*state, 9, PRODUCT_TOLERANCE);
+    check_decode(*state, 32, PRODUCT_TOLERANCE);
+}
+
+static void an_expert_with_every_token_matches_on_both_sides_of_a_tile(void **state)
+{
+    static const int rows[] = {17, 64, 65, 136};
+    /* A streaming backend has no tiles of tokens, and is slow to simulate. */
+    size_t count = strcmp(backend, "stream") == 0 ? 1 : MOEC_COUNT(rows);
+    for (size_t i = 0; i < count; i++)
+        check_prefill(*state, rows[i], PRODUCT_TOLERANCE);
+}
+
+static void a_row_of_nan_router_logits_harms_no_other(void **state)
+{
+    check_step(*state,
+               (test_step){PLAN_PROGRAM_DECODE, {1, 1, 1}, PRODUCT_TOLERANCE, .nan_row = 1});
+}
+
+int test_experts(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(one_token_matches_the_reference),
+        cmocka_unit_test(full_and_padded_decode_buckets_match_the_reference),
+        cmocka_unit_test(an_expert_with_every_token_matches_on_both_sides_of_a_tile),
+        cmocka_unit_test(a_row_of_nan_router_logits_harms_no_other),
+    };
+    int failures = 0;
+    for (size_t i = 0; i < moe_backend_count; i++) {
+        backend = moe_backends[i]->name;
+        for (format = WEIGHT_BF16; moe_backends[i]->layout != LAYOUT_CPU && format <= WEIGHT_MXFP4;
+             format++) {
+            print_message("Backend %s, %s\n", backend, weight_format_name(format));
+            failures += cmocka_run_group_tests_name("experts", tests, load, rig_close);
+        }
+    }
+    return failures;
+}

@@ -1,0 +1,111 @@
+#include "tests/kernels/weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "compiler/formats/matrix.h"
+#include "runtime/base/numbers.h"
+
+static void *allocate(ir_graph *graph, size_t size)
+{
+    void *data = arena_allocate(&graph->arena, size);
+    if (!data)
+        abort();
+    return data;
+}
+
+static uint64_t next_seed(void)
+{
+    static uint64_t seeds_given;
+    return mix_bits(seeds_given++);
+}
+
+static float uniform(uint64_t *seed, float lowest, float highest)
+{
+    return lowest + (highest - lowest) * (float)(mix_bits((*seed)++) >> 40) * 0x1p-24F;
+}
+
+/* Neighbouring blocks differ in scale, so that taking the wrong one shows. */
+static void fill_mxfp4(matrix_source *source, size_t count, float deviation, uint64_t *seed)
+{
+    static const float magnitudes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    for (size_t i = 0; i < count; i++) {
+        uint8_t *scale = &source->scales[i / MXFP4_BLOCK];
+        if (i % MXFP4_BLOCK == 0)
+            *scale = (uint8_t)(127 + log2f(deviation / 3) + uniform(seed, -2, 2));
+        unsigned code = mix_bits((*seed)++) % 16;
+        source->codes[i / 2] |= code << i % 2 * 4;
+        source->values[i] =
+            ldexpf(code < 8 ? magnitudes[code] : -magnitudes[code - 8], *scale - 127);
+    }
+}
+
+const ir_matrix *random_matrix(ir_graph *graph, matrix_wish wish)
+{
+    int experts = MOEC_MAX(wish.experts, 1);
+    size_t rows = (size_t)experts * wish.rows;
+    size_t count = rows * wish.columns;
+    float deviation = wish.gain / sqrtf(wish.columns);
+    uint64_t seed = next_seed();
+    matrix_source *source = allocate(graph, sizeof *source);
+    source->values = allocate(graph, count * sizeof(float));
+    source->bias = allocate(graph, rows * sizeof(float));
+    for (size_t i = 0; i < rows; i++)
+        source->bias[i] = wish.gain * uniform(&seed, -0.5F, 0.5F);
+    if (wish.format == WEIGHT_MXFP4) {
+        source->codes = allocate(graph, count / 2);
+        source->scales = allocate(graph, count / MXFP4_BLOCK);
+        fill_mxfp4(source, count, deviation, &seed);
+    }
+    for (size_t i = 0; wish.format == WEIGHT_BF16 && i < count; i++)
+        source->values[i] = bf16_to_float(float_to_bf16(deviation * uniform(&seed, -1.7F, 1.7F)));
+
+    ir_matrix *matrix = allocate(graph, sizeof *matrix);
+    *matrix = (ir_matrix){"random", wish.format, experts, wish.rows, wish.columns, true, source};
+    return matrix;
+}
+
+const ir_vector *random_vector(ir_graph *graph, int size, float lowest, float highest)
+{
+    uint64_t seed = next_seed();
+    float *values = allocate(graph, size * sizeof *values);
+    for (int i = 0; i < size; i++)
+        values[i] = uniform(&seed, lowest, highest);
+    ir_vector *vector = allocate(graph, sizeof *vector);
+    *vector = (ir_vector){"random", size, values};
+    return vector;
+}
+
+static size_t first_row(const ir_matrix *matrix, matrix_rows rows)
+{
+    return (size_t)rows.expert * matrix->rows + rows.first_row;
+}
+
+moec_status matrix_read_bf16(const ir_matrix *matrix, matrix_rows rows, uint16_t *out_values,
+                             moec_error *err)
+{
+    (void)err;
+    const float *values = matrix->source->values + first_row(matrix, rows) * matrix->columns;
+    for (size_t i = 0; i < (size_t)rows.count * matrix->columns; i++)
+        out_values[i] = float_to_bf16(values[i]);
+    return MOEC_OK;
+}
+
+moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows, uint8_t *out_codes,
+                              uint8_t *out_scales, moec_error *err)
+{
+    (void)err;
+    size_t first = first_row(matrix, rows) * matrix->columns;
+    size_t count = (size_t)rows.count * matrix->columns;
+    memcpy(out_codes, matrix->source->codes + first / 2, count / 2);
+    memcpy(out_scales, matrix->source->scales + first / MXFP4_BLOCK, count / MXFP4_BLOCK);
+    return MOEC_OK;
+}
+
+moec_status matrix_read_bias(const ir_matrix *matrix, matrix_rows rows, float *out_bias,
+                             moec_error *err)
+{
+    (void)err;
+    memcpy(out_bias, matrix->source->bias + first_row(matrix, rows), rows.count * sizeof(float));
+    return MOEC_OK;
+}

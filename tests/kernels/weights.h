@@ -1,0 +1,27 @@
+/* Seeded weights that live in memory, where a test may change them. This file stands in for the
+ * checkpoint readers behind compiler/formats/matrix.h. */
+#ifndef MOEC_TESTS_KERNELS_WEIGHTS_H
+#define MOEC_TESTS_KERNELS_WEIGHTS_H
+
+#include "passes/ir/ir.h"
+
+typedef struct matrix_source {
+    float *values; /* [experts, rows, columns], each exact in the matrix's format. */
+    float *bias;   /* [experts, rows] */
+    uint8_t *codes;
+    uint8_t *scales;
+} matrix_source;
+
+typedef struct {
+    weight_format format;
+    int experts; /* 0 for a dense matrix. */
+    int rows;
+    int columns;
+    float gain; /* It multiplies an input's root mean square by about this. */
+} matrix_wish;
+
+/* Each call gives other values, and each run of a program the same. */
+const ir_matrix *random_matrix(ir_graph *graph, matrix_wish wish);
+const ir_vector *random_vector(ir_graph *graph, int size, float lowest, float highest);
+
+#endif
