@@ -1,5 +1,6 @@
 """moec compile and moec inspect as a user meets them: failures, odd files and reports."""
 
+import contextlib
 import json
 import math
 import os
@@ -348,18 +349,41 @@ def test_a_plan_larger_than_the_disk_is_not_begun(shop):
     assert "not enough disk space" in shop.only_line("--weights", "random")
 
 
-def bytes_written(process):
-    counts = Path(f"/proc/{process.pid}/io").read_text().split()
-    return int(counts[counts.index("wchar:") + 1])
+def test_a_disk_that_fills_up_while_writing_keeps_the_older_plan(shop):
+    """The disk has room for the weights, which is all that is checked beforehand."""
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = 'mount -t tmpfs -o "size=$1" none "$2"'
+    folder = shop.plan.parent
+    probe = [*private, mount, "sh", "1m", folder]
+    if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("cannot mount a small file system")
+    (shop.model / "chat_template.jinja").write_text("long " * 50_000)
+    shop.compile()
+    room = str(shop.inspect()["weight_bytes"] + 200_000)
+    script = f"""{mount} && cd "$2" && echo older > plan || exit
+        "$3" compile "$4" --target cpu -o plan; echo $?; ls -A; cat plan"""
+    command = [*private, script, "sh", room, folder, shop.build / "bin/moec", shop.model]
+    result = subprocess.run(command, env=shop.env, capture_output=True, text=True, timeout=300)
+    assert result.stdout.split() == ["1", "plan", "older"]
+    assert result.stderr == "moec: plan: No space left on device\n"
+
+
+def bytes_written(process, folder):
+    """The plan has no name yet, so it is found among the open files."""
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(link).startswith(str(folder)):
+                return link.stat().st_blocks * 512
+    return 0
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_writing_leaves_only_the_older_plan(shop, stop):
-    if not Path("/proc/self/io").exists() or shutil.disk_usage(shop.root).free < 3 << 30:
-        pytest.skip("needs /proc/PID/io and 3 GiB of free disk")
+    if shutil.disk_usage(shop.root).free < 3 << 30:
+        pytest.skip("needs 3 GiB of free disk")
     shop.write_json("config.json", {"model_type": "llama", "num_hidden_layers": 4})
     process = shop.start_compile("--weights", "random")
-    while process.poll() is None and bytes_written(process) < 1 << 20:
+    while process.poll() is None and bytes_written(process, shop.plan.parent) < 1 << 20:
         time.sleep(0.002)
     process.send_signal(stop)
     assert "interrupted" in shop.failure_of(process)
