@@ -2,30 +2,40 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "runtime/base/units.h"
 #include "runtime/cli/turn.h"
 
 static volatile sig_atomic_t interrupted;
+/* Readable after Ctrl-C, so that a wait for input ends even if the signal came just before it. */
+static int interrupt_event = -1;
 
 static void on_interrupt(int number)
 {
     (void)number;
+    int saved = errno;
     interrupted = 1;
+    eventfd_write(interrupt_event, 1);
+    errno = saved;
 }
 
-/* False after Ctrl-C. poll is never restarted, so writes can be and this still returns. */
+static void forget_interrupts(void)
+{
+    eventfd_t count = 0;
+    eventfd_read(interrupt_event, &count);
+    interrupted = 0;
+}
+
+/* False after Ctrl-C or the timeout. */
 static bool wait_for_input(int timeout_ms)
 {
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    int ready = -1;
-    while (ready < 0 && !interrupted) {
-        ready = poll(&input, 1, timeout_ms);
-        if (ready < 0 && errno != EINTR)
-            return true;
-    }
-    return ready > 0 && !interrupted;
+    struct pollfd sources[] = {{STDIN_FILENO, POLLIN}, {interrupt_event, POLLIN}};
+    int ready = poll(sources, MOEC_COUNT(sources), timeout_ms);
+    while (ready < 0 && errno == EINTR)
+        ready = poll(sources, MOEC_COUNT(sources), timeout_ms);
+    return ready != 0 && !sources[1].revents;
 }
 
 /* Lines that arrive together were pasted, and make one message. False at the end of input. */
@@ -100,6 +110,9 @@ moec_status command_chat(program *self, moec_error *err)
 {
     MOEC_TRY(turn_check_plan(self, err));
     MOEC_TRY(program_load(self, 0, 1, err));
+    interrupt_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (interrupt_event < 0)
+        return moec_fail(err, MOEC_IO, "Ctrl-C cannot be watched for: %s", strerror(errno));
     struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     greet(self);
@@ -108,7 +121,7 @@ moec_status command_chat(program *self, moec_error *err)
     moec_bytes text = {0};
     moec_status status = MOEC_OK;
     while (status == MOEC_OK) {
-        interrupted = 0;
+        forget_interrupts();
         bytes_truncate(&text, 0);
         fputs("\n> ", stderr);
         if (!read_message(&text) || strcmp(bytes_text(&text), "/exit") == 0)

@@ -102,11 +102,13 @@ def check_cases(plan, cases, *options):
 @pytest.mark.parametrize(
     "options", [(), ("--max-sequences", 5, "--max-step-tokens", 64)], ids=["together", "staggered"]
 )
+@pytest.mark.slow
 def test_batching_leaves_every_reply_exact(backend, toy, cases, compile_plan, options):
     check_cases(compile_plan(backend, toy), cases, "--context", 640, *options)
 
 
 @pytest.mark.backends("cpu", "gpu")
+@pytest.mark.slow
 def test_pausing_leaves_every_reply_exact(backend, toy, cases, compile_plan):
     # The replies alone are too short to outgrow their pages, so each runs on for a whole page.
     requests = [request_of(case) | {"ignore_eos": True, "max_tokens": 65} for case in cases]
