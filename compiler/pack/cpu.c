@@ -70,6 +70,8 @@ static moec_status pack_rows(const stored_weight *weight, matrix_rows rows, uint
 moec_status pack_for_cpu(const stored_weight *weight, unit_range range, void *out_units,
                          moec_error *err)
 {
+    if (range.count == 0)
+        return MOEC_OK;
     int first_row = (int)(range.first * PANEL_ROWS);
     int rows_left = weight->matrices[0]->rows - first_row;
     matrix_rows rows = {range.expert, first_row,

@@ -17,7 +17,8 @@
 static const sample_metadata metadata = {
     .sections =
         {
-            SECTION(MODEL, model, sizeof(plan_model)),
+            {PLAN_SECTION_MODEL, PLAN_SECTION_REQUIRED, offsetof(sample_metadata, model), 1,
+             sizeof(plan_model)},
             SECTION(STRINGS, strings, 1),
             SECTION(EXTENTS, extents, sizeof(plan_extent)),
             SECTION(BUFFERS, buffers, sizeof(plan_buffer)),

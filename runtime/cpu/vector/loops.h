@@ -10,7 +10,12 @@
 
 #include "runtime/cpu/vector/vector.h"
 
+/* With a sanitizer's check on each load, the unrolled loops would take long to compile. */
+#if defined(__SANITIZE_ADDRESS__)
+#define UNROLLED _Pragma("GCC unroll 1")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum {
     SLICE_ROWS = 2 * LANES,
@@ -129,7 +134,7 @@ ALWAYS_INLINE void multiply_tile(const panel_view *panel, tile_shape shape,
     }
 }
 
-/* The fewer the inputs, the more slices go through at once. `count` is 3 or a power of two. */
+/* The fewer the inputs, the more slices go through at once. `count` is at most TILE_INPUTS. */
 ALWAYS_INLINE void multiply_inputs(const panel_view *panel, const float *const *inputs,
                                    size_t count, panel_sums *out_sums)
 {
