@@ -57,14 +57,14 @@ FAULTS = [
         "attention",
         "templates/output.cuh",
         r"KIND == OUTPUT_QKV && live\)(\s*write_qkv)",
-        r"KIND == OUTPUT_QKV)\1",
+        r"KIND == OUTPUT_QKV && (live || strip / HEAD_STRIPS >= QUERY_HEADS))\1",
     ),
     Fault(
         "two live buffers that overlap",
         "experts",
         "passes/assign_memory.c",
-        r"b->first_launch <= a->last_launch;",
-        "b->first_launch + 2 > a->first_launch;",
+        r"a->first_launch <= b->last_launch",
+        "a->first_launch < b->last_launch",
     ),
 ]
 
