@@ -8,8 +8,8 @@ endif()
 
 # The stand-in leans on how g++ instruments code, whichever compiler builds the rest.
 find_program(STANDIN_COMPILER g++)
-if(NOT STANDIN_COMPILER)
-  message(STATUS "No g++: the stand-in CUDA driver will not be built")
+if(NOT STANDIN_COMPILER OR NOT MOEC_HAS_CUDA)
+  message(STATUS "Without g++ and the CUDA side of the compiler, the stand-in driver is not built")
   return()
 endif()
 
@@ -27,10 +27,6 @@ target_compile_definitions(standin PRIVATE
   STANDIN_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 set_target_properties(standin PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-
-if(NOT MOEC_HAS_CUDA)
-  return()
-endif()
 
 moec_part(test_device SOURCES device.c USES moec_cuda moec_nvrtc)
 target_compile_definitions(test_device PRIVATE MOEC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -5,7 +5,7 @@
 
 #include "tests/standin/driver/launch.h"
 
-void races_launch_starts(const standin_launch *launch);
+void races_launch_starts(const standin_launch *next);
 /* False if it had to wait for the previous launch and never did. */
 bool races_launch_ends(void);
 void races_block_starts(void);
