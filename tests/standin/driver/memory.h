@@ -6,14 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The last access to one four-byte word. */
-typedef struct {
-    uint64_t time : 44;
-    uint64_t thread : 10;
-    uint64_t bytes : 4;  /* A mask of those that it touched. */
-    uint64_t kind : 3;   /* standin_access */
-    uint64_t spread : 3; /* For reads; see races.c. */
-} word_record;
+#include "tests/standin/driver/record.h"
 
 typedef struct allocation {
     struct allocation *next;

@@ -10,13 +10,6 @@
 #include "tests/standin/driver/memory.h"
 #include "tests/standin/driver/settings.h"
 
-/* Who else read a word, with nothing to order them before its recorded reader. */
-enum {
-    SPREAD_NONE,
-    SPREAD_WARP,
-    SPREAD_BLOCK,
-};
-
 typedef struct {
     uint64_t start;
     uint64_t *released; /* Per thread: other blocks may see its writes from before this time. */
@@ -136,12 +129,12 @@ static uint64_t seen_until(unsigned thread)
 /* A lane has its data by the time that it takes any warp-wide step. */
 static bool read_is_over(word_record read)
 {
-    if (read.time < block.met)
+    if (record_time(read) < block.met)
         return true;
-    if (read.spread == SPREAD_BLOCK || !in_my_warp(read.thread))
+    if ((read & RECORD_OTHER_WARPS) || !in_my_warp(record_thread(read)))
         return false;
-    return read.time < block.warp_met[read.thread / STANDIN_LANES] ||
-           (read.spread == SPREAD_NONE && read.thread == machine.thread);
+    return record_time(read) < block.warp_met[record_thread(read) / STANDIN_LANES] ||
+           (!(read & RECORD_OTHER_LANES) && record_thread(read) == machine.thread);
 }
 
 void races_arrive(void)
@@ -160,13 +153,13 @@ static bool was_handed_over(word_record write)
     size_t low = 0;
     for (size_t high = launch.block_count; high - low > 1;) {
         size_t middle = (low + high) / 2;
-        if (launch.blocks[middle].start <= write.time)
+        if (launch.blocks[middle].start <= record_time(write))
             low = middle;
         else
             high = middle;
     }
     const uint64_t *released = launch.blocks[low].released;
-    return released && write.time < released[write.thread] &&
+    return released && record_time(write) < released[record_thread(write)] &&
            launch.blocks[launch.block_count - 1].released;
 }
 
@@ -194,11 +187,11 @@ void races_thread_pauses(void)
 static void unordered_after_write(const char *address, size_t size, standin_access kind,
                                   word_record write, const void *site)
 {
-    if (kind == STANDIN_ATOMIC && write.kind == STANDIN_ATOMIC)
+    if (kind == STANDIN_ATOMIC && record_kind(write) == STANDIN_ATOMIC)
         return;
     if (kind != STANDIN_WRITE)
         launch_fault(site, "race: thread %u of %s block wrote %s, with no barrier since",
-                     (unsigned)write.thread, write.time < block.start ? "another" : "this",
+                     record_thread(write), record_time(write) < block.start ? "another" : "this",
                      describe(address));
     races_thread_pauses();
     suspect.address = address;
@@ -210,34 +203,30 @@ static void unordered_after_write(const char *address, size_t size, standin_acce
 static word_record record_of(size_t offset, size_t size, standin_access kind)
 {
     unsigned bytes = size >= 4 ? 15 : ((1U << size) - 1) << offset % 4 & 15;
-    return (word_record){.time = now, .thread = machine.thread, .bytes = bytes, .kind = kind};
+    return record_make(now, machine.thread, kind, bytes);
 }
 
 static word_record after_read(word_record last, word_record read)
 {
     /* Readers of other bytes of the word are forgotten, so as not to blame them. */
-    if (last.bytes == read.bytes && !read_is_over(last))
-        read.spread =
-            last.spread != SPREAD_BLOCK && in_my_warp(last.thread) ? SPREAD_WARP : SPREAD_BLOCK;
-    return read;
+    if (record_bytes(last) != record_bytes(read) || read_is_over(last))
+        return read;
+    bool one_warp = !(last & RECORD_OTHER_WARPS) && in_my_warp(record_thread(last));
+    return read | (one_warp ? RECORD_OTHER_LANES : RECORD_OTHER_WARPS);
 }
 
-static shared_word after_access(shared_word word, word_record mine, const char *address,
-                                size_t size, const void *site)
+static void check_shared_word(word_record write, word_record read, word_record mine,
+                              const char *address, size_t size, const void *site)
 {
-    word_record write = word.write;
-    if (write.kind == STANDIN_COPY_IN_FLIGHT && write.time >= block.start)
+    if (record_kind(write) == STANDIN_COPY_IN_FLIGHT && record_time(write) >= block.start)
         launch_fault(site, "race: thread %u has not waited for its copy to %s",
-                     (unsigned)write.thread, describe(address));
-    if (write.time >= block.met && (write.bytes & mine.bytes) &&
-        write.time >= seen_until(write.thread))
-        unordered_after_write(address, size, mine.kind, write, site);
-    if (mine.kind == STANDIN_READ)
-        return (shared_word){write, after_read(word.read, mine)};
-    if ((word.read.bytes & mine.bytes) && !read_is_over(word.read))
+                     record_thread(write), describe(address));
+    if (record_time(write) >= block.met && record_bytes(write & mine) &&
+        record_time(write) >= seen_until(record_thread(write)))
+        unordered_after_write(address, size, record_kind(mine), write, site);
+    if (record_kind(mine) != STANDIN_READ && record_bytes(read & mine) && !read_is_over(read))
         launch_fault(site, "race: another thread read %s, with no barrier since",
                      describe(address));
-    return (shared_word){mine, word.read};
 }
 
 static void shared_access(size_t offset, size_t size, standin_access kind, const void *site)
@@ -246,12 +235,13 @@ static void shared_access(size_t offset, size_t size, standin_access kind, const
     shared_word *word = &shared_words[offset / 4];
     const shared_word *end = &shared_words[divide_up(offset + size, 4)];
     while (word < end) {
-        shared_word before = *word;
-        shared_word after = after_access(before, mine, machine.shared + offset, size, site);
+        word_record write = word->write;
+        word_record read = word->read;
+        check_shared_word(write, read, mine, machine.shared + offset, size, site);
+        word_record next = kind == STANDIN_READ ? after_read(read, mine) : mine;
         /* The words of a wide access mostly have the same past, and need one verdict. */
-        do
-            *word++ = after;
-        while (word < end && memcmp(word, &before, sizeof before) == 0);
+        for (; word < end && word->write == write && word->read == read; word++)
+            *(kind == STANDIN_READ ? &word->read : &word->write) = next;
     }
 }
 
@@ -281,13 +271,14 @@ void races_global_access(const void *address, size_t size, standin_access kind, 
         word_record write = owner->writes[word];
         if (kind != STANDIN_READ)
             owner->writes[word] = mine;
-        if (write.time < launch.start) {
-            if (is_early && write.time >= launch.unfinished_since)
+        if (record_time(write) < launch.start) {
+            if (is_early && record_time(write) >= launch.unfinished_since)
                 launch_fault(site, "race: %s is read before the wait for the launch that writes it",
                              describe(address));
-        } else if ((write.bytes & mine.bytes) &&
-                   (write.time < block.start ? !was_handed_over(write)
-                                             : write.time >= seen_until(write.thread))) {
+        } else if (record_bytes(write & mine) &&
+                   (record_time(write) < block.start
+                        ? !was_handed_over(write)
+                        : record_time(write) >= seen_until(record_thread(write)))) {
             unordered_after_write(address, size, kind, write, site);
         }
     }
