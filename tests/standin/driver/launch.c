@@ -36,7 +36,7 @@ static const standin_launch *running;
 static kernel_thread threads[MAX_THREADS];
 static void *brought[MAX_THREADS]; /* To a warp step. */
 static _Alignas(64) char stacks[MAX_THREADS][STACK_BYTES];
-static _Alignas(128) char shared_memory[MAX_SHARED_BYTES];
+static _Alignas(1024) char shared_memory[MAX_SHARED_BYTES];
 static fiber scheduler;
 static unsigned turns[STANDIN_LANES]; /* The running warp's threads, in their order. */
 static unsigned turns_left;
