@@ -30,7 +30,8 @@ def profile_variant(build: Path, plan: Path, words: str, phase: str) -> str:
     except RuntimeError as error:
         return str(error)
     step = report["profile"][phase]["us_per_step"]
-    return f"step={step:.1f} {harness.kernel_times(report, phase)}"
+    experts = report["experts_per_layer"] or 0
+    return f"step={step:.1f} experts={experts:.1f} {harness.kernel_times(report, phase)}"
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ typedef struct {
     int multiprocessors;
     double gigabytes_per_second;
     double teraflops; /* Dense BF16 through mma.sync. */
+    bool warpgroups;  /* Whether it has wgmma. */
 } moec_target;
 
 extern const moec_target moec_targets[];

@@ -27,7 +27,7 @@ struct Arguments {
 
 struct Shared {
     StreamRing rings[WARPS];
-    InputRow input[TOP_K];
+    InputRow<0> input[TOP_K];
 };
 
 KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
@@ -45,7 +45,7 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
     }
     Choice choice = ExpertRanking(arguments.logits, token).choose(rank);
     const u8 *weights = Weights::at(arguments.weights, choice.expert * STRIPS + strip);
-    RowTerms terms = Weights::row_terms(weights);
+    RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, share);
 
     wait_for_inputs(arguments.clock);

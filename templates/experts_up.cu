@@ -12,7 +12,6 @@
 
 CONSTANT(STRIPS, 360);
 CONSTANT(ROW_WARPS, 4);
-CONSTANT(AHEAD_BYTES, 0);
 
 constexpr int WARPS = ROW_WARPS * K_WARPS;
 constexpr int THREADS = WARPS * WARP;
@@ -24,14 +23,11 @@ struct Arguments {
     const float *logits;
     MatrixInput input;
     MatrixOutput output;
-    const u8 *ahead;
-    int ahead_pitch;
-    int ahead_strips;
 };
 
 struct Shared {
     StreamRing rings[WARPS];
-    InputRow input;
+    InputRow<0> input;
 };
 
 KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
@@ -44,14 +40,6 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     int strip = min(wanted_strip, STRIPS - 1);
     bool writes = warp % K_WARPS == 0 && wanted_strip < STRIPS;
     bool live = token < arguments.step->row_count;
-    if (AHEAD_BYTES > 0 && token == 0 && lane_index() == 0 && writes) {
-        int index = strip * TOP_K + rank;
-        if (index < arguments.ahead_strips * 4)
-            prefetch_to_l2(arguments.ahead +
-                               static_cast<u64>(index / 4 + 1) * arguments.ahead_pitch -
-                               (index % 4) * 23040 - AHEAD_BYTES,
-                           AHEAD_BYTES);
-    }
 
     wait_for_inputs(arguments.clock);
     if (!live)
@@ -65,7 +53,7 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     for (int i = 0; i < rank; i++)
         expert = ranking.next();
     const u8 *weights = Weights::at(arguments.weights, expert * STRIPS + strip);
-    RowTerms terms = Weights::row_terms(weights);
+    RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);
     float scale = norm.finish(arguments.input);
     wait_for_copies<STAGES>();

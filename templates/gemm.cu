@@ -7,9 +7,11 @@
  *           STAGE_TILES tiles. 4-bit weights are widened in registers.
  *           The grid is (token tile, strips) when dense and (strips, expert tile) otherwise, so
  *           that blocks which share weights run at the same time.
- * Bound by  DRAM while an expert or layer has few tokens, then by mma.sync. */
+ * Bound by  DRAM while an expert or layer has few tokens, then by the tensor cores or by L2, which
+ *           every block reads its operands from. */
 #include "templates/expert_tile.cuh"
 #include "templates/output.cuh"
+#include "templates/products.cuh"
 
 CONSTANT(FORMAT, FORMAT_MXFP4);
 CONSTANT(TILES, 45);
@@ -24,7 +26,9 @@ CONSTANT(WARP_STRIPS, 4);
 CONSTANT(WARP_GROUPS, 8);
 CONSTANT(STAGE_TILES, 1);
 CONSTANT(STAGES, 4);
-CONSTANT(BLOCKS, 2);
+CONSTANT(WARPGROUPS, 0); /* Whether to use wgmma in place of mma.sync. */
+CONSTANT(BLOCKS, 2);     /* That should share a multiprocessor. */
+CONSTANT(READ_ONCE, 0);  /* Whether no other block is expected to read the same weights. */
 
 constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPERT_PAIRS;
 constexpr int THREADS = ROW_WARPS * TOKEN_WARPS * K_WARPS * WARP;
@@ -36,15 +40,18 @@ constexpr int ROUNDS = TILES / STAGE_TILES;
 constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
 constexpr int PASS_TOKENS = THREADS / ROW_LANES;
 constexpr int PASSES = (BLOCK_TOKENS + PASS_TOKENS - 1) / PASS_TOKENS;
+/* Stages being filled. Warpgroups are still reading the last round's when the next begins. */
+constexpr int AHEAD = STAGES - 1 - WARPGROUPS;
 constexpr int NO_ROW = -1;
 static_assert(TILES % STAGE_TILES == 0 && STAGE_TILES % K_WARPS == 0, "stages are whole");
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");
 static_assert(WARP_STRIPS % TOKEN_WARPS == 0, "warps that share strips share their copying");
-static_assert(STAGES >= 2, "one stage fills while another is read");
+static_assert(WARP_STRIPS <= 4, "one copy per lane brings the row terms");
+static_assert(AHEAD >= 1, "one stage fills while another is read");
+static_assert(!WARPGROUPS || ROW_WARPS % 4 == 0, "a warpgroup shares its tokens and columns");
 
 using Weights = Strip<FORMAT, TILES>;
 using Run = TileRun<FORMAT, WARP_TILES>;
-using Sums = float[WARP_STRIPS][WARP_GROUPS][4];
 
 struct Arguments {
     u64 *clock;
@@ -56,18 +63,17 @@ struct Arguments {
     MatrixOutput output;
 };
 
-struct Stage {
-    Run runs[ROW_WARPS][K_WARPS][WARP_STRIPS];
-    StagedRow<STAGE_TILES * TILE_COLUMNS> input[BLOCK_TOKENS];
+struct Ring {
+    InputGroup input[STAGES][STAGE_TILES][BLOCK_TOKENS / GROUP_TOKENS];
+    Run runs[STAGES][ROW_WARPS][K_WARPS][WARP_STRIPS];
 };
 
 struct Shared {
     union {
-        Stage stages[STAGES];
-        /* Afterwards, the sums of every K warp but the first. */
-        FourFloats
-            shares[K_WARPS == 1 ? 1 : (THREADS - THREADS / K_WARPS) * WARP_STRIPS * WARP_GROUPS];
+        Ring ring;
+        FourFloats sums[K_WARPS][TOKEN_WARPS][ROW_WARPS][WARP_GROUPS][WARP_STRIPS][WARP];
     };
+    StripTerms terms[ROW_WARPS][WARP_STRIPS];
     int output_rows[BLOCK_TOKENS];
     float scales[BLOCK_TOKENS];
 };
@@ -82,19 +88,21 @@ struct Block {
     int first_strip =
         (static_cast<int>(GROUPED ? blockIdx.x : blockIdx.y) * ROW_WARPS + row_warp) * WARP_STRIPS;
     bool has_strips = STRIPS % (ROW_WARPS * WARP_STRIPS) == 0 || first_strip < STRIPS;
-    const u8 *strips = Weights::at(arguments.weights, tile.expert *STRIPS + first_strip);
+    const u8 *strips = Weights::at(arguments.weights, first_strip + STRIPS * tile.expert);
+    Run::Source weights = Run::source<Weights>(strips + token_warp * Weights::BYTES, k_warp);
     int input_rows[PASSES] = {};
+    const bf16 *sources[PASSES] = {}; /* This thread's piece of each row's first tile. */
 
-    static DEVICE int pass_token(int pass)
+    static DEVICE u32 pass_token(int pass)
     {
-        return pass * PASS_TOKENS + thread_index() / ROW_LANES;
+        return pass * PASS_TOKENS + threadIdx.x / ROW_LANES;
     }
 
     DEVICE void find_rows()
     {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
-            int token = pass_token(pass);
+            auto token = static_cast<int>(pass_token(pass));
             input_rows[pass] = NO_ROW;
             if (token >= tile.count)
                 continue;
@@ -104,6 +112,10 @@ struct Block {
             if (SOURCE == SOURCE_HEAD_ROWS)
                 row = arguments.step->head_rows[row].row;
             input_rows[pass] = SOURCE == SOURCE_EXPERT_TOKENS ? row / max(TOP_K, 1) : row;
+            sources[pass] = arguments.input.rows +
+                            static_cast<u64>(input_rows[pass]) * Weights::WIDTH +
+                            threadIdx.x % ROW_LANES * COPY_ELEMENTS;
+            settle(sources[pass]);
         }
     }
 
@@ -119,131 +131,127 @@ struct Block {
         }
     }
 
-    DEVICE void request_weights(Stage &stage, int round) const
+    DEVICE void request_terms() const
+    {
+        constexpr int COPIES = sizeof(StripTerms) / COPY_BYTES;
+        int strip = lane_index() / COPIES;
+        int row = lane_index() % COPIES * 2;
+        if (has_strips && warp_index() < ROW_WARPS && strip < WARP_STRIPS)
+            copy_async(shared.terms[row_warp][strip].rows + row,
+                       Weights::terms(strips + strip * Weights::BYTES).rows + row);
+    }
+
+    DEVICE void request_weights(int stage, int round) const
     {
         if (round >= ROUNDS || !has_strips)
             return;
-        int run = round * K_WARPS + k_warp;
 #pragma unroll
         for (int i = 0; i < WARP_STRIPS / TOKEN_WARPS; i++) {
             int strip = i * TOKEN_WARPS + token_warp;
-            const u8 *start = strips + strip * Weights::BYTES;
-            stage.runs[row_warp][k_warp][strip].request(
-                start + run * Run::CODE_BYTES, start + Weights::SCALES_AT + run * Run::SCALE_BYTES);
+            Run::Source source = weights.after(i * TOKEN_WARPS * Weights::BYTES, round * K_WARPS);
+            Run &slot = shared.ring.runs[stage][row_warp][k_warp][strip];
+            if (READ_ONCE)
+                slot.request(source, read_once_policy());
+            else
+                slot.request(source);
         }
     }
 
     /* Columns without a token keep whatever was there, and their sums are dropped. */
-    DEVICE void request_input(Stage &stage, int round) const
+    DEVICE void request_input(int stage, int round) const
     {
-        int column = thread_index() % ROW_LANES * COPY_ELEMENTS;
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
-            if (round >= ROUNDS || input_rows[pass] == NO_ROW)
-                continue;
-            const bf16 *source = arguments.input.rows +
-                                 static_cast<u64>(input_rows[pass]) * Weights::WIDTH +
-                                 round * STAGE_TILES * TILE_COLUMNS + column;
+            u32 token = pass_token(pass);
 #pragma unroll
-            for (int at = 0; at < STAGE_TILES * TILE_COLUMNS; at += TILE_COLUMNS)
-                copy_async(stage.input[pass_token(pass)].values + column + at, source + at);
-        }
-    }
-
-    template <int GROUPS>
-    DEVICE void multiply_tile(const Stage &stage, int index, Sums &sums) const
-    {
-        Tile<FORMAT> tiles[WARP_STRIPS];
-#pragma unroll
-        for (int strip = 0; strip < WARP_STRIPS; strip++)
-            tiles[strip].load(stage.runs[row_warp][k_warp][strip], index);
-        const auto *rows = stage.input + token_warp * WARP_TOKENS + lane_index() % GROUP_TOKENS;
-        int column = (k_warp * WARP_TILES + index) * TILE_COLUMNS;
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            Words b[GROUPS];
-#pragma unroll
-            for (int group = 0; group < GROUPS; group++)
-                b[group] = load_matrices(rows[group * GROUP_TOKENS].lane_start() + column +
-                                         half * TILE_COLUMNS / 2);
-#pragma unroll
-            for (int i = 0; i < 2 * WARP_STRIPS; i++) {
-                int step = i / WARP_STRIPS;
-                Words a = tiles[i % WARP_STRIPS].operand(2 * half + step);
-#pragma unroll
-                for (int group = 0; group < GROUPS; group++)
-                    multiply_add(sums[i % WARP_STRIPS][group], a, b[group].word[2 * step],
-                                 b[group].word[2 * step + 1]);
+            for (int index = 0; index < STAGE_TILES; index++) {
+                InputGroup &group = shared.ring.input[stage][index][token / GROUP_TOKENS];
+                if (round < ROUNDS && input_rows[pass] != NO_ROW)
+                    copy_async(group.piece(token % GROUP_TOKENS, threadIdx.x % ROW_LANES),
+                               sources[pass] + (round * STAGE_TILES + index) * TILE_COLUMNS);
             }
         }
     }
 
-    /* An expert's last tile is rarely full, so the loop exists for four widths. */
+    /* A warp without strips multiplies whatever is there, which keeps its warpgroup whole. */
     template <int GROUPS>
-    DEVICE void multiply(const Stage &stage, int live_tokens, Sums &sums) const
+    DEVICE void multiply(int stage, float (&sums)[WARP_STRIPS][GROUPS][4]) const
     {
-        constexpr int NARROWER = GROUPS - (WARP_GROUPS + 3) / 4;
-        if constexpr (GROUPED && NARROWER > 0) {
-            if (live_tokens <= NARROWER * GROUP_TOKENS) {
-                multiply<NARROWER>(stage, live_tokens, sums);
+#pragma unroll
+        for (int index = 0; index < WARP_TILES; index++) {
+            Tile<FORMAT> tiles[WARP_STRIPS];
+#pragma unroll
+            for (int strip = 0; strip < WARP_STRIPS; strip++)
+                tiles[strip].load(shared.ring.runs[stage][row_warp][k_warp][strip], index);
+            InputGroup *input =
+                shared.ring.input[stage][k_warp * WARP_TILES + index] + token_warp * WARP_GROUPS;
+            if constexpr (WARPGROUPS)
+                multiply_in_warpgroup<GROUPS>(tiles, input, sums);
+            else
+                multiply_in_warp<GROUPS>(tiles, input, sums);
+        }
+    }
+
+    /* An expert's last tile is rarely full, so the loop exists for up to four widths. */
+    template <int GROUPS>
+    DEVICE void run_pipeline() const
+    {
+        constexpr int GRAIN = WARPGROUPS && WARP_GROUPS < 8 ? 2 : (WARP_GROUPS + 3) / 4;
+        if constexpr (GROUPED && GROUPS > GRAIN) {
+            if (tile.count <= (GROUPS - GRAIN) * GROUP_TOKENS) {
+                run_pipeline<GROUPS - GRAIN>();
                 return;
             }
         }
+        float sums[WARP_STRIPS][GROUPS][4] = {};
 #pragma unroll
-        for (int index = 0; index < WARP_TILES; index++)
-            multiply_tile<GROUPS>(stage, index, sums);
-    }
-
-    DEVICE void run_pipeline(Sums &sums) const
-    {
-        int live_tokens = tile.count - token_warp * WARP_TOKENS;
-        int stage = 0;
+        for (int i = 0; WARPGROUPS && i < WARP_STRIPS * GROUPS * 4; i++)
+            settle(sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4]);
 #pragma unroll 1
-        for (int round = 0; round < ROUNDS; round++) {
+        for (int round = 0, stage = 0, vacant = AHEAD; round < ROUNDS; round++) {
             if (round == max(0, ROUNDS - STAGES))
                 let_next_launch_start();
-            wait_for_copies<STAGES - 2>();
+            wait_for_copies<AHEAD - 1>();
+            if (WARPGROUPS)
+                publish_to_warpgroups();
             sync_block();
-            Stage &vacant = shared.stages[stage == 0 ? STAGES - 1 : stage - 1];
-            request_weights(vacant, round + STAGES - 1);
-            request_input(vacant, round + STAGES - 1);
+            request_weights(vacant, round + AHEAD);
+            request_input(vacant, round + AHEAD);
             commit_copies();
-            if (has_strips && live_tokens > 0)
-                multiply<WARP_GROUPS>(shared.stages[stage], live_tokens, sums);
+            multiply(stage, sums);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
+            vacant = vacant + 1 == STAGES ? 0 : vacant + 1;
         }
+        if (WARPGROUPS)
+            warpgroup_wait<0>();
+        leave_sums(sums);
     }
 
-    DEVICE FourFloats &share(int from_k_warp, int strip, int group) const
-    {
-        constexpr int TEAM = THREADS / K_WARPS;
-        int part = ((from_k_warp - 1) * WARP_STRIPS + strip) * WARP_GROUPS + group;
-        return shared.shares[part * TEAM + thread_index() % TEAM];
-    }
-
-    /* Leaves the totals with K warp 0. */
-    DEVICE void add_shares(Sums &sums) const
+    /* Through shared memory, every K warp takes part in the output, and its code is a short loop.
+     * Unrolled over registers, it would run once, at the speed of instruction-cache misses. */
+    template <int GROUPS>
+    DEVICE void leave_sums(const float (&sums)[WARP_STRIPS][GROUPS][4]) const
     {
         sync_block();
 #pragma unroll
-        for (int i = 0; i < WARP_STRIPS * WARP_GROUPS && k_warp > 0; i++) {
-            const float(&mine)[4] = sums[i / WARP_GROUPS][i % WARP_GROUPS];
-            share(k_warp, i / WARP_GROUPS,
-                  i % WARP_GROUPS) = {{mine[0], mine[1], mine[2], mine[3]}};
+        for (int i = 0; i < WARP_STRIPS * GROUPS; i++) {
+            const float(&mine)[4] = sums[i % WARP_STRIPS][i / WARP_STRIPS];
+            shared.sums[k_warp][token_warp][row_warp][i / WARP_STRIPS][i % WARP_STRIPS]
+                       [lane_index()] = {{mine[0], mine[1], mine[2], mine[3]}};
         }
         sync_block();
-        for (int other = 1; other < K_WARPS && k_warp == 0; other++) {
-#pragma unroll
-            for (int i = 0; i < WARP_STRIPS * WARP_GROUPS; i++) {
-                FourFloats part = share(other, i / WARP_GROUPS, i % WARP_GROUPS);
-#pragma unroll
-                for (int k = 0; k < 4; k++)
-                    sums[i / WARP_GROUPS][i % WARP_GROUPS][k] += part.value[k];
-            }
-        }
     }
 
-    DEVICE void write_group(int group, const RowTerms (&terms)[WARP_STRIPS], const Sums &sums) const
+    DEVICE FourFloats total(int group, int strip) const
+    {
+        FourFloats sum = {};
+#pragma unroll
+        for (int share = 0; share < K_WARPS; share++)
+            sum += shared.sums[share][token_warp][row_warp][group][strip][lane_index()];
+        return sum;
+    }
+
+    DEVICE void write_group(int group, const RowTerms (&terms)[WARP_STRIPS]) const
     {
         OutputWriter writers[2][WARP_STRIPS];
         float scales[2];
@@ -259,25 +267,26 @@ struct Block {
                                         live);
         }
 #pragma unroll
-        for (int i = 0; i < 2; i++) {
+        for (int strip = 0; strip < WARP_STRIPS; strip++) {
+            FourFloats sums = total(group, strip);
 #pragma unroll
-            for (int strip = 0; strip < WARP_STRIPS; strip++) {
-                RowPair pair = {sums[strip][group][i], sums[strip][group][2 + i]};
-                writers[i][strip].finish(arguments.output, terms[strip].scaled(pair, scales[i]));
-            }
+            for (int i = 0; i < 2; i++)
+                writers[i][strip].finish(
+                    arguments.output,
+                    terms[strip].scaled({sums.value[i], sums.value[2 + i]}, scales[i]));
         }
     }
 
-    DEVICE void write(const Sums &sums) const
+    DEVICE void write() const
     {
         RowTerms terms[WARP_STRIPS];
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
-            terms[strip] = Weights::row_terms(strips + strip * Weights::BYTES);
-#pragma unroll
-        for (int group = 0; group < WARP_GROUPS; group++)
-            if (token_warp * WARP_TOKENS + group * GROUP_TOKENS < tile.count)
-                write_group(group, terms, sums);
+            terms[strip] = shared.terms[row_warp][strip].of_lane();
+        int live_tokens = min(WARP_TOKENS, tile.count - token_warp * WARP_TOKENS);
+#pragma unroll 1
+        for (int group = k_warp; group * GROUP_TOKENS < live_tokens; group += K_WARPS)
+            write_group(group, terms);
     }
 };
 
@@ -302,21 +311,19 @@ KERNEL(gemm, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
         return;
     }
 #pragma unroll
-    for (int round = 0; round < STAGES - 1; round++)
-        block.request_weights(block.shared.stages[round], round);
+    for (int round = 0; round < AHEAD; round++)
+        block.request_weights(round, round);
+    block.request_terms();
     block.find_rows();
 
     wait_for_inputs(arguments.clock);
 #pragma unroll
-    for (int round = 0; round < STAGES - 1; round++) {
-        block.request_input(block.shared.stages[round], round);
+    for (int round = 0; round < AHEAD; round++) {
+        block.request_input(round, round);
         commit_copies();
     }
     block.find_scales();
-    Sums sums = {};
-    block.run_pipeline(sums);
-    if (K_WARPS > 1)
-        block.add_shares(sums);
-    if (block.k_warp == 0 && block.has_strips)
-        block.write(sums);
+    block.run_pipeline<WARP_GROUPS>();
+    if (block.has_strips)
+        block.write();
 }

@@ -47,7 +47,7 @@ DEVICE int thread_index()
 
 DEVICE int lane_index()
 {
-    return thread_index() % WARP;
+    return static_cast<int>(threadIdx.x % WARP);
 }
 
 DEVICE int warp_index()
@@ -79,6 +79,13 @@ DEVICE void wait_for_inputs(u64 *clock)
 {
     wait_for_previous_launch();
     record_time(clock);
+}
+
+DEVICE void operator+=(FourFloats &sum, const FourFloats &part)
+{
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        sum.value[i] += part.value[i];
 }
 
 DEVICE float shuffle_xor(float value, int lane_mask)

@@ -29,7 +29,7 @@ struct Arguments {
 
 struct Shared {
     StreamRing rings[WARPS];
-    InputRow input[TOKENS];
+    InputRow<COPY_ELEMENTS> input[TOKENS];
     float scales[GROUP_TOKENS];
 };
 
@@ -47,7 +47,7 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     int strip = min(wanted_strip, STRIPS - 1);
     bool writes = warp % K_WARPS == 0 && wanted_strip < STRIPS;
     int live_tokens = SOURCE == SOURCE_HEAD_ROWS ? step->head_row_count : step->row_count;
-    RowTerms terms = Weights::row_terms(Weights::at(arguments.weights, strip));
+    RowTerms terms = Weights::terms(Weights::at(arguments.weights, strip)).of_lane();
     WeightStream stream(shared.rings[warp], Weights::at(arguments.weights, strip), warp % K_WARPS);
 
     wait_for_inputs(arguments.clock);

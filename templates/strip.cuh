@@ -29,6 +29,15 @@ struct RowTerms {
     }
 };
 
+struct alignas(16) StripTerms {
+    TwoFloats rows[STRIP_ROWS];
+
+    DEVICE RowTerms of_lane() const
+    {
+        return {rows[lane_index() / 4], rows[lane_index() / 4 + STRIP_ROWS / 2]};
+    }
+};
+
 template <int FORMAT, int TILES>
 struct Strip {
     static constexpr int WIDTH = TILES * TILE_COLUMNS;
@@ -40,31 +49,53 @@ struct Strip {
         return matrix + static_cast<u64>(index) * BYTES;
     }
 
-    static DEVICE RowTerms row_terms(const u8 *strip)
+    static DEVICE const StripTerms &terms(const u8 *strip)
     {
-        const auto *rows = reinterpret_cast<const TwoFloats *>(strip + TILES * TILE_BYTES(FORMAT));
-        return {rows[lane_index() / 4], rows[lane_index() / 4 + STRIP_ROWS / 2]};
+        return *reinterpret_cast<const StripTerms *>(strip + TILES * TILE_BYTES(FORMAT));
     }
 };
 
-/* COUNT consecutive tiles of a strip, in shared memory. */
+/* COUNT consecutive tiles of a strip, in shared memory. Copies are quickest when their two ends
+ * are aligned alike. */
 template <int FORMAT, int COUNT>
-struct alignas(16) TileRun {
+struct alignas(128) TileRun {
     static constexpr int CODE_BYTES = COUNT * TILE_CODE_BYTES(FORMAT);
     static constexpr int SCALE_BYTES = COUNT * TILE_SCALE_BYTES(FORMAT);
     static_assert(SCALE_BYTES <= WARP * COPY_BYTES, "one copy per lane brings the scales");
     u8 bytes[CODE_BYTES + SCALE_BYTES];
 
-    /* One warp copies the run. `codes` and `scales` point at the first tile's. */
+    /* What this lane copies of some run. */
+    struct Source {
+        const u8 *codes;
+        const u8 *scales;
+
+        DEVICE Source after(int strip_bytes, int runs) const
+        {
+            return {codes + runs * CODE_BYTES + strip_bytes,
+                    scales + runs * SCALE_BYTES + strip_bytes};
+        }
+    };
+
+    template <class Matrix>
+    static DEVICE Source source(const u8 *strip, int run)
+    {
+        const u8 *mine = strip + lane_index() * COPY_BYTES;
+        Source found = Source{mine, mine + Matrix::SCALES_AT}.after(0, run);
+        settle(found.codes);
+        settle(found.scales);
+        return found;
+    }
+
+    /* One warp copies the run. */
     template <class... Policy>
-    DEVICE void request(const u8 *codes, const u8 *scales, Policy... policy)
+    DEVICE void request(Source from, Policy... policy)
     {
         int mine = lane_index() * COPY_BYTES;
 #pragma unroll
         for (int at = 0; at < CODE_BYTES; at += WARP * COPY_BYTES)
-            copy_async(bytes + mine + at, codes + mine + at, policy...);
+            copy_async(bytes + mine + at, from.codes + at, policy...);
         if (SCALE_BYTES > 0 && mine < SCALE_BYTES)
-            copy_async(bytes + CODE_BYTES + mine, scales + mine, policy...);
+            copy_async(bytes + CODE_BYTES + mine, from.scales, policy...);
     }
 };
 
@@ -114,17 +145,5 @@ struct Tile<FORMAT_MXFP4> {
         return {{multiply_pairs(word & CODE_BITS, upper),
                  multiply_pairs(word << 3 & CODE_BITS, lower),
                  multiply_pairs(word << 6 & CODE_BITS, upper), multiply_pairs(last, lower)}};
-    }
-};
-
-/* Activations in shared memory. The padding spreads ldmatrix's eight rows over the banks. */
-template <int WIDTH>
-struct alignas(16) StagedRow {
-    bf16 values[WIDTH + COPY_ELEMENTS];
-
-    /* Where this lane points for load_matrices to give the B operands of two steps. */
-    DEVICE const bf16 *lane_start() const
-    {
-        return values + lane_index() / 8 * COPY_ELEMENTS;
     }
 };

@@ -16,12 +16,16 @@ CONSTANT(STAGES, 3);
  * of this kernel, where sooner they would only compete with it. */
 CONSTANT(HANDOVER_RUNS, 2);
 /* A thread's share. It leaves room for the next kernel's blocks beside this one's. */
-CONSTANT(REGISTERS, 48);
+CONSTANT(REGISTERS, 56);
 
 static_assert(TILES % RUN_TILES == 0, "runs are whole");
 
 using Weights = Strip<FORMAT, TILES>;
-using InputRow = StagedRow<Weights::WIDTH>;
+
+/* A token's activations in shared memory. Where one ldmatrix reads several tokens, PADDING spreads
+ * their rows over the banks. */
+template <int PADDING>
+using InputRow = bf16[Weights::WIDTH + PADDING];
 
 union StreamRing {
     TileRun<FORMAT, RUN_TILES> runs[STAGES];
@@ -30,42 +34,43 @@ union StreamRing {
 
 /* Requests one input row with all THREADS threads. */
 template <int THREADS>
-DEVICE void request_row(InputRow &staged, const bf16 *rows, int row)
+DEVICE void request_row(bf16 *staged, const bf16 *rows, int row)
 {
     const bf16 *source = rows + static_cast<u64>(row) * Weights::WIDTH;
 #pragma unroll
     for (int first = 0; first < Weights::WIDTH; first += THREADS * COPY_ELEMENTS) {
         int at = first + thread_index() * COPY_ELEMENTS;
         if (at < Weights::WIDTH)
-            copy_async(staged.values + at, source + at);
+            copy_async(staged + at, source + at);
     }
 }
 
 struct WeightStream {
     static constexpr int RUNS = TILES / RUN_TILES;
+    static constexpr int RUN_COLUMNS = RUN_TILES * TILE_COLUMNS;
     using Run = TileRun<FORMAT, RUN_TILES>;
 
     StreamRing &ring;
-    const u8 *strip;
-    int first_run;
-    int end_run;
+    Run::Source source;
+    int share;
+    int runs;
     u64 policy;
 
-    /* Takes share `share` of K_WARPS, and commits STAGES groups of copies. */
-    DEVICE WeightStream(StreamRing &own_ring, const u8 *own_strip, int share)
-        : ring(own_ring), strip(own_strip), first_run(share * RUNS / K_WARPS),
-          end_run((share + 1) * RUNS / K_WARPS), policy(read_once_policy())
+    /* Takes every K_WARPS-th run from `own_share` on, and commits STAGES groups of copies. */
+    DEVICE WeightStream(StreamRing &own_ring, const u8 *strip, int own_share)
+        : ring(own_ring), source(Run::source<Weights>(strip, own_share)), share(own_share),
+          runs(RUNS % K_WARPS == 0 ? RUNS / K_WARPS : (RUNS - share + K_WARPS - 1) / K_WARPS),
+          policy(read_once_policy())
     {
 #pragma unroll
         for (int stage = 0; stage < STAGES; stage++)
-            request(ring.runs[stage], first_run + stage);
+            request(ring.runs[stage], stage);
     }
 
-    DEVICE void request(Run &slot, int run) const
+    DEVICE void request(Run &slot, int index) const
     {
-        if (run < end_run)
-            slot.request(strip + run * Run::CODE_BYTES,
-                         strip + Weights::SCALES_AT + run * Run::SCALE_BYTES, policy);
+        if (index < runs)
+            slot.request(source.after(0, index * K_WARPS), policy);
         commit_copies();
     }
 
@@ -86,21 +91,20 @@ struct WeightStream {
     }
 
     /* `input` is the row of this lane's token, lane % 8. Gives the lane's four sums. */
-    DEVICE FourFloats multiply(const InputRow &input) const
+    DEVICE FourFloats multiply(const bf16 *input) const
     {
         float sums[2][4] = {};
-        int handover = max(first_run, end_run - HANDOVER_RUNS);
+        input += share * RUN_COLUMNS + lane_index() / 8 * COPY_ELEMENTS;
         int stage = 0;
 #pragma unroll 1
-        for (int run = first_run; run < end_run; run++) {
-            if (run == handover)
+        for (int i = 0; i < runs; i++) {
+            if (i == max(0, runs - HANDOVER_RUNS))
                 let_next_launch_start();
             wait_for_copies<STAGES - 1>();
             sync_warp();
-            multiply_run(ring.runs[stage], input.lane_start() + run * RUN_TILES * TILE_COLUMNS,
-                         sums);
+            multiply_run(ring.runs[stage], input + i * K_WARPS * RUN_COLUMNS, sums);
             sync_warp();
-            request(ring.runs[stage], run + STAGES);
+            request(ring.runs[stage], i + STAGES);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
         let_next_launch_start();
@@ -115,11 +119,7 @@ DEVICE FourFloats add_shares(const StreamRing *rings)
 {
     FourFloats total = {};
 #pragma unroll
-    for (int share = 0; share < COUNT; share++) {
-        FourFloats part = rings[share].sums[lane_index()];
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            total.value[i] += part.value[i];
-    }
+    for (int share = 0; share < COUNT; share++)
+        total += rings[share].sums[lane_index()];
     return total;
 }

@@ -10,6 +10,11 @@
 #include "runtime/base/file.h"
 #include "runtime/base/parallel.h"
 
+enum {
+    MAX_THREADS = 1024,
+    MAX_REGISTERS = 65536,
+};
+
 typedef struct {
     const nvrtc_library *library;
     moec_module *module;
@@ -79,6 +84,12 @@ static moec_status compile_one(void *context, size_t index, int worker, moec_err
         return moec_fail(err, MOEC_INTERRUPTED, "interrupted");
     MOEC_TRY(find_or_compile(work, kernel, err));
     MOEC_TRY(cubin_read_resources(kernel, err));
+    if (kernel->threads > MAX_THREADS || kernel->threads * kernel->registers > MAX_REGISTERS)
+        return moec_fail(err, MOEC_UNSUPPORTED,
+                         "kernel %s has %u threads of %u registers; a block may have %d threads "
+                         "and %d registers",
+                         kernel->name, kernel->threads, kernel->registers, MAX_THREADS,
+                         MAX_REGISTERS);
     if (kernel->shared_bytes > target->shared_bytes)
         return moec_fail(err, MOEC_UNSUPPORTED,
                          "kernel %s needs %u bytes of shared memory, and %s has %u", kernel->name,

@@ -1,5 +1,6 @@
 /* For many tokens: they are grouped by expert, so that each expert is read and widened once a tile.
- * Four launches: route, gate and up, down, combine. */
+ * Four launches: route, gate and up, down, combine. Two backends, which multiply with mma.sync and
+ * with wgmma. */
 #include <math.h>
 
 #include "passes/backends/backend.h"
@@ -17,7 +18,7 @@ typedef struct {
     operand weights;
 } grouping;
 
-static const char *why_not(const moe_problem *problem)
+static const char *why_not_grouped(const moe_problem *problem)
 {
     if (target_is_cpu(problem->target))
         return "it needs a CUDA target";
@@ -26,14 +27,29 @@ static const char *why_not(const moe_problem *problem)
     return NULL;
 }
 
-static double microseconds(const moe_problem *problem)
+static const char *why_not_wgmma(const moe_problem *problem)
 {
-    const moec_target *target = problem->target;
+    return problem->target->warpgroups ? why_not_grouped(problem) : "wgmma needs sm_90";
+}
+
+/* Reading and multiplying overlap, though not fully. */
+static double estimate(const moe_problem *problem, double read_share, double teraflops)
+{
     double bytes = moe_distinct_experts(problem) * moe_expert_bytes(problem);
     double operations =
         6.0 * problem->tokens * problem->top_k * problem->hidden * problem->intermediate;
-    return 14 + fmax(bytes / (0.9 * target->gigabytes_per_second * 1e3),
-                     operations / (0.6 * target->teraflops * 1e6));
+    double reading = bytes / (read_share * problem->target->gigabytes_per_second * 1e3);
+    return 14 + hypot(reading, operations / (teraflops * 1e6));
+}
+
+static double grouped_microseconds(const moe_problem *problem)
+{
+    return estimate(problem, 0.97, 0.53 * problem->target->teraflops);
+}
+
+static double wgmma_microseconds(const moe_problem *problem)
+{
+    return estimate(problem, 0.95, 0.8 * problem->target->teraflops);
 }
 
 /* Tokens enough for nearly every expert, if routing is uniform. */
@@ -43,12 +59,12 @@ static int busy_expert_tokens(const lowering *lower, const ir_op *op)
     return MOEC_MIN(lower->program->rows, (int)ceil(mean + 2 * sqrt(mean)));
 }
 
-static grouping plan_grouping(lowering *lower, const ir_op *op)
+static grouping plan_grouping(lowering *lower, const ir_op *op, bool warpgroups)
 {
     int tokens = busy_expert_tokens(lower, op);
     matrix_shape up = matrix_shape_of(lower, op->stored_matrices[0], tokens);
     matrix_shape down = matrix_shape_of(lower, op->stored_matrices[2], tokens);
-    grouping groups = {tile_expert_gemm(&up), tile_expert_gemm(&down)};
+    grouping groups = {tile_expert_gemm(&up, warpgroups), tile_expert_gemm(&down, warpgroups)};
     cuda_override(lower, &gemm_template, "experts_up", &groups.up);
     cuda_override(lower, &gemm_template, "experts_down", &groups.down);
     uint64_t tile_tokens = (uint64_t)gemm_block_tokens(&groups.up);
@@ -112,11 +128,11 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
                 });
 }
 
-static void lower_layer(lowering *lower, const ir_op *op)
+static void lower_layer(lowering *lower, const ir_op *op, bool warpgroups)
 {
     uint64_t pairs = (uint64_t)lower->program->rows * (uint64_t)op->top_k;
     int width = padded_width(op->matrices[2]->rows);
-    grouping groups = plan_grouping(lower, op);
+    grouping groups = plan_grouping(lower, op, warpgroups);
     operand activations = lower_temporary(lower, "activations", pairs * cuda_glu_row_bytes(op));
     operand results = lower_temporary(lower, "results", pairs * (uint64_t)width * sizeof(float));
     lower_route(lower, op, &groups);
@@ -134,4 +150,17 @@ static void lower_layer(lowering *lower, const ir_op *op)
                    });
 }
 
-const moe_backend grouped_backend = {"grouped", LAYOUT_STRIPS, why_not, microseconds, lower_layer};
+static void lower_grouped(lowering *lower, const ir_op *op)
+{
+    lower_layer(lower, op, false);
+}
+
+static void lower_wgmma(lowering *lower, const ir_op *op)
+{
+    lower_layer(lower, op, true);
+}
+
+const moe_backend grouped_backend = {"grouped", LAYOUT_STRIPS, why_not_grouped,
+                                     grouped_microseconds, lower_grouped};
+const moe_backend wgmma_backend = {"wgmma", LAYOUT_STRIPS, why_not_wgmma, wgmma_microseconds,
+                                   lower_wgmma};

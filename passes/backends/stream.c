@@ -43,7 +43,6 @@ static void lower_up(lowering *lower, const ir_op *op, operand activations)
                  divide_up(weight->units, (uint64_t)constants.row_warps)},
         .traffic = lower_expert_traffic(lower, op, stored_expert_bytes(weight)),
     };
-    const stored_weight *next = op[1].stored_matrices[0];
     launch_experts_up(lower, launch, constants,
                       (experts_up_arguments){
                           .step = lower_buffer(PLAN_BUFFER_STEP),
@@ -51,9 +50,6 @@ static void lower_up(lowering *lower, const ir_op *op, operand activations)
                           .logits = lower_input(lower, op->inputs[1]),
                           .input = cuda_matrix_input(lower, op->inputs[0]),
                           .output = output.arguments,
-                          .ahead = lower_weight(next),
-                          .ahead_pitch = (int)next->unit_bytes,
-                          .ahead_strips = (int)MOEC_MIN(next->units, 320),
                       });
 }
 

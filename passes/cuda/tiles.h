@@ -3,23 +3,63 @@
 #define MOEC_CUDA_TILES_H
 
 #include "kernel_tables.h"
+#include "passes/strips.h"
+
+enum {
+    KIB = 1024
+};
 
 typedef struct {
     const moec_target *target;
     int format;
     int tiles;
     int strips;
-    int tokens; /* That one matrix multiplies; for experts, as many as most get. */
+    int tokens; /* That one matrix multiplies; for experts, as many as nearly all get. */
 } matrix_shape;
 
-matrix_shape matrix_shape_of(const lowering *lower, const stored_weight *weight, int tokens);
+static inline matrix_shape matrix_shape_of(const lowering *lower, const stored_weight *weight,
+                                           int tokens)
+{
+    return (matrix_shape){
+        .target = lower->module->options.target,
+        .format = strip_format(weight->matrices[0]->format),
+        .tiles = tile_count(weight->matrices[0]->columns),
+        .strips = (int)weight->units,
+        .tokens = tokens,
+    };
+}
+
+static inline int largest_divisor(int value, int limit)
+{
+    int divisor = MOEC_MAX(limit, 1);
+    while (value % divisor != 0)
+        divisor--;
+    return divisor;
+}
+
+static inline int clamp(int value, int lowest, int highest)
+{
+    return MOEC_MAX(lowest, MOEC_MIN(value, highest));
+}
+
+/* How many parts of `size` cover `count`. */
+static inline int parts_of(int count, int size)
+{
+    return (count + size - 1) / size;
+}
+
+/* The bytes of a TileRun. */
+static inline int run_bytes(int format, int tiles)
+{
+    return parts_of(tiles * TILE_BYTES(format), 128) * 128;
+}
 
 typedef struct {
     weight_stream_constants stream;
     int row_warps;
 } stream_tiling;
 
-/* Whether `rows` input rows leave room for a ring in a block's shared memory. */
+/* Whether `rows` input rows leave room for rings in a block's shared memory. */
 bool stream_input_fits(const moec_target *target, int rows, int tiles);
 
 stream_tiling tile_matvec(const matrix_shape *shape);
@@ -28,9 +68,9 @@ stream_tiling tile_experts_down(const matrix_shape *shape, int top_k);
 
 /* Each sets the constants that say how gemm.cu tiles its work, and leaves the rest 0. */
 gemm_constants tile_dense_gemm(const matrix_shape *shape);
-gemm_constants tile_expert_gemm(const matrix_shape *shape);
+gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups);
 
-int gemm_block_tokens(const gemm_constants *constants);
-uint64_t gemm_strip_blocks(const gemm_constants *constants);
+int gemm_block_tokens(const gemm_constants *gemm);
+uint64_t gemm_strip_blocks(const gemm_constants *gemm);
 
 #endif

@@ -54,3 +54,21 @@ DEVICE float fast_reciprocal(float value)
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(value));
     return reciprocal;
 }
+
+/* These three emit nothing. They make the compiler work a value out here, and not later or again.
+ */
+DEVICE void settle(u32 &value)
+{
+    asm volatile("" : "+r"(value));
+}
+
+DEVICE void settle(float &value)
+{
+    asm volatile("" : "+f"(value));
+}
+
+template <class Element>
+DEVICE void settle(const Element *&pointer)
+{
+    asm volatile("" : "+l"(pointer));
+}

@@ -1,4 +1,4 @@
-/* Asynchronous copies from global to shared memory, and prefetches. */
+/* Asynchronous copies from global to shared memory. */
 #pragma once
 
 #include "templates/types.cuh"
@@ -52,12 +52,4 @@ template <int PENDING>
 DEVICE void wait_for_copies()
 {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-/* A hint to bring `bytes` (a multiple of 16, from an address aligned to 16) into L2. */
-DEVICE void prefetch_to_l2(const void *global, u32 bytes)
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
-#endif
 }

@@ -23,7 +23,7 @@ DEVICE void let_next_launch_start()
 /* The block's dynamic shared memory. Kernels declare no other. */
 DEVICE void *shared_memory()
 {
-    extern __shared__ __align__(128) u8 dynamic_shared[];
+    extern __shared__ __align__(1024) u8 dynamic_shared[];
     return dynamic_shared;
 }
 

@@ -28,14 +28,14 @@ FAULTS = [
         "a missing barrier",
         "dense",
         "templates/gemm.cu",
-        r"(wait_for_copies<STAGES - 2>\(\);)\s*sync_block\(\);",
+        r"(publish_to_warpgroups\(\);)\s*sync_block\(\);",
         r"\1",
     ),
     Fault(
         "a missing wait for a copy",
         "dense",
         "templates/gemm.cu",
-        r"wait_for_copies<STAGES - 2>\(\);",
+        r"wait_for_copies<AHEAD - 1>\(\);",
         "",
     ),
     Fault(

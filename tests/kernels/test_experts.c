@@ -80,8 +80,10 @@ int test_experts(void)
     int failures = 0;
     for (size_t i = 0; i < moe_backend_count; i++) {
         backend = moe_backends[i]->name;
-        for (format = WEIGHT_BF16; moe_backends[i]->layout != LAYOUT_CPU && format <= WEIGHT_MXFP4;
-             format++) {
+        moe_problem smallest = {device.target, 1, 1, 1, 64, 64};
+        if (moe_backends[i]->why_not(&smallest))
+            continue;
+        for (format = WEIGHT_BF16; format <= WEIGHT_MXFP4; format++) {
             print_message("Backend %s, %s\n", backend, weight_format_name(format));
             failures += cmocka_run_group_tests_name("experts", tests, load, rig_close);
         }

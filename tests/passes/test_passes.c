@@ -139,9 +139,13 @@ static void one_token_streams_and_many_are_grouped_with_a_reason_for_each_loser(
     assert_int_equal(module.choices.count, 2 * (9 + 7));
     for (size_t i = 0; i < module.choices.count; i++) {
         const moe_choice *choice = &module.choices.items[i];
-        if (choice->tokens == 1 || choice->tokens >= 32)
-            assert_string_equal(moe_backends[choice->backend]->name,
-                                choice->tokens == 1 ? "stream" : "grouped");
+        const char *chosen = moe_backends[choice->backend]->name;
+        if (choice->tokens == 1)
+            assert_string_equal(chosen, "stream");
+        if (choice->tokens == 32)
+            assert_string_equal(chosen, "grouped");
+        if (choice->tokens == 4096)
+            assert_string_equal(chosen, "wgmma");
         for (size_t k = 0; k < moe_backend_count; k++)
             assert_int_equal(choice->rejected[k] == NULL, k == choice->backend);
     }

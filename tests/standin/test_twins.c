@@ -32,6 +32,7 @@ static const wrapper_result results[] = {
     {"load_matrices_matches_the_hardware"},
     {"load_matrices_transposed_matches_the_hardware"},
     {"multiply_add_matches_the_hardware"},
+    {"warpgroup_multiply_add_matches_the_hardware"}, /* On Hopper only. */
     {"shuffles_and_warp_max_match_the_hardware"},
     {"atomics_match_the_hardware"},
     {"sincospif_and_rsqrtf_match_the_hardware", 3}, /* 2, and the twin's own two roundings. */
@@ -39,7 +40,7 @@ static const wrapper_result results[] = {
 
 enum {
     BLOCKS = 64,
-    ROW_WORDS = 64 * 4,
+    ROW_WORDS = 128 * 4,
     BLOCK_WORDS = (1 + MOEC_COUNT(results)) * ROW_WORDS,
     WORD_COUNT = BLOCKS * BLOCK_WORDS,
 };

@@ -256,8 +256,7 @@ void races_global_access(const void *address, size_t size, standin_access kind, 
     allocation *owner = memory_touch(address, size, false);
     if (!owner)
         launch_fault(site, "out of bounds: %zu bytes at %s", size, describe(address));
-    if (kind == STANDIN_PREFETCH || !settings.finds_races ||
-        (kind == STANDIN_READ && !owner->written_by_kernel))
+    if (!settings.finds_races || (kind == STANDIN_READ && !owner->written_by_kernel))
         return;
     bool is_early = !block.waited[machine.thread];
     if (is_early && kind != STANDIN_READ)

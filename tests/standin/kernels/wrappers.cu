@@ -4,9 +4,10 @@
  */
 #include "templates/kernel.cuh"
 #include "templates/ptx/matrix.cuh"
+#include "templates/ptx/warpgroup.cuh"
 
-constexpr int THREADS = 64;
-constexpr int RESULTS = 14;
+constexpr int THREADS = 128;
+constexpr int RESULTS = 15;
 
 struct Arguments {
     Words *words;
@@ -14,6 +15,7 @@ struct Arguments {
 };
 
 struct Shared {
+    alignas(1024) Words tile[THREADS];
     Words rows[3][THREADS];
     u64 wide_total;
     u32 total;
@@ -63,7 +65,6 @@ DEVICE void copy(Results &results, const Words *inputs, bool live)
 {
     Shared &shared = shared_as<Shared>();
     int thread = thread_index();
-    prefetch_to_l2(inputs + thread, sizeof(Words));
     copy_async(&shared.rows[0][thread], inputs + (thread ^ 37));
     commit_copies();
     copy_async(&shared.rows[1][thread], inputs + (thread ^ 5), read_once_policy());
@@ -87,6 +88,28 @@ DEVICE void use_tensor_cores(Results &results, const u32 (&in)[4])
     Words a = {{tame(in[0]), tame(in[1]), tame(in[2]), tame(in[3])}};
     multiply_add(sums, a, tame(in[0] >> 4), tame(in[1] >> 4));
     results.add(bits_of(sums));
+}
+
+DEVICE void use_warpgroup(Results &results, const u32 (&in)[4])
+{
+    float sums[2][4] = {{1, -2, 3, 0.5F}, {static_cast<float>(thread_index())}};
+#if __CUDA_ARCH__ == 900
+    Words *tile = shared_as<Shared>().tile;
+    tile[thread_index()] = {
+        {tame(in[0] >> 4), tame(in[1] >> 4), tame(in[2] >> 4), tame(in[3] >> 4)}};
+    publish_to_warpgroups();
+    sync_block();
+    Words a = {{tame(in[0]), tame(in[1]), tame(in[2]), tame(in[3])}};
+    warpgroup_begin();
+    warpgroup_multiply_add<2>(sums, a, tile, 1);
+    warpgroup_multiply_add<2>(sums, a, tile, 2);
+    warpgroup_commit();
+    warpgroup_wait<0>();
+#endif
+    float mixed[4];
+    for (int i = 0; i < 4; i++)
+        mixed[i] = sums[0][i] - 2 * sums[1][i];
+    results.add(bits_of(mixed));
 }
 
 DEVICE void cooperate(Results &results, const u32 (&in)[4])
@@ -124,6 +147,7 @@ KERNEL(wrappers, THREADS, 128, sizeof(Shared))
     convert(results, input.word);
     copy(results, inputs, input.word[0] % 2 == 0);
     use_tensor_cores(results, input.word);
+    use_warpgroup(results, input.word);
     cooperate(results, input.word);
     float sine;
     float cosine;

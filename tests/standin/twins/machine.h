@@ -14,7 +14,6 @@ typedef enum {
     STANDIN_WRITE,
     STANDIN_ATOMIC,
     STANDIN_COPY_IN_FLIGHT,
-    STANDIN_PREFETCH,
 } standin_access;
 
 /* A warp-wide instruction, given what each lane brought to it. */

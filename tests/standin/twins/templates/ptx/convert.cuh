@@ -54,3 +54,8 @@ TWIN float fast_reciprocal(float value)
 {
     return twin_flush_subnormal(1.0F / twin_flush_subnormal(value));
 }
+
+template <class Value>
+DEVICE void settle(Value &)
+{
+}

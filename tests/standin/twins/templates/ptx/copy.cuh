@@ -35,12 +35,3 @@ TWIN void wait_for_copies()
 {
     machine->wait_for_copies(PENDING);
 }
-
-/* Checks its range like a read, but sees no data, so it cannot race. */
-TWIN void prefetch_to_l2(const void *global, u32 bytes)
-{
-    if ((reinterpret_cast<u64>(global) | bytes) % 16 != 0)
-        machine->fault("misaligned prefetch", CALL_SITE);
-    if (bytes > 0)
-        machine->access(global, bytes, STANDIN_PREFETCH, CALL_SITE);
-}

@@ -1,0 +1,172 @@
+/* Tiles for gemm.cu. */
+#include <math.h>
+
+#include "passes/cuda/tiles.h"
+
+enum {
+    GROUP_TOKENS = 8,
+    WARPGROUP = 4,
+    INPUT_TILE_BYTES = TILE_COLUMNS * 2, /* For each token. */
+    SMALL_BYTES = 4 * KIB,               /* What a block keeps besides its ring. */
+};
+
+int gemm_block_tokens(const gemm_constants *gemm)
+{
+    return gemm->token_warps * gemm->warp_groups * GROUP_TOKENS;
+}
+
+static int block_strips(const gemm_constants *gemm)
+{
+    return gemm->row_warps * gemm->warp_strips;
+}
+
+uint64_t gemm_strip_blocks(const gemm_constants *gemm)
+{
+    return (uint64_t)parts_of(gemm->strips, block_strips(gemm));
+}
+
+static int stage_bytes(const gemm_constants *gemm)
+{
+    return block_strips(gemm) * gemm->k_warps *
+               run_bytes(gemm->format, gemm->stage_tiles / gemm->k_warps) +
+           gemm_block_tokens(gemm) * gemm->stage_tiles * INPUT_TILE_BYTES;
+}
+
+/* With a ring that is just deep enough to keep memory busy. */
+static int least_bytes(const gemm_constants *gemm)
+{
+    int sums = gemm->k_warps * block_strips(gemm) * STRIP_ROWS * gemm_block_tokens(gemm) * 4;
+    return MOEC_MAX((3 + gemm->warpgroups) * stage_bytes(gemm), sums) + SMALL_BYTES;
+}
+
+/* Makes a wish fit the matrix and the target's shared memory. */
+static gemm_constants fit(const matrix_shape *shape, gemm_constants wish)
+{
+    int shared = (int)shape->target->shared_bytes;
+    gemm_constants gemm = wish;
+    gemm.format = shape->format;
+    gemm.tiles = shape->tiles;
+    gemm.strips = shape->strips;
+    gemm.warp_strips = largest_divisor(shape->strips, wish.warp_strips);
+    gemm.token_warps = largest_divisor(gemm.warp_strips, wish.token_warps);
+    int row_grain = gemm.warpgroups ? WARPGROUP : 1;
+    gemm.row_warps =
+        MOEC_MIN(wish.row_warps, parts_of(shape->strips / gemm.warp_strips, row_grain) * row_grain);
+    for (int limit = wish.stage_tiles; limit > 0; limit--) {
+        gemm.stage_tiles = largest_divisor(shape->tiles, limit);
+        gemm.k_warps = largest_divisor(gemm.stage_tiles, wish.k_warps);
+        if (least_bytes(&gemm) <= shared)
+            break;
+    }
+    while (gemm.row_warps > row_grain && least_bytes(&gemm) > shared)
+        gemm.row_warps -= row_grain;
+    gemm.blocks = clamp(shared / least_bytes(&gemm), 1, wish.blocks);
+    gemm.stages = clamp((shared / gemm.blocks - SMALL_BYTES) / stage_bytes(&gemm),
+                        2 + gemm.warpgroups, wish.stages);
+    gemm.read_once = gemm_block_tokens(&gemm) >= shape->tokens;
+    return gemm;
+}
+
+static int groups_for(int tokens, int most)
+{
+    int groups = 1;
+    while (groups < most && groups * GROUP_TOKENS < tokens)
+        groups *= 2;
+    return groups;
+}
+
+static int dense_blocks(const matrix_shape *shape, const gemm_constants *gemm)
+{
+    return parts_of(shape->tokens, gemm_block_tokens(gemm)) *
+           parts_of(shape->strips, block_strips(gemm));
+}
+
+/* The clocks that the busiest multiprocessor needs for a tile of columns. Copies from L2 and
+ * products overlap, though not fully. The rates are an H100's. */
+static double dense_clocks(const matrix_shape *shape, const gemm_constants *gemm)
+{
+    const double bytes_per_clock = 28;
+    int tokens = gemm_block_tokens(gemm);
+    double copying = (block_strips(gemm) * TILE_BYTES(gemm->format) + tokens * INPUT_TILE_BYTES) /
+                     bytes_per_clock;
+    double multiplying = (gemm->warpgroups ? 4.4 : 8) * block_strips(gemm) * tokens / GROUP_TOKENS;
+    int turns = parts_of(dense_blocks(shape, gemm), shape->target->multiprocessors);
+    return turns * (fmax(copying, multiplying) + 0.3 * fmin(copying, multiplying));
+}
+
+/* Completes a block shape. Small ones split K, to have several warps for each scheduler. */
+static gemm_constants dense_candidate(const matrix_shape *shape, gemm_constants gemm, int groups)
+{
+    gemm.warp_groups = groups;
+    bool alone = dense_blocks(shape, &gemm) <= shape->target->multiprocessors;
+    int sums = 4 * gemm.warp_strips * groups;
+    int resident_warps = sums > 32 ? 8 : 12;
+    int team = gemm.row_warps * gemm.token_warps;
+    gemm.blocks = alone || 2 * team > resident_warps ? 1 : 2;
+    gemm.k_warps = clamp(resident_warps / gemm.blocks / team, 1, 9);
+    gemm.stage_tiles = gemm.k_warps;
+    gemm.stages = 6;
+    return fit(shape, gemm);
+}
+
+gemm_constants tile_dense_gemm(const matrix_shape *shape)
+{
+    /* The larger first, to win ties. */
+    static const gemm_constants shapes[] = {
+        {.row_warps = 8, .warp_strips = 2, .token_warps = 1, .warpgroups = 1},
+        {.row_warps = 4, .warp_strips = 2, .token_warps = 1, .warpgroups = 1},
+        {.row_warps = 12, .warp_strips = 1, .token_warps = 1, .warpgroups = 1},
+        {.row_warps = 4, .warp_strips = 1, .token_warps = 1, .warpgroups = 1},
+        {.row_warps = 2, .warp_strips = 4, .token_warps = 2},
+        {.row_warps = 4, .warp_strips = 2, .token_warps = 1},
+        {.row_warps = 3, .warp_strips = 2, .token_warps = 1},
+        {.row_warps = 5, .warp_strips = 1, .token_warps = 1},
+        {.row_warps = 2, .warp_strips = 2, .token_warps = 1},
+        {.row_warps = 3, .warp_strips = 1, .token_warps = 1},
+        {.row_warps = 1, .warp_strips = 2, .token_warps = 1},
+        {.row_warps = 1, .warp_strips = 1, .token_warps = 1},
+    };
+    gemm_constants best = {0};
+    for (size_t i = 0; i < MOEC_COUNT(shapes); i++) {
+        bool warpgroups = shapes[i].warpgroups;
+        if (warpgroups && !shape->target->warpgroups)
+            continue;
+        int fewest = warpgroups ? 4 : 1;
+        for (int groups = groups_for(shape->tokens, warpgroups ? 16 : 8); groups >= fewest;
+             groups /= 2) {
+            gemm_constants gemm = dense_candidate(shape, shapes[i], groups);
+            if (best.stages == 0 || dense_clocks(shape, &gemm) < 0.97 * dense_clocks(shape, &best))
+                best = gemm;
+        }
+    }
+    return best;
+}
+
+gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
+{
+    bool packed = shape->format != FORMAT_BF16;
+    gemm_constants gemm = {
+        .row_warps = 4,
+        .token_warps = 1,
+        .k_warps = 1,
+        .warp_strips = 2,
+        .warp_groups = MOEC_MAX(groups_for(shape->tokens, warpgroups ? 16 : 8), 1 + warpgroups),
+        .stage_tiles = 1,
+        .stages = 5 + warpgroups,
+        .warpgroups = warpgroups,
+        .blocks = 3,
+    };
+    if (gemm.warp_groups <= 2) {
+        gemm.warp_strips = 1;
+        gemm.stage_tiles = packed ? 3 : 1;
+        gemm.stages = 4;
+        gemm.blocks = 4;
+    } else if (gemm.warp_groups == 16) {
+        gemm.row_warps = 8;
+        gemm.blocks = 1;
+    } else if (gemm.warp_groups == 8 && packed && !warpgroups) {
+        gemm.warp_strips = 4;
+        gemm.blocks = 2;
+    }
+    return fit(shape, gemm);
+}

@@ -1,0 +1,88 @@
+/* Tiles for the kernels of weight_stream.cuh. */
+#include "passes/cuda/tiles.h"
+
+enum {
+    MAX_WARPS = 24, /* With up to 80 registers a thread. */
+};
+
+typedef struct {
+    int blocks;
+    int block_strips;
+    int input_rows;
+    int k_warps;
+    int ring_percent; /* Of a multiprocessor's shared memory, on average. */
+} stream_wish;
+
+static int input_bytes(int rows, int tiles)
+{
+    return rows * (tiles * TILE_COLUMNS + 8) * 2;
+}
+
+bool stream_input_fits(const moec_target *target, int rows, int tiles)
+{
+    return input_bytes(rows, tiles) <= MOEC_MIN((int)target->shared_bytes / 2, 64 * KIB);
+}
+
+/* The number of warps, near `wanted`, among which runs divide most evenly. */
+static int even_share(int runs, int wanted)
+{
+    int divisor = largest_divisor(runs, wanted + wanted / 4);
+    return 2 * divisor > wanted ? divisor : MOEC_MIN(wanted, runs);
+}
+
+static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish wish)
+{
+    const moec_target *target = shape->target;
+    weight_stream_constants stream = {.format = shape->format, .tiles = shape->tiles};
+    stream.run_tiles = shape->format == FORMAT_BF16 ? 1 : largest_divisor(shape->tiles, 3);
+    stream.registers = shape->format == FORMAT_BF16 ? 80 : 56;
+    int runs = shape->tiles / stream.run_tiles;
+    int shared = (int)target->shared_bytes;
+    int fixed_bytes = input_bytes(wish.input_rows, shape->tiles) + 2 * KIB;
+    int share_bytes = wish.block_strips * run_bytes(shape->format, stream.run_tiles);
+    int most_warps =
+        MOEC_MIN(MAX_WARPS / wish.block_strips, (shared - fixed_bytes) / (2 * share_bytes));
+    stream.k_warps = clamp(even_share(runs, wish.k_warps), 1, most_warps);
+
+    /* All blocks should run at once, or the last would start with nothing requested. */
+    int stage_bytes = stream.k_warps * share_bytes;
+    int room = shared / parts_of(wish.blocks, target->multiprocessors) - fixed_bytes;
+    int wanted = shared / 100 * wish.ring_percent * target->multiprocessors / wish.blocks;
+    stream.stages = MOEC_MAX(MOEC_MIN(wanted, room) / stage_bytes, 2);
+    stream.stages = MOEC_MIN(stream.stages, parts_of(runs, stream.k_warps));
+    stream.handover_runs = stream.stages;
+    return stream;
+}
+
+stream_tiling tile_matvec(const matrix_shape *shape)
+{
+    int processors = shape->target->multiprocessors;
+    int row_warps = shape->strips >= 8 * processors ? 2 : 1;
+    stream_wish wish = {
+        .blocks = parts_of(shape->strips, row_warps),
+        .block_strips = row_warps,
+        .input_rows = shape->tokens,
+        .k_warps = shape->strips < processors       ? 15
+                   : shape->strips < 2 * processors ? 8
+                                                    : 4,
+        .ring_percent = 66,
+    };
+    return (stream_tiling){size_rings(shape, wish), row_warps};
+}
+
+stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
+{
+    int row_warps = 4;
+    int blocks = shape->tokens * top_k * parts_of(shape->strips, row_warps);
+    stream_tiling tiling = {size_rings(shape, (stream_wish){blocks, row_warps, 1, 3, 72}),
+                            row_warps};
+    /* The down projection has to route before it can request anything, so it starts at once. */
+    tiling.stream.handover_runs = shape->tiles;
+    return tiling;
+}
+
+stream_tiling tile_experts_down(const matrix_shape *shape, int top_k)
+{
+    stream_wish wish = {shape->tokens * shape->strips, top_k, top_k, 3, 40};
+    return (stream_tiling){size_rings(shape, wish), 1};
+}
