@@ -83,8 +83,10 @@ struct Block {
     Shared &shared;
     ExpertTile tile;
     int row_warp = warp_index() % ROW_WARPS;
-    int token_warp = warp_index() / ROW_WARPS % TOKEN_WARPS;
-    int k_warp = warp_index() / (ROW_WARPS * TOKEN_WARPS);
+    int token_warp = TOKEN_WARPS == 1 ? 0 : warp_index() / ROW_WARPS % TOKEN_WARPS;
+    /* The shuffle tells the compiler that all lanes agree, as wgmma's descriptors must. */
+    int k_warp =
+        K_WARPS == 1 ? 0 : static_cast<int>(shuffle(warp_index() / (ROW_WARPS * TOKEN_WARPS), 0));
     int first_strip =
         (static_cast<int>(GROUPED ? blockIdx.x : blockIdx.y) * ROW_WARPS + row_warp) * WARP_STRIPS;
     bool has_strips = STRIPS % (ROW_WARPS * WARP_STRIPS) == 0 || first_strip < STRIPS;

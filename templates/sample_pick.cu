@@ -46,9 +46,11 @@ struct Picker {
     {
         int top_bin = BINS - 1 - lane_index() * LANE_BINS;
         u32 mine = 0;
+#pragma unroll 8
         for (int i = 0; i < LANE_BINS; i++)
             mine += shared.histogram[top_bin - (i + lane_index()) % LANE_BINS];
         u32 above = 0;
+#pragma unroll 4
         for (int lane = 0; lane < WARP; lane++) {
             u32 theirs = shuffle(mine, lane);
             above += lane < lane_index() ? theirs : 0;
@@ -67,6 +69,7 @@ struct Picker {
     {
         u64 prefix = 0;
         auto remaining = static_cast<u32>(k);
+#pragma unroll 1
         for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
             for (int bin = thread_index(); bin < BINS; bin += THREADS)
                 shared.histogram[bin] = 0;

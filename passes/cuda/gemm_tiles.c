@@ -32,11 +32,11 @@ static int stage_bytes(const gemm_constants *gemm)
            gemm_block_tokens(gemm) * gemm->stage_tiles * INPUT_TILE_BYTES;
 }
 
-/* With a ring that is just deep enough to keep memory busy. */
+/* With the shallowest ring that works well. */
 static int least_bytes(const gemm_constants *gemm)
 {
     int sums = gemm->k_warps * block_strips(gemm) * STRIP_ROWS * gemm_block_tokens(gemm) * 4;
-    return MOEC_MAX((3 + gemm->warpgroups) * stage_bytes(gemm), sums) + SMALL_BYTES;
+    return MOEC_MAX(3 * stage_bytes(gemm), sums) + SMALL_BYTES;
 }
 
 /* Makes a wish fit the matrix and the target's shared memory. */
@@ -82,16 +82,16 @@ static int dense_blocks(const matrix_shape *shape, const gemm_constants *gemm)
 }
 
 /* The clocks that the busiest multiprocessor needs for a tile of columns. Copies from L2 and
- * products overlap, though not fully. The rates are an H100's. */
+ * products overlap only in part. The rates are an H100's. */
 static double dense_clocks(const matrix_shape *shape, const gemm_constants *gemm)
 {
     const double bytes_per_clock = 28;
     int tokens = gemm_block_tokens(gemm);
     double copying = (block_strips(gemm) * TILE_BYTES(gemm->format) + tokens * INPUT_TILE_BYTES) /
                      bytes_per_clock;
-    double multiplying = (gemm->warpgroups ? 4.4 : 8) * block_strips(gemm) * tokens / GROUP_TOKENS;
+    double multiplying = (gemm->warpgroups ? 4.4 : 11) * block_strips(gemm) * tokens / GROUP_TOKENS;
     int turns = parts_of(dense_blocks(shape, gemm), shape->target->multiprocessors);
-    return turns * (fmax(copying, multiplying) + 0.3 * fmin(copying, multiplying));
+    return turns * (fmax(copying, multiplying) + 0.7 * fmin(copying, multiplying));
 }
 
 /* Completes a block shape. Small ones split K, to have several warps for each scheduler. */
@@ -113,7 +113,7 @@ gemm_constants tile_dense_gemm(const matrix_shape *shape)
 {
     /* The larger first, to win ties. */
     static const gemm_constants shapes[] = {
-        {.row_warps = 8, .warp_strips = 2, .token_warps = 1, .warpgroups = 1},
+        {.row_warps = 16, .warp_strips = 1, .token_warps = 1, .warpgroups = 1},
         {.row_warps = 4, .warp_strips = 2, .token_warps = 1, .warpgroups = 1},
         {.row_warps = 12, .warp_strips = 1, .token_warps = 1, .warpgroups = 1},
         {.row_warps = 4, .warp_strips = 1, .token_warps = 1, .warpgroups = 1},
@@ -142,31 +142,33 @@ gemm_constants tile_dense_gemm(const matrix_shape *shape)
     return best;
 }
 
+/* A tile holds all of an expert's tokens where it can, so that its weights are read once. */
 gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
 {
-    bool packed = shape->format != FORMAT_BF16;
+    int packed_tiles = shape->format == FORMAT_BF16 ? 1 : 3;
+    int groups = parts_of(shape->tokens, GROUP_TOKENS);
+    int grain = groups > 8 ? 4 : groups > 1 || warpgroups ? 2 : 1;
     gemm_constants gemm = {
         .row_warps = 4,
         .token_warps = 1,
         .k_warps = 1,
-        .warp_strips = 2,
-        .warp_groups = MOEC_MAX(groups_for(shape->tokens, warpgroups ? 16 : 8), 1 + warpgroups),
+        .warp_strips = 1,
+        .warp_groups = MOEC_MIN(parts_of(groups, grain) * grain, warpgroups ? 16 : 8),
         .stage_tiles = 1,
-        .stages = 5 + warpgroups,
+        .stages = 4,
         .warpgroups = warpgroups,
-        .blocks = 3,
+        .blocks = 2,
     };
     if (gemm.warp_groups <= 2) {
-        gemm.warp_strips = 1;
-        gemm.stage_tiles = packed ? 3 : 1;
-        gemm.stages = 4;
+        gemm.stage_tiles = packed_tiles;
         gemm.blocks = 4;
-    } else if (gemm.warp_groups == 16) {
+    } else if (warpgroups) {
         gemm.row_warps = 8;
-        gemm.blocks = 1;
-    } else if (gemm.warp_groups == 8 && packed && !warpgroups) {
-        gemm.warp_strips = 4;
-        gemm.blocks = 2;
+        gemm.stage_tiles = gemm.warp_groups <= 8 ? packed_tiles : 1;
+    } else {
+        gemm.warp_strips = gemm.warp_groups == 8 && shape->format != FORMAT_BF16 ? 4 : 2;
+        gemm.stages = 5;
+        gemm.blocks = gemm.warp_strips == 4 ? 2 : 3;
     }
     return fit(shape, gemm);
 }

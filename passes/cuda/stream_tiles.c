@@ -70,19 +70,24 @@ stream_tiling tile_matvec(const matrix_shape *shape)
     return (stream_tiling){size_rings(shape, wish), row_warps};
 }
 
-stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
+/* The experts' kernels let the next one start at once. They are short of issue slots as much as of
+ * bandwidth, so its requests cost them little. */
+static stream_tiling tile_experts(const matrix_shape *shape, stream_wish wish, int row_warps)
 {
-    int row_warps = 4;
-    int blocks = shape->tokens * top_k * parts_of(shape->strips, row_warps);
-    stream_tiling tiling = {size_rings(shape, (stream_wish){blocks, row_warps, 1, 3, 72}),
-                            row_warps};
-    /* The down projection has to route before it can request anything, so it starts at once. */
+    stream_tiling tiling = {size_rings(shape, wish), row_warps};
     tiling.stream.handover_runs = shape->tiles;
     return tiling;
 }
 
+stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
+{
+    int row_warps = 6;
+    int blocks = shape->tokens * top_k * parts_of(shape->strips, row_warps);
+    return tile_experts(shape, (stream_wish){blocks, row_warps, 1, 2, 66}, row_warps);
+}
+
 stream_tiling tile_experts_down(const matrix_shape *shape, int top_k)
 {
-    stream_wish wish = {shape->tokens * shape->strips, top_k, top_k, 3, 40};
-    return (stream_tiling){size_rings(shape, wish), 1};
+    return tile_experts(shape, (stream_wish){shape->tokens * shape->strips, top_k, top_k, 3, 40},
+                        1);
 }

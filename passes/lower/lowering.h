@@ -41,7 +41,7 @@ operand lower_offset(operand base, uint64_t bytes);
 /* `count` 32-bit counters that are zero before and after each launch. */
 operand lower_counters(lowering *lower, uint64_t count);
 
-/* A layer's keys and values: bf16 [pages, kv_heads, 2, PAGE_TOKENS, head_size], keys first. */
+/* A layer's keys and values, in bf16. The order within a page is the target's own. */
 operand lower_cache(const lowering *lower, const ir_op *op);
 int lower_cache_kind(const lowering *lower, const ir_op *op);
 /* Where row 0's experts of this layer go; rows are moe_layers * experts_per_token apart. */

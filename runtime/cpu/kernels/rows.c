@@ -151,7 +151,7 @@ static void glu_chunk(const cpu_machine *machine, const cpu_glu_arguments *argum
 {
     float limit = arguments->limit;
     float up_offset = arguments->up_offset;
-    float gates[GLU_CHUNK];
+    float gates[GLU_CHUNK] = {0};
     float decays[GLU_CHUNK];
     /* The limit comes first in each comparison, which lets NaN through. */
     for (size_t i = 0; i < count; i++)
