@@ -180,6 +180,23 @@ static moec_status finish(program *self, scoring *shared, moec_error *err)
     return MOEC_OK;
 }
 
+/* Each copy adds its number to every id, so that a step's rows differ and spread over the experts.
+ * Copy 0 goes first, and is refused if an id is out of range. */
+static moec_status submit_copy(program *self, scored_run *run, uint32_t copy, const int32_t *ids,
+                               size_t count, moec_error *err)
+{
+    if (copy == 0)
+        return submit(self, run, ids, count, err);
+    int32_t *shifted = malloc(count * sizeof *shifted);
+    if (!shifted)
+        return moec_out_of_memory(err);
+    for (size_t i = 0; i < count; i++)
+        shifted[i] = (int32_t)(((uint32_t)ids[i] + copy) % self->info->vocabulary);
+    moec_status status = submit(self, run, shifted, count, err);
+    free(shifted);
+    return status;
+}
+
 /* Copy c starts c steps late, wrapping around halfway through the stepwise tokens: rows differ in
  * position, and the second half of the steps still has every copy in it. */
 static moec_status score_copies(program *self, scoring *shared, scored_run *runs, uint32_t copies,
@@ -189,7 +206,7 @@ static moec_status score_copies(program *self, scoring *shared, scored_run *runs
     for (uint32_t wave = 0; wave < waves; wave++) {
         for (uint32_t copy = wave; copy < copies; copy += waves) {
             runs[copy] = (scored_run){shared, (uint64_t)copy * count};
-            MOEC_TRY(submit(self, &runs[copy], ids, count, err));
+            MOEC_TRY(submit_copy(self, &runs[copy], copy, ids, count, err));
         }
         MOEC_TRY(step(self, shared, err));
     }

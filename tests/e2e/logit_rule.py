@@ -82,25 +82,27 @@ def follow_experts(router, experts):
 
 
 @torch.no_grad()
-def reference_logits(model, tokens, routing=None):
+def batch_logits(model, sequences, routing=None):
     hooks = []
     if routing is not None and routers(model):
         by_layer = routing.long().to(model.device).chunk(len(routers(model)), dim=-1)
         hooks = [follow_experts(*pair) for pair in zip(routers(model), by_layer, strict=True)]
     try:
-        return model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+        return model(sequences.to(model.device), use_cache=False).logits
     finally:
         for hook in hooks:
             hook.remove()
 
 
+def reference_logits(model, tokens, routing=None):
+    return batch_logits(model, torch.tensor([tokens]), routing)[0]
+
+
 def check_scores(model, tokens, scores, label):
-    """The rule for a model with random weights, over every copy."""
-    references = {}
-    measured = []
-    for logits, routing in zip(scores.logits, scores.routing, strict=True):
-        key = routing.numpy().tobytes()
-        if key not in references:
-            references[key] = reference_logits(model, tokens, routing)
-        measured.append(errors(logits, references[key]))
-    check_errors(torch.stack(measured), label, every_position=True)
+    """The rule for a model with random weights, over every copy; copy c has c added to its ids."""
+    copies, _, vocabulary = scores.logits.shape
+    sequences = (torch.tensor(tokens) + torch.arange(copies)[:, None]) % vocabulary
+    reference = batch_logits(model, sequences, scores.routing.flatten(0, 1))
+    check_errors(
+        errors(scores.logits.flatten(0, 1), reference.flatten(0, 1)), label, every_position=True
+    )

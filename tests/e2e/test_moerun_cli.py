@@ -147,7 +147,7 @@ def test_batch_answers_a_bad_line_in_its_place_and_goes_on(toy_plan):
         "{not json",
         "",
         ask(NORWAY, temperature="warm"),
-        ask(NORWAY, stop=["."]),
+        ask(NORWAY, best_of=2),
         ask("word " * 300),
         {"messages": 3},
         ask(NORWAY, max_tokens=2, stop=None, seed=None),
@@ -156,7 +156,7 @@ def test_batch_answers_a_bad_line_in_its_place_and_goes_on(toy_plan):
     first, *errors, last = responses
     assert first["choices"][0]["message"]["content"] == OSLO
     for response, word in zip(
-        errors, ["JSON", "temperature", "stop", "context of 200", "messages"], strict=True
+        errors, ["JSON", "temperature", "best_of", "context of 200", "messages"], strict=True
     ):
         assert word in response["error"]["message"]
     assert errors[3]["error"]["code"] == "context_length_exceeded"
@@ -308,10 +308,13 @@ def score(plan, folder, *options):
 def test_steps_and_copies_give_the_logits_of_one_prompt(ids_plan, tmp_path, options):
     ids = [(7 * index) % VOCABULARY for index in range(300)]
     (tmp_path / "ids").write_text("\n".join(map(str, ids)))
-    whole = score(ids_plan, tmp_path, "--tokens", ",".join(map(str, ids)))
-    assert len(whole) == len(ids) * VOCABULARY
     copies = options[-1] if "--copies" in options else 1
-    assert score(ids_plan, tmp_path, "--tokens", f"@{tmp_path / 'ids'}", *options) == whole * copies
+    alone = array.array("f")
+    for copy in range(copies):
+        shifted = ",".join(str((token + copy) % VOCABULARY) for token in ids)
+        alone += score(ids_plan, tmp_path, "--tokens", shifted)
+    assert len(alone) == copies * len(ids) * VOCABULARY
+    assert score(ids_plan, tmp_path, "--tokens", f"@{tmp_path / 'ids'}", *options) == alone
 
 
 def test_routing_names_distinct_experts_for_each_token_and_layer(toy_plan, tmp_path):
@@ -319,8 +322,8 @@ def test_routing_names_distinct_experts_for_each_token_and_layer(toy_plan, tmp_p
     toy_plan.run(*options, "--routing", tmp_path / "routing", command="score")
     experts = array.array("i", (tmp_path / "routing").read_bytes())
     assert len(experts) == 2 * 6 * 4 * 4
-    assert experts[:96] == experts[96:]
-    for start in range(0, 96, 4):
+    assert experts[:96] != experts[96:]
+    for start in range(0, len(experts), 4):
         assert len(set(experts[start : start + 4]) & set(range(16))) == 4
 
 
