@@ -1,5 +1,5 @@
 add_subdirectory(jinja)
 
 moec_part(moec_chat
-  SOURCES format.c harmony.c messages.c probe.c prompt.c reply.c tools.c
+  SOURCES calls.c format.c harmony.c messages.c probe.c prompt.c reply.c tools.c
   USES moec_jinja moec_text)

@@ -14,14 +14,17 @@ MOEC_MUST_USE moec_status chat_format_open(const char *settings, size_t size,
 void chat_format_close(chat_format *format);
 
 /* Appends the prompt for an OpenAI chat request, of which it reads `messages`, `tools`,
- * `reasoning_effort` and `chat_template_kwargs`. Special tokens spelled inside the request stay
- * text. A request at fault gives MOEC_BAD_ARGUMENT. */
+ * `reasoning_effort`, `add_generation_prompt` and `chat_template_kwargs`. Special tokens and the
+ * template's markers, when spelled inside the request, stay text. A request at fault gives
+ * MOEC_BAD_ARGUMENT. */
 MOEC_MUST_USE moec_status chat_prompt(const chat_format *format, const char *request, size_t size,
                                       token_list *out_ids, moec_error *err);
 
 /* Appends the text that chat_prompt would encode. */
 MOEC_MUST_USE moec_status chat_prompt_text(const chat_format *format, const char *request,
                                            size_t size, moec_bytes *out_text, moec_error *err);
+
+bool chat_offers_tools(const char *request);
 
 typedef enum {
     REPLY_CONTENT,
@@ -43,6 +46,11 @@ void reply_parser_close(reply_parser *parser);
 /* Call before the first push. Some templates end the prompt inside a <think> block, or do so only
  * for some requests; without this call the parser assumes the prompt of a default request. */
 void reply_parser_follow(reply_parser *parser, const int32_t *prompt_ids, size_t count);
+
+/* Call these before the first push too. The first is for a request with tools: without it, calls
+ * that are written as JSON in the answer stay there. The second is for raw text. */
+void reply_parser_expect_calls(reply_parser *parser);
+void reply_parser_skip_special(reply_parser *parser);
 
 /* Takes every generated token but a final stop token. Malformed output comes back as content:
  * these two fail only when memory runs out. */

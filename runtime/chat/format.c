@@ -2,6 +2,7 @@
 #include "runtime/chat/format.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/base/json.h"
 
@@ -27,6 +28,25 @@ static void find_marker_tokens(chat_format *format)
         format->think_open = -1;
         format->think_close = -1;
     }
+    format->call_open = tokenizer_find_added(tokens, CALL_OPENING_TAG);
+    format->call_close = tokenizer_find_added(tokens, CALL_CLOSING_TAG);
+}
+
+/* Every <tag> in `text` that is one token. Other added tokens, such as runs of spaces, are
+ * ordinary vocabulary. */
+static moec_status add_markers(chat_format *format, const char *text, moec_error *err)
+{
+    for (const char *tag = strchr(text, '<'); tag; tag = strchr(tag + 1, '<')) {
+        char spelling[64] = {0};
+        size_t size = strcspn(tag + 1, "<>") + 2;
+        if (size >= sizeof spelling || tag[size - 1] != '>')
+            continue;
+        memcpy(spelling, tag, size);
+        int32_t id = tokenizer_find_added(format->tokens, spelling);
+        if (id >= 0 && !tokenizer_is_special(format->tokens, id))
+            MOEC_TRY(token_list_append(&format->markers, id, err));
+    }
+    return MOEC_OK;
 }
 
 jinja_value chat_base_variables(jinja_run *run, const chat_format *format)
@@ -44,8 +64,8 @@ jinja_value chat_base_variables(jinja_run *run, const chat_format *format)
     return variables;
 }
 
-static moec_status open_dialect(const chat_format *format, const cJSON *stored,
-                                chat_dialect *dialect, moec_error *err)
+static moec_status open_dialect(chat_format *format, const cJSON *stored, chat_dialect *dialect,
+                                moec_error *err)
 {
     if (!cJSON_IsString(stored))
         return moec_fail(err, MOEC_BAD_PLAN, "it is missing or not a string");
@@ -54,6 +74,8 @@ static moec_status open_dialect(const chat_format *format, const cJSON *stored,
     moec_status status = bytes_check(&source, err);
     if (status == MOEC_OK)
         status = jinja_parse(bytes_text(&source), source.size, &dialect->parsed, err);
+    if (status == MOEC_OK)
+        status = add_markers(format, bytes_text(&source), err);
     bytes_free(&source);
     return status == MOEC_OK ? chat_probe(format, dialect, err) : status;
 }
@@ -64,6 +86,7 @@ static moec_status read_settings(chat_format *format, const cJSON *settings, moe
     if (cJSON_IsObject(variables))
         json_print(variables, &format->variables);
     MOEC_TRY(bytes_check(&format->variables, err));
+    MOEC_TRY(add_markers(format, "<think></think>", err));
     MOEC_TRY(open_dialect(format, json_member(settings, "template"), &format->usual, err));
     const cJSON *for_tools = json_member(settings, "tool_template");
     return for_tools ? open_dialect(format, for_tools, &format->for_tools, err) : MOEC_OK;
@@ -113,5 +136,6 @@ void chat_format_close(chat_format *format)
     jinja_template_free(format->usual.parsed);
     jinja_template_free(format->for_tools.parsed);
     bytes_free(&format->variables);
+    token_list_free(&format->markers);
     free(format);
 }

@@ -8,7 +8,7 @@
 #ifndef MOEC_CHAT_FORMAT_H
 #define MOEC_CHAT_FORMAT_H
 
-#include "runtime/chat/chat.h"
+#include "runtime/chat/calls.h"
 #include "runtime/chat/jinja/jinja.h"
 #include "runtime/chat/jinja/text.h"
 
@@ -32,6 +32,7 @@ typedef struct {
     bool shows_second_call;
     bool shows_result;
     bool wants_text_arguments;
+    call_syntax calls;
 } chat_dialect;
 
 struct chat_format {
@@ -43,6 +44,10 @@ struct chat_format {
     int32_t think_open; /* Both -1 unless the tokenizer has both. */
     int32_t think_close;
     bool starts_in_thought;
+    int32_t call_open; /* Each -1 if the tag is not one token. */
+    int32_t call_close;
+    /* Added tokens that give a conversation its structure, whether or not they are special. */
+    token_list markers;
 };
 
 /* format.c */

@@ -51,7 +51,7 @@ static jinja_value read_sample(jinja_run *run, const char *sample)
     return value;
 }
 
-static bool shows(prober *probe, const char *messages, const char *tools)
+static bool renders(prober *probe, const char *messages, const char *tools, const char *wanted)
 {
     jinja_run run;
     jinja_run_start(&run);
@@ -60,10 +60,24 @@ static bool shows(prober *probe, const char *messages, const char *tools)
     chat_put(&run, &variables, "messages", read_sample(&run, messages));
     chat_put(&run, &variables, "tools", read_sample(&run, tools));
     jinja_text text = jinja_render(&run, probe->parsed, variables);
-    bool shown = jinja_find(&run, text, 0, jinja_literal(WANTED)) != JINJA_NOT_FOUND;
+    bool shown = jinja_find(&run, text, 0, jinja_literal(wanted)) != JINJA_NOT_FOUND;
     moec_error ignored;
     probe->out_of_memory |= jinja_run_finish(&run, &ignored) == MOEC_NO_MEMORY;
     return shown;
+}
+
+static bool shows(prober *probe, const char *messages, const char *tools)
+{
+    return renders(probe, messages, tools, WANTED);
+}
+
+/* A model writes calls the way its template writes earlier ones. */
+static call_syntax find_call_syntax(prober *probe, const char *messages, const char *tools)
+{
+    if (renders(probe, messages, tools, CALL_OPENING_TAG))
+        return CALLS_TAGGED;
+    bool is_bare = renders(probe, messages, tools, "{\"name\": \"" WANTED "\", \"parameters\"");
+    return is_bare ? CALLS_BARE : CALLS_NONE;
 }
 
 moec_status chat_probe(const chat_format *format, chat_dialect *dialect, moec_error *err)
@@ -79,5 +93,6 @@ moec_status chat_probe(const chat_format *format, chat_dialect *dialect, moec_er
     dialect->shows_call = takes_dict || as_text;
     dialect->shows_second_call = shows(&probe, two_calls[as_text], tools);
     dialect->shows_result = shows(&probe, one_result[as_text], tools);
+    dialect->calls = find_call_syntax(&probe, one_call[as_text], tools);
     return probe.out_of_memory ? moec_out_of_memory(err) : MOEC_OK;
 }

@@ -1,6 +1,10 @@
 /* A chat request to its prompt: read, normalise, render, encode. */
 #include "runtime/chat/format.h"
 
+#include <string.h>
+
+#include "runtime/base/json.h"
+
 enum {
     DESCRIBED_CHARACTERS = 40
 };
@@ -39,14 +43,26 @@ static void put_extras(jinja_run *run, jinja_value extras, jinja_value *variable
 static void put_effort(jinja_run *run, const chat_dialect *dialect, jinja_value effort,
                        jinja_value *variables)
 {
+    /* OpenAI's levels, each with the nearest that harmony has. */
+    static const char *const levels[][2] = {
+        {"none", "low"},  {"minimal", "low"}, {"low", "low"},  {"medium", "medium"},
+        {"high", "high"}, {"xhigh", "high"},  {"max", "high"},
+    };
     if (!jinja_is_given(effort))
         return;
-    bool is_known = jinja_is_word(effort, "low") || jinja_is_word(effort, "medium") ||
-                    jinja_is_word(effort, "high");
-    if (effort.kind != JINJA_STRING || (dialect->is_harmony && !is_known))
-        jinja_fail(run, "reasoning_effort is %s; it must be low, medium or high",
-                   chat_describe(run, effort));
-    chat_put(run, variables, "reasoning_effort", effort);
+    if (jinja_is_word(effort, "none") &&
+        !jinja_is_given(jinja_member(run, *variables, "enable_thinking")))
+        chat_put(run, variables, "enable_thinking", jinja_boolean(false));
+    for (size_t row = 0; row < MOEC_COUNT(levels); row++) {
+        if (jinja_is_word(effort, levels[row][0])) {
+            chat_put(run, variables, "reasoning_effort",
+                     chat_word(levels[row][dialect->is_harmony]));
+            return;
+        }
+    }
+    jinja_fail(run,
+               "reasoning_effort is %s; it must be none, minimal, low, medium, high, xhigh or max",
+               chat_describe(run, effort));
 }
 
 static jinja_text render_request(jinja_run *run, const chat_format *format, const char *json,
@@ -66,6 +82,10 @@ static jinja_text render_request(jinja_run *run, const chat_format *format, cons
     const chat_dialect *dialect =
         jinja_is_true(tools) && format->for_tools.parsed ? &format->for_tools : &format->usual;
     jinja_value variables = chat_base_variables(run, format);
+    jinja_value opens_reply = jinja_member(run, request, "add_generation_prompt");
+    if (jinja_is_given(opens_reply))
+        chat_put(run, &variables, "add_generation_prompt",
+                 jinja_boolean(jinja_is_true(opens_reply)));
     put_extras(run, jinja_member(run, request, "chat_template_kwargs"), &variables);
     put_effort(run, dialect, jinja_member(run, request, "reasoning_effort"), &variables);
     chat_put(run, &variables, "tools", chat_normalize_tools(run, dialect, tools));
@@ -111,11 +131,22 @@ moec_status chat_prompt(const chat_format *format, const char *request, size_t s
     if (ranges) {
         /* No framing: templates write BOS themselves. */
         encode_options options = {.plain_ranges = ranges,
-                                  .plain_range_count = find_marked_ranges(text, ranges)};
+                                  .plain_range_count = find_marked_ranges(text, ranges),
+                                  .markers = &format->markers};
         run.status =
             tokenizer_encode(format->tokens, text.data, text.size, &options, out_ids, &run.error);
     }
     return finish_request(&run, err);
+}
+
+bool chat_offers_tools(const char *request)
+{
+    cJSON *parsed = NULL;
+    moec_error ignored; /* chat_prompt says what is wrong. */
+    bool offers = json_parse(request, strlen(request), &parsed, &ignored) == MOEC_OK &&
+                  cJSON_GetArraySize(json_member(parsed, "tools")) > 0;
+    cJSON_Delete(parsed);
+    return offers;
 }
 
 moec_status chat_prompt_text(const chat_format *format, const char *request, size_t size,

@@ -26,6 +26,8 @@ struct reply_parser {
     reply_part part;
     moec_bytes text; /* Decoded, and not yet given out. */
     size_t channel_at;
+    call_reader calls;
+    bool skips_special;
     bool was_given[REPLY_TOOL_ARGUMENTS + 1];
     bool starts_message; /* Harmony: nothing of this message has gone out. */
     reply_sink *sink;    /* These two are those of the call in progress. */
@@ -77,6 +79,7 @@ void reply_parser_close(reply_parser *parser)
     if (!parser)
         return;
     bytes_free(&parser->text);
+    bytes_free(&parser->calls.held);
     free(parser);
 }
 
@@ -85,6 +88,18 @@ void reply_parser_follow(reply_parser *parser, const int32_t *prompt_ids, size_t
     if (has_thoughts(parser->format))
         parser->state =
             chat_ends_in_thought(parser->format, prompt_ids, count) ? IN_THOUGHT : BEFORE_THOUGHT;
+}
+
+void reply_parser_expect_calls(reply_parser *parser)
+{
+    const chat_format *format = parser->format;
+    if (format && !format->usual.is_harmony)
+        parser->calls.syntax = (format->for_tools.parsed ? format->for_tools : format->usual).calls;
+}
+
+void reply_parser_skip_special(reply_parser *parser)
+{
+    parser->skips_special = true;
 }
 
 /* Gives out bytes [begin, end) of the held text. */
@@ -97,7 +112,11 @@ static void give(reply_parser *parser, reply_part part, size_t begin, size_t end
         parser->sink(parser->context, part, "\n", 1);
     parser->starts_message = false;
     parser->was_given[part] = true;
-    parser->sink(parser->context, part, parser->text.data + begin, end - begin);
+    const char *text = parser->text.data + begin;
+    if (part == REPLY_CONTENT && parser->calls.syntax != CALLS_NONE)
+        calls_push(&parser->calls, text, end - begin, parser->sink, parser->context);
+    else
+        parser->sink(parser->context, part, text, end - begin);
 }
 
 static void end_header(reply_parser *parser, bool whole)
@@ -185,6 +204,11 @@ static bool is_harmony_marker(const reply_parser *parser, int32_t id)
 /* False if the token is text. */
 static bool take_marker(reply_parser *parser, int32_t id)
 {
+    if (!parser->format)
+        return parser->skips_special && tokenizer_is_special(parser->tokens, id);
+    if (parser->calls.syntax == CALLS_TAGGED &&
+        (id == parser->format->call_open || id == parser->format->call_close))
+        return false;
     if (is_harmony_marker(parser, id)) {
         take_harmony_marker(parser, id);
         return true;
@@ -205,10 +229,11 @@ moec_status reply_parser_push(reply_parser *parser, int32_t id, reply_sink *sink
 {
     parser->sink = sink;
     parser->context = context;
-    if (!parser->format || !take_marker(parser, id)) {
+    if (!take_marker(parser, id)) {
         text_stream_push(&parser->stream, id, &parser->text);
         drain(parser);
     }
+    MOEC_TRY(bytes_check(&parser->calls.held, err));
     return bytes_check(&parser->text, err);
 }
 
@@ -223,5 +248,7 @@ moec_status reply_parser_finish(reply_parser *parser, reply_sink *sink, void *co
     if (parser->state == BEFORE_THOUGHT)
         give(parser, REPLY_CONTENT, 0, parser->text.size);
     bytes_truncate(&parser->text, 0);
+    MOEC_TRY(bytes_check(&parser->calls.held, err));
+    calls_finish(&parser->calls, sink, context);
     return bytes_check(&parser->text, err);
 }

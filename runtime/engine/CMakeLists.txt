@@ -2,7 +2,7 @@ moec_part(moec_sizing SOURCES sizing.c USES moec_base)
 
 moec_part(moec_engine
   SOURCES boundary.c engine.c flight.c inbox.c load.c measure.c meter.c model.c pages.c sampling.c
-          scheduler.c sequence.c
+          scheduler.c sequence.c stops.c
   USES moec_sizing moec_plan moec_cpu moec_cuda moec_chat moec_text moec_base)
 
 set(public_header "${PROJECT_SOURCE_DIR}/runtime/include/moerun.h")

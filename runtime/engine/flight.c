@@ -68,6 +68,20 @@ static moec_status write_slot(runway *shared, sequence *owner, moec_error *err)
                                shared->token_states, bytes, err);
 }
 
+/* Before the first draw that may be a stop token. The rest of the slot is the device's by now. */
+static moec_status lift_bans(const runway *shared, sequence *owner, moec_error *err)
+{
+    sampling_settings *sampling = &owner->sampling;
+    size_t drawn = owner->tokens.count + owner->unread - owner->prompt_count;
+    if (sampling->ban_count == 0 || drawn < owner->request.min_tokens)
+        return MOEC_OK;
+    sampling_lift_bans(sampling);
+    size_t start = offsetof(step_slot, biases);
+    return shared->device->call->write(
+        shared->device, PLAN_BUFFER_SLOTS, owner->slot * sizeof(step_slot) + start,
+        sampling->slot.biases, sampling_slot_bytes(sampling) - start, err);
+}
+
 /* The page-table buffer is i32 [kinds, slots, entries]. */
 static uint64_t table_start(const runway *shared, uint32_t kind, int slot)
 {
@@ -230,6 +244,7 @@ moec_status flight_queue(flight *self, runway *shared, page_pool *pools, moec_er
     for (uint32_t index = 0; index < choice->part_count; index++) {
         sequence *owner = choice->parts[index].owner;
         MOEC_TRY(write_slot(shared, owner, err));
+        MOEC_TRY(lift_bans(shared, owner, err));
         MOEC_TRY(write_new_pages(shared, pools, owner->slot, err));
         add_tasks(self, index, shared->step->row_count);
         add_rows(shared, pools, &choice->parts[index]);

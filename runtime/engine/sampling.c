@@ -121,6 +121,43 @@ void sampling_free(sampling_settings *settings)
     free(settings->biased_tokens);
 }
 
+moec_status sampling_ban(sampling_settings *settings, const token_list *tokens, moec_error *err)
+{
+    if (tokens->count == 0)
+        return MOEC_OK;
+    size_t count = settings->bias_count + tokens->count;
+    if (count > MOERUN_MAX_BIASES)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "min_tokens takes a logit bias for each stop token, which makes %zu; the "
+                         "limit is %d",
+                         count, MOERUN_MAX_BIASES);
+    int32_t *biased = realloc(settings->biased_tokens, count * sizeof *biased);
+    if (!biased)
+        return moec_out_of_memory(err);
+    settings->biased_tokens = biased;
+    for (size_t index = 0; index < tokens->count; index++) {
+        biased[settings->bias_count++] = tokens->ids[index];
+        settings->slot.biases[settings->bias_count] = -LARGEST_SETTING;
+    }
+    settings->ban_count = (uint32_t)tokens->count;
+    settings->slot.adjusts = true;
+    return MOEC_OK;
+}
+
+void sampling_lift_bans(sampling_settings *settings)
+{
+    uint32_t own_count = settings->bias_count - settings->ban_count;
+    float *biases = settings->slot.biases + 1;
+    for (uint32_t ban = own_count; ban < settings->bias_count; ban++) {
+        biases[ban] = 0;
+        for (uint32_t own = 0; own < own_count; own++) {
+            if (settings->biased_tokens[own] == settings->biased_tokens[ban])
+                biases[ban] = biases[own];
+        }
+    }
+    settings->ban_count = 0;
+}
+
 size_t sampling_slot_bytes(const sampling_settings *settings)
 {
     return offsetof(step_slot, biases) + (settings->bias_count + 1) * sizeof(float);

@@ -49,6 +49,23 @@ static moec_status set_limits(sequence *self, uint32_t context, moec_error *err)
     return MOEC_OK;
 }
 
+static moec_status open_parser(sequence *self, const moerun_plan *plan, moec_error *err)
+{
+    const moerun_request *request = &self->request;
+    bool is_chat = request->chat || request->tokens_are_chat;
+    if (is_chat)
+        MOEC_TRY(model_need_chat(plan, err));
+    if (!plan->tokens || request->score_only)
+        return MOEC_OK;
+    MOEC_TRY(reply_parser_open(is_chat ? plan->chat : NULL, plan->tokens, &self->parser, err));
+    reply_parser_follow(self->parser, self->tokens.ids, self->tokens.count);
+    if (request->chat ? chat_offers_tools(request->chat) : request->offers_tools)
+        reply_parser_expect_calls(self->parser);
+    if (request->skip_special_tokens)
+        reply_parser_skip_special(self->parser);
+    return MOEC_OK;
+}
+
 static moec_status prepare(sequence *self, const moerun_plan *plan, uint32_t context,
                            moec_error *err)
 {
@@ -60,12 +77,10 @@ static moec_status prepare(sequence *self, const moerun_plan *plan, uint32_t con
     MOEC_TRY(read_prompt(plan, request, &self->tokens, err));
     MOEC_TRY(model_check_ids(plan, self->tokens.ids, self->tokens.count, err));
     MOEC_TRY(set_limits(self, context, err));
-    bool is_chat = request->chat || request->tokens_are_chat;
-    if (is_chat)
-        MOEC_TRY(model_need_chat(plan, err));
-    if (!plan->tokens || request->score_only)
-        return MOEC_OK;
-    return reply_parser_open(is_chat ? plan->chat : NULL, plan->tokens, &self->parser, err);
+    MOEC_TRY(stops_prepare(plan, request, &self->stops, err));
+    if (request->min_tokens > 0)
+        MOEC_TRY(sampling_ban(&self->sampling, &self->stops.tokens, err));
+    return open_parser(self, plan, err);
 }
 
 moec_status sequence_create(const moerun_plan *plan, uint32_t context,
@@ -89,6 +104,8 @@ moec_status sequence_create(const moerun_plan *plan, uint32_t context,
     self->request.text = NULL;
     self->request.tokens = NULL;
     self->request.sampling = NULL;
+    self->request.stop_texts = NULL;
+    self->request.stop_tokens = NULL;
     *out_sequence = self;
     return MOEC_OK;
 }
@@ -98,6 +115,7 @@ void sequence_free(sequence *self)
     if (self->parser)
         reply_parser_close(self->parser);
     sampling_free(&self->sampling);
+    stops_free(&self->stops);
     token_list_free(&self->tokens);
     free(self);
 }
@@ -118,7 +136,7 @@ static void send(const sequence *self, moerun_event *event)
     self->request.on_event(self->request.context, event);
 }
 
-static void send_text(void *context, reply_part part, const char *text, size_t size)
+static void send_part(const sequence *self, reply_part part, const char *text, size_t size)
 {
     static const moerun_event_kind KINDS[] = {
         [REPLY_CONTENT] = MOERUN_EVENT_CONTENT,
@@ -126,7 +144,31 @@ static void send_text(void *context, reply_part part, const char *text, size_t s
         [REPLY_TOOL_NAME] = MOERUN_EVENT_TOOL_NAME,
         [REPLY_TOOL_ARGUMENTS] = MOERUN_EVENT_TOOL_ARGUMENTS,
     };
-    send(context, &(moerun_event){.kind = KINDS[part], .text = text, .text_size = size});
+    send(self, &(moerun_event){.kind = KINDS[part], .text = text, .text_size = size});
+}
+
+static void send_held(sequence *self, size_t size)
+{
+    if (size == 0)
+        return;
+    send_part(self, REPLY_CONTENT, self->stops.held.data, size);
+    stops_release(&self->stops, size);
+}
+
+static void send_text(void *context, reply_part part, const char *text, size_t size)
+{
+    sequence *self = context;
+    stop_rules *stops = &self->stops;
+    if (stops->text_was_found)
+        return;
+    bool may_stop = self->tokens.count - self->prompt_count > self->request.min_tokens;
+    if (part == REPLY_CONTENT && stops->texts.size > 0 && may_stop) {
+        bytes_append(&stops->held, text, size);
+        send_held(self, stops_scan(stops));
+    } else {
+        send_held(self, stops->held.size);
+        send_part(self, part, text, size);
+    }
 }
 
 static void send_outcome(const sequence *self, moerun_event_kind kind, int32_t token,
@@ -161,15 +203,6 @@ static moec_status check_outcome(const sequence *self, const position_outcome *o
                      outcome->position);
 }
 
-static bool stops_at(const sequence *self, int32_t token)
-{
-    for (uint32_t index = 0; index < self->model->stop_token_count; index++) {
-        if (self->model->stop_tokens[index] == token)
-            return !self->request.ignore_stop_tokens;
-    }
-    return false;
-}
-
 sequence_verdict sequence_take_token(sequence *self, const position_outcome *outcome,
                                      moec_error *err)
 {
@@ -181,12 +214,16 @@ sequence_verdict sequence_take_token(sequence *self, const position_outcome *out
     if (status != MOEC_OK)
         return failed(status);
     send_outcome(self, MOERUN_EVENT_TOKEN, token, outcome);
-    if (stops_at(self, token))
+    if (stops_has_token(&self->stops, token))
         return (sequence_verdict){.ended = true, .finish = MOERUN_FINISH_STOP};
     if (self->parser)
         status = reply_parser_push(self->parser, token, send_text, self, err);
+    if (status == MOEC_OK)
+        status = bytes_check(&self->stops.held, err);
     if (status != MOEC_OK)
         return failed(status);
+    if (self->stops.text_was_found)
+        return (sequence_verdict){.ended = true, .finish = MOERUN_FINISH_STOP};
     return (sequence_verdict){.ended = self->tokens.count == self->token_limit,
                               .finish = MOERUN_FINISH_LENGTH};
 }
@@ -211,6 +248,8 @@ void sequence_send_done(sequence *self, sequence_verdict verdict, const moec_err
         if (status != MOEC_OK) {
             verdict = failed(status);
             cause = &flush_error;
+        } else if (!self->stops.text_was_found) {
+            send_held(self, self->stops.held.size);
         }
     }
     moerun_event event = {

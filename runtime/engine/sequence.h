@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "runtime/engine/sampling.h"
+#include "runtime/engine/stops.h"
 
 enum {
     NO_SLOT = -1
@@ -14,8 +15,9 @@ enum {
 typedef struct sequence {
     moerun_request_id id;
     const plan_model *model;
-    moerun_request request; /* Its pointers to the prompt and the sampling are cleared. */
+    moerun_request request; /* Its pointers to the caller's data are cleared. */
     sampling_settings sampling;
+    stop_rules stops;
     reply_parser *parser; /* NULL when no text is wanted or possible. */
     atomic_bool cancelled;
 

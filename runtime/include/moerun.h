@@ -83,8 +83,9 @@ enum {
 MOERUN_API moerun_status moerun_tokenize(const moerun_plan *plan, const char *text, size_t size,
                                          unsigned flags, int32_t **out_ids, size_t *out_count,
                                          moerun_error *err);
-/* `request` is an OpenAI chat request in JSON, of which `messages`, `tools`, `reasoning_effort` and
- * `chat_template_kwargs` are read. Special tokens spelled inside it stay text. */
+/* `request` is an OpenAI chat request in JSON, of which `messages`, `tools`, `reasoning_effort`,
+ * `add_generation_prompt` and `chat_template_kwargs` are read. Special tokens spelled inside it
+ * stay text. */
 MOERUN_API moerun_status moerun_tokenize_chat(const moerun_plan *plan, const char *request,
                                               size_t size, int32_t **out_ids, size_t *out_count,
                                               moerun_error *err);
@@ -148,7 +149,9 @@ MOERUN_API const moerun_engine_info *moerun_describe_engine(const moerun_engine 
 
 enum {
     MOERUN_MAX_BIASES = 1023,
-    MOERUN_MAX_TOP_LOGPROBS = 20
+    MOERUN_MAX_TOP_LOGPROBS = 20,
+    MOERUN_MAX_STOPS = 256, /* Texts, and as many tokens. */
+    MOERUN_MAX_STOP_BYTES = 1024
 };
 
 typedef struct {
@@ -245,6 +248,16 @@ typedef struct {
     bool score_only;   /* A SCORE event for every position, and nothing is generated. */
     bool want_logits;
     bool want_experts;
+
+    /* The content ends before the first of these texts; reasoning and tool calls are not searched.
+     * Content that may be the start of one is held back until that is clear. */
+    const char *const *stop_texts;
+    size_t stop_text_count;
+    const int32_t *stop_tokens; /* Beside the checkpoint's; ignore_stop_tokens leaves these on. */
+    size_t stop_token_count;
+    uint32_t min_tokens; /* Until there are this many, nothing but the limit ends the output. */
+    bool offers_tools;   /* With tokens_are_chat: the request had tools, so look for calls. */
+    bool skip_special_tokens; /* Leaves their spelling out of a continued text. */
 } moerun_request;
 
 /* Any thread. Copies what it needs. A refused request gets no event. `out_id` may be NULL. */

@@ -61,6 +61,16 @@ static bool overlaps_plain_text(added_scan *scan, size_t size)
     return false;
 }
 
+static bool is_reserved(const added_scan *scan, int32_t id)
+{
+    const token_list *markers = scan->options->markers;
+    for (size_t index = 0; markers && index < markers->count; index++) {
+        if (markers->ids[index] == id)
+            return true;
+    }
+    return scan->set->view->tokens[id].flags & TOKEN_SPECIAL;
+}
+
 static bool may_match(added_scan *scan, const tables_added *added)
 {
     const tables_view *view = scan->set->view;
@@ -68,8 +78,7 @@ static bool may_match(added_scan *scan, const tables_added *added)
     if (!span_starts_with(span_slice(scan->text, scan->at, scan->text.size),
                           view_string(view, added->pattern)))
         return false;
-    return !(view->tokens[added->id].flags & TOKEN_SPECIAL) ||
-           !overlaps_plain_text(scan, added->pattern.size);
+    return !is_reserved(scan, added->id) || !overlaps_plain_text(scan, added->pattern.size);
 }
 
 static const tables_added *longest_here(added_scan *scan)

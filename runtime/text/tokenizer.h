@@ -32,6 +32,7 @@ typedef struct {
      * encoded as ordinary characters. */
     const text_range *plain_ranges;
     size_t plain_range_count;
+    const token_list *markers; /* Further added tokens to treat that way, or NULL. */
 } encode_options;
 
 /* Verifies the tables, which are 8-byte aligned and must outlive the tokenizer. */
