@@ -38,6 +38,7 @@ has_package() {
         libclang-dev) has_libclang ;;
         libcmocka-dev) has_header cmocka.h ;;
         libcurl4-openssl-dev) has_header curl/curl.h ;;
+        libevent-dev) has_header event2/event.h ;;
         libpcre2-dev) has_header pcre2.h ;;
         libssl-dev) has_header openssl/evp.h ;;
         libutf8proc-dev) has_header utf8proc.h ;;
@@ -77,7 +78,7 @@ install_packages() {
 # What the programs need, and any further packages given.
 install_build_packages() {
     install_packages build-essential ca-certificates cmake libcjson-dev libcurl4-openssl-dev \
-        libpcre2-dev libssl-dev libutf8proc-dev libxxhash-dev "$@" ||
+        libevent-dev libpcre2-dev libssl-dev libutf8proc-dev libxxhash-dev "$@" ||
         fail "install those packages, then run this again"
 }
 

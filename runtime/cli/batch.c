@@ -2,106 +2,55 @@
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
-#include "runtime/cli/openai.h"
 #include "runtime/cli/program.h"
 
 typedef struct {
-    const moerun_plan *plan;
-    const char *line;
-    size_t line_size;
-    size_t line_number;
-    openai_settings settings;
-    reply answer;
-    cJSON *logprobs;
-} batch_job;
+    const char *text;
+    size_t size;
+    openai_job job; /* Its number is the line's. */
+} batch_line;
 
-/* Ends each line with a NUL, and skips blank ones. */
-static moec_status split_lines(const program *self, moec_bytes *input, moec_bytes *out_jobs,
-                               moec_error *err)
+/* Skips blank ones. */
+static moec_status split_lines(const moec_bytes *input, moec_bytes *out_lines, moec_error *err)
 {
-    size_t line_number = 0;
+    size_t number = 0;
     for (size_t start = 0; start < input->size;) {
-        char *line = input->data + start;
-        const char *end = memchr(line, '\n', input->size - start);
-        size_t size = end ? (size_t)(end - line) : input->size - start;
-        line[size] = '\0';
+        const char *text = input->data + start;
+        const char *end = memchr(text, '\n', input->size - start);
+        size_t size = end ? (size_t)(end - text) : input->size - start;
         start += size + 1;
-        batch_job job = {
-            .plan = self->plan, .line = line, .line_size = size, .line_number = ++line_number};
-        if (strspn(line, " \t\r") < size)
-            bytes_append(out_jobs, &job, sizeof job);
+        batch_line line = {.text = text, .size = size, .job.number = ++number};
+        if (strspn(text, " \t\r") < size)
+            bytes_append(out_lines, &line, sizeof line);
     }
-    return bytes_check(out_jobs, err);
+    return bytes_check(out_lines, err);
 }
 
-static void on_event(void *context, const moerun_event *event)
+static void on_event(void *choice, const moerun_event *event)
 {
-    batch_job *job = context;
-    reply_take(&job->answer, event);
-    if (event->kind == MOERUN_EVENT_TOKEN && job->logprobs)
-        cJSON_AddItemToArray(job->logprobs, openai_logprob(job->plan, event));
+    job_take(choice, event);
 }
 
-static moec_status submit(program *self, batch_job *job, moec_error *err)
+static moec_status answer_all(const openai_service *service, batch_line *lines, size_t count,
+                              moec_error *err)
 {
-    openai_settings *settings = &job->settings;
-    settings->sampling = program_sampling(self);
-    settings->max_tokens = (uint32_t)self->options.max_tokens.value;
-    cJSON *parsed = NULL;
-    MOEC_TRY(json_parse(job->line, job->line_size, &parsed, err));
-    moec_status status = openai_read_settings(parsed, settings, err);
-    cJSON_Delete(parsed);
-    MOEC_TRY(status);
-    if (settings->logprobs)
-        job->logprobs = cJSON_CreateArray();
-    moerun_request request = {
-        .size = sizeof request,
-        .chat = job->line,
-        .on_event = on_event,
-        .context = job,
-        .sampling = &settings->sampling,
-        .max_tokens = settings->max_tokens,
-        .top_logprobs = settings->top_logprobs,
-        .ignore_stop_tokens = settings->ignore_stop_tokens,
-    };
-    return program_check(self, moerun_submit(self->engine, &request, NULL, &self->library_error),
-                         err);
-}
-
-static void free_job(batch_job *job)
-{
-    reply_free(&job->answer);
-    bytes_free(&job->settings.biases);
-    cJSON_Delete(job->logprobs);
-    job->logprobs = NULL;
-}
-
-static moec_status answer_all(program *self, batch_job *jobs, size_t count, moec_error *err)
-{
-    for (size_t index = 0; index < count; index++) {
-        reply *answer = &jobs[index].answer;
-        answer->status = submit(self, &jobs[index], &answer->cause);
-        answer->is_done = answer->status != MOEC_OK;
+    for (batch_line *line = lines; line < lines + count; line++) {
+        line->job.service = service;
+        job_read(&line->job, line->text, line->size);
+        line->job.settings.stream = false;
+        job_start(&line->job, on_event);
     }
     size_t failures = 0;
     moec_error first_cause = {0};
-    for (batch_job *job = jobs; job < jobs + count; job++) {
+    for (batch_line *line = lines; line < lines + count; line++) {
+        openai_job *job = &line->job;
         /* A failure of the device reaches each request as its own error. */
-        while (!job->answer.is_done)
-            moerun_step(self->engine, NULL);
-        moec_error cause;
-        moec_status status = reply_check(&job->answer, &cause);
-        if (status == MOEC_OK) {
-            cJSON *response = openai_response(self->info->name, job->line_number, &job->answer,
-                                              &job->settings, job->logprobs);
-            job->logprobs = NULL;
-            MOEC_TRY(print_json(response, err));
-        } else {
-            MOEC_TRY(print_json(openai_error(status, cause.message), err));
-            if (failures++ == 0)
-                moec_error_set(&first_cause, "line %zu: %s", job->line_number, cause.message);
-        }
-        free_job(job);
+        while (!job_is_done(job))
+            moerun_step(service->engine, NULL);
+        MOEC_TRY(print_json(job_respond(job), err));
+        if (job->status != MOEC_OK && failures++ == 0)
+            moec_error_set(&first_cause, "line %zu: %s", (size_t)job->number, job->cause.message);
+        job_free(job);
     }
     if (failures == 0)
         return MOEC_OK;
@@ -134,27 +83,25 @@ static void mention_pauses(const program *self)
 
 moec_status command_batch(program *self, moec_error *err)
 {
-    if (!self->info->has_chat_template)
-        return moec_fail(err, MOEC_UNSUPPORTED, "%s: batch needs a plan with a chat template",
-                         self->options.plan);
     moec_bytes input = {0};
-    moec_bytes job_bytes = {0};
+    moec_bytes line_bytes = {0};
     moec_status status = read_stream(stdin, "standard input", &input, err);
     drop_byte_order_mark(&input);
     if (status == MOEC_OK)
-        status = split_lines(self, &input, &job_bytes, err);
-    batch_job *jobs = (batch_job *)job_bytes.data;
-    size_t count = job_bytes.size / sizeof *jobs;
+        status = split_lines(&input, &line_bytes, err);
+    batch_line *lines = (batch_line *)line_bytes.data;
+    size_t count = line_bytes.size / sizeof *lines;
     if (status == MOEC_OK && count > 0)
         status = load_for(self, count, err);
+    openai_service service = program_service(self);
     if (status == MOEC_OK && count > 0) {
-        status = answer_all(self, jobs, count, err);
+        status = answer_all(&service, lines, count, err);
         mention_pauses(self);
     }
     program_unload(self);
     for (size_t index = 0; index < count; index++)
-        free_job(&jobs[index]);
-    bytes_free(&job_bytes);
+        job_free(&lines[index].job);
+    bytes_free(&line_bytes);
     bytes_free(&input);
     return status;
 }

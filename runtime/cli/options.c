@@ -19,7 +19,10 @@ const char CLI_USAGE[] =
     "    --prefill N                the first N tokens as a prompt, the rest one a step\n"
     "    --copies N                 N staggered copies at once, written one after another\n"
     "moerun score PLAN --text FILE [--json]     perplexity\n"
-    "moerun batch PLAN              an OpenAI chat request per line in, a response per line out\n"
+    "moerun batch PLAN              an OpenAI request per line in, a response per line out\n"
+    "moerun serve PLAN [--host 127.0.0.1] [--port 8000]     OpenAI's API over HTTP\n"
+    "    --api-key KEY              or MOERUN_API_KEY; guards all but /health\n"
+    "    --model-name NAME  --max-queue N  --header-timeout SECONDS  --stall-timeout SECONDS\n"
     "moerun bench PLAN [--input N] [--output N] [--concurrency N] [--requests N] [--json]\n"
     "    --profile                  each kernel's time, bytes and share of the floor\n"
     "\n"
@@ -31,7 +34,7 @@ const char CLI_USAGE[] =
 
 static const char *const COMMAND_NAMES[] = {
     [COMMAND_GENERATE] = "PLAN", [COMMAND_TOKENIZE] = "tokenize", [COMMAND_SCORE] = "score",
-    [COMMAND_BATCH] = "batch",   [COMMAND_BENCH] = "bench",
+    [COMMAND_BATCH] = "batch",   [COMMAND_BENCH] = "bench",       [COMMAND_SERVE] = "serve",
 };
 
 enum {
@@ -40,7 +43,8 @@ enum {
     SCORE = 1 << COMMAND_SCORE,
     BATCH = 1 << COMMAND_BATCH,
     BENCH = 1 << COMMAND_BENCH,
-    SAMPLERS = GENERATE | BATCH | BENCH,
+    SERVE = 1 << COMMAND_SERVE,
+    SAMPLERS = GENERATE | BATCH | BENCH | SERVE,
     ANY = SAMPLERS | TOKENIZE | SCORE,
 };
 
@@ -49,9 +53,11 @@ typedef enum {
     TEXT,
     COUNT, /* From 1. */
     INDEX, /* From 0. */
+    PORT,
     SEED,
     SIZE,
     FRACTION,
+    SECONDS,
     TEMPERATURE,
 } value_kind;
 
@@ -73,7 +79,7 @@ static const option_row OPTIONS[] = {
     {"--system", TEXT, GENERATE, FIELD(system)},
     {"--reasoning-effort", TEXT, GENERATE, FIELD(reasoning_effort)},
     {"--raw", SWITCH, GENERATE, FIELD(raw)},
-    {"-n", COUNT, GENERATE | BATCH, FIELD(max_tokens)},
+    {"-n", COUNT, GENERATE | BATCH | SERVE, FIELD(max_tokens)},
     {"--temperature", TEMPERATURE, SAMPLERS, FIELD(temperature)},
     {"--top-k", INDEX, SAMPLERS, FIELD(top_k)},
     {"--top-p", FRACTION, SAMPLERS, FIELD(top_p)},
@@ -91,6 +97,13 @@ static const option_row OPTIONS[] = {
     {"--concurrency", COUNT, BENCH, FIELD(concurrency)},
     {"--requests", COUNT, BENCH, FIELD(requests)},
     {"--profile", SWITCH, BENCH, FIELD(profile)},
+    {"--host", TEXT, SERVE, FIELD(host)},
+    {"--port", PORT, SERVE, FIELD(port)},
+    {"--api-key", TEXT, SERVE, FIELD(api_key)},
+    {"--model-name", TEXT, SERVE | BATCH, FIELD(model_name)},
+    {"--max-queue", INDEX, SERVE, FIELD(max_queue)},
+    {"--header-timeout", SECONDS, SERVE, FIELD(header_timeout)},
+    {"--stall-timeout", SECONDS, SERVE, FIELD(stall_timeout)},
     {"--context", COUNT, ANY, FIELD(context)},
     {"--max-sequences", COUNT, ANY, FIELD(max_sequences)},
     {"--max-step-tokens", COUNT, ANY, FIELD(max_step_tokens)},
@@ -162,6 +175,10 @@ static moec_status store(const option_row *row, const char *text, cli_options *o
         return parse_whole(row->name, text, 1, INT32_MAX, field, err);
     case INDEX:
         return parse_whole(row->name, text, 0, INT32_MAX, field, err);
+    case PORT:
+        return parse_whole(row->name, text, 0, UINT16_MAX, field, err);
+    case SECONDS:
+        return parse_real(row->name, text, 86400, field, err);
     case SEED:
         return parse_whole(row->name, text, 0, UINT64_MAX, field, err);
     case SIZE:
@@ -213,6 +230,10 @@ static moec_status check_together(const cli_options *options, moec_error *err)
                          "--reasoning-effort");
     if (options->command == COMMAND_SCORE && !options->tokens == !options->text)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "score takes either --tokens or --text");
+    if (options->api_key && !*options->api_key)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "--api-key is empty, which would guard nothing");
+    if (options->header_timeout.given && options->header_timeout.value == 0)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "--header-timeout must be more than 0");
     if (options->text && options->copies.given)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "--copies goes with --tokens, not --text");
     return MOEC_OK;

@@ -13,6 +13,7 @@ typedef enum {
     COMMAND_SCORE,
     COMMAND_BATCH,
     COMMAND_BENCH,
+    COMMAND_SERVE,
 } command_kind;
 
 typedef struct {
@@ -59,6 +60,14 @@ typedef struct {
     whole_option concurrency;
     whole_option requests;
 
+    const char *host;
+    whole_option port;
+    const char *api_key;
+    const char *model_name;
+    whole_option max_queue;
+    real_option header_timeout;
+    real_option stall_timeout;
+
     whole_option context;
     whole_option max_sequences;
     whole_option max_step_tokens;
@@ -75,6 +84,11 @@ MOEC_MUST_USE moec_status options_parse(int count, char **arguments, cli_options
                                         moec_error *err);
 
 static inline uint64_t option_or(whole_option option, uint64_t fallback)
+{
+    return option.given ? option.value : fallback;
+}
+
+static inline double real_or(real_option option, double fallback)
 {
     return option.given ? option.value : fallback;
 }

@@ -86,6 +86,17 @@ moerun_sampling program_sampling(const program *self)
     return sampling;
 }
 
+openai_service program_service(const program *self)
+{
+    return (openai_service){
+        .plan = self->plan,
+        .engine = self->engine,
+        .model_name = self->options.model_name ? self->options.model_name : self->info->name,
+        .sampling = program_sampling(self),
+        .max_tokens = (uint32_t)self->options.max_tokens.value,
+    };
+}
+
 moec_status read_stream(FILE *stream, const char *name, moec_bytes *out_content, moec_error *err)
 {
     char block[16384];

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "runtime/base/json.h"
+#include "runtime/cli/openai/job.h"
 #include "runtime/cli/options.h"
 #include "runtime/include/moerun.h"
 
@@ -23,6 +23,7 @@ MOEC_MUST_USE moec_status command_tokenize(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_score(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_batch(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_bench(program *self, moec_error *err);
+MOEC_MUST_USE moec_status command_serve(program *self, moec_error *err);
 
 /* For the result of a library call that was given &self->library_error. */
 MOEC_MUST_USE moec_status program_check(const program *self, moerun_status status, moec_error *err);
@@ -35,6 +36,8 @@ void program_unload(program *self);
 
 /* The checkpoint's settings, with the command line's on top. */
 moerun_sampling program_sampling(const program *self);
+/* The loaded engine, with the command line's defaults for requests. */
+openai_service program_service(const program *self);
 
 /* Reads to the end, from a pipe too. */
 MOEC_MUST_USE moec_status read_stream(FILE *stream, const char *name, moec_bytes *out_content,

@@ -1,0 +1,19 @@
+/* What chat completions and completions both put around their choices. */
+#ifndef MOEC_CLI_OPENAI_ENVELOPE_H
+#define MOEC_CLI_OPENAI_ENVELOPE_H
+
+#include "runtime/cli/openai/job.h"
+
+typedef struct {
+    const char *id_prefix;
+    const char *object;
+    const char *chunk_object;
+    /* What has not been sent of a choice. NULL if that is nothing worth a chunk. */
+    cJSON *(*describe)(openai_choice *choice);
+} envelope_style;
+
+cJSON *envelope_respond(openai_job *job, const envelope_style *style);
+void envelope_stream_news(openai_job *job, openai_choice *choice, const envelope_style *style);
+void envelope_close_stream(openai_job *job, const envelope_style *style);
+
+#endif

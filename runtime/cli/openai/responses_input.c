@@ -1,0 +1,163 @@
+#include <string.h>
+
+#include "runtime/cli/openai/responses.h"
+
+/* Responses lists an assistant's reasoning, text and calls as separate items, where a chat
+ * template wants them as one message. */
+typedef struct {
+    openai_job *job;
+    cJSON *messages;
+    cJSON *functions;
+    cJSON *assistant;     /* The last message, while calls may still join it. */
+    moec_bytes reasoning; /* For the next assistant message. */
+} conversation;
+
+static cJSON *add_message(conversation *self, const char *role)
+{
+    cJSON *message = push_object(self->messages);
+    cJSON_AddStringToObject(message, "role", role);
+    self->assistant = strcmp(role, "assistant") == 0 ? message : NULL;
+    if (self->assistant && self->reasoning.size > 0)
+        cJSON_AddStringToObject(message, "reasoning", self->reasoning.data);
+    bytes_truncate(&self->reasoning, 0);
+    return message;
+}
+
+static void put_content(cJSON *message, const cJSON *content)
+{
+    if (content)
+        put_item(message, "content", cJSON_Duplicate(content, true));
+}
+
+static void add_reasoning(conversation *self, const cJSON *item)
+{
+    const cJSON *parts = json_member(item, "content");
+    if (cJSON_GetArraySize(parts) == 0)
+        parts = json_member(item, "summary");
+    for (const cJSON *part = parts ? parts->child : NULL; part; part = part->next)
+        bytes_format(&self->reasoning, "%s%s", self->reasoning.size ? "\n" : "",
+                     member_text(part, "text"));
+    self->assistant = NULL;
+}
+
+static void add_call(conversation *self, const cJSON *item)
+{
+    cJSON *message = self->assistant ? self->assistant : add_message(self, "assistant");
+    cJSON *calls = cJSON_GetObjectItemCaseSensitive(message, "tool_calls");
+    cJSON *call = push_object(calls ? calls : cJSON_AddArrayToObject(message, "tool_calls"));
+    cJSON_AddStringToObject(call, "id", member_text(item, "call_id"));
+    cJSON_AddStringToObject(call, "type", "function");
+    put_item(call, "function", responses_call_as_function(item));
+}
+
+static void add_result(conversation *self, const cJSON *item)
+{
+    cJSON *message = add_message(self, "tool");
+    cJSON_AddStringToObject(message, "tool_call_id", member_text(item, "call_id"));
+    put_content(message, json_member(item, "output"));
+}
+
+static moec_status add_item(conversation *self, const cJSON *item, size_t index, moec_error *err)
+{
+    const char *type = member_text(item, "type");
+    if (strcmp(type, "message") == 0 || (!*type && json_member(item, "role")))
+        put_content(add_message(self, member_text(item, "role")), json_member(item, "content"));
+    else if (strcmp(type, "reasoning") == 0)
+        add_reasoning(self, item);
+    else if (strcmp(type, "function_call") == 0 || strcmp(type, "custom_tool_call") == 0)
+        add_call(self, item);
+    else if (strcmp(type, "function_call_output") == 0 ||
+             strcmp(type, "custom_tool_call_output") == 0)
+        add_result(self, item);
+    else if (strcmp(type, "additional_tools") == 0)
+        return responses_add_tools(self->job, json_member(item, "tools"), self->functions, err);
+    else
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "input[%zu] has the type '%.40s'; supported are messages, reasoning, and "
+                         "function and custom tool calls with their outputs",
+                         index, type);
+    return bytes_check(&self->reasoning, err);
+}
+
+static moec_status add_input(conversation *self, const cJSON *request, moec_error *err)
+{
+    const cJSON *instructions = json_member(request, "instructions");
+    if (instructions && !cJSON_IsString(instructions))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "instructions must be a string");
+    if (*member_text(request, "instructions"))
+        put_content(add_message(self, "system"), instructions);
+    const cJSON *input = json_member(request, "input");
+    if (cJSON_IsString(input)) {
+        put_content(add_message(self, "user"), input);
+        return MOEC_OK;
+    }
+    if (!cJSON_IsArray(input))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "input must be a string or a list of items");
+    size_t index = 0;
+    for (const cJSON *item = input->child; item; item = item->next)
+        MOEC_TRY(add_item(self, item, index++, err));
+    return MOEC_OK;
+}
+
+static moec_status fill_chat(conversation *self, cJSON *chat, moec_error *err)
+{
+    openai_job *job = self->job;
+    const cJSON *request = job->request;
+    self->messages = cJSON_AddArrayToObject(chat, "messages");
+    self->functions = cJSON_AddArrayToObject(chat, "tools");
+    MOEC_TRY(responses_add_tools(job, json_member(request, "tools"), self->functions, err));
+    MOEC_TRY(add_input(self, request, err));
+    if (job->settings.declines_tools)
+        cJSON_DeleteItemFromObjectCaseSensitive(chat, "tools");
+    job->settings.offers_tools = cJSON_GetArraySize(json_member(chat, "tools")) > 0;
+    const cJSON *effort = json_member(json_member(request, "reasoning"), "effort");
+    if (effort)
+        put_item(chat, "reasoning_effort", cJSON_Duplicate(effort, true));
+    else
+        put_copy(chat, "reasoning_effort", request);
+    put_copy(chat, "chat_template_kwargs", request);
+    return job_add_chat(job, chat, err);
+}
+
+static bool includes(const cJSON *request, const char *wanted)
+{
+    const cJSON *list = json_member(request, "include");
+    for (const cJSON *entry = list ? list->child : NULL; entry; entry = entry->next) {
+        if (cJSON_IsString(entry) && strcmp(entry->valuestring, wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
+static moec_status refuse_unsupported(const openai_job *job, moec_error *err)
+{
+    const cJSON *request = job->request;
+    const cJSON *format = json_member(json_member(request, "text"), "format");
+    if (format && !member_is(format, "type", "text"))
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "text.format of type '%.40s' is not supported, only text",
+                         member_text(format, "type"));
+    if (json_member(request, "prompt"))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "prompt is not supported: nothing is stored");
+    if (job->settings.choices != 1)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "n is not supported here, except as 1");
+    if (includes(request, "message.output_text.logprobs"))
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "include cannot give logprobs; /v1/chat/completions has them");
+    return MOEC_OK;
+}
+
+moec_status responses_read(openai_job *job, const char *body, size_t size, moec_error *err)
+{
+    (void)body;
+    (void)size;
+    MOEC_TRY(settings_read(job->request, &job->settings, err));
+    MOEC_TRY(read_count(job->request, "max_output_tokens", 1, &job->settings.max_tokens, err));
+    MOEC_TRY(refuse_unsupported(job, err));
+    conversation turns = {.job = job};
+    cJSON *chat = cJSON_CreateObject();
+    moec_status status = fill_chat(&turns, chat, err);
+    cJSON_Delete(chat);
+    bytes_free(&turns.reasoning);
+    return status;
+}

@@ -1,0 +1,4 @@
+moec_part(moerun_http_parser SOURCES http_parser.c USES moec_base)
+moec_part(moerun_server
+  SOURCES exchange.c http.c http_listener.c mailbox.c metrics.c readers.c routes.c stepper.c
+  USES moerun_http_parser moerun_openai dep::event Threads::Threads)

@@ -1,0 +1,35 @@
+/* Threads that parse and tokenize requests, so that a long one holds up nobody's stream. */
+#ifndef MOEC_CLI_SERVER_READERS_H
+#define MOEC_CLI_SERVER_READERS_H
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "runtime/cli/server/mailbox.h"
+
+enum {
+    READER_COUNT = 4
+};
+
+typedef struct reader_task {
+    void (*run)(struct reader_task *self);
+    STAILQ_ENTRY(reader_task) link;
+} reader_task;
+
+typedef struct {
+    mailbox *finished; /* Gets a pointer to each task that has run. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    STAILQ_HEAD(, reader_task) tasks;
+    bool stops;
+    pthread_t threads[READER_COUNT];
+    size_t thread_count;
+} reader_pool;
+
+/* Stop it after a failure too. */
+MOEC_MUST_USE moec_status readers_start(reader_pool *self, mailbox *finished, moec_error *err);
+/* Tasks that have not begun are dropped. Accepts a zeroed pool. */
+void readers_stop(reader_pool *self);
+void readers_add(reader_pool *self, reader_task *task);
+
+#endif
