@@ -93,7 +93,7 @@ struct Block {
     const u8 *strips = Weights::at(arguments.weights, first_strip + STRIPS * tile.expert);
     Run::Source weights = Run::source<Weights>(strips + token_warp * Weights::BYTES, k_warp);
     int input_rows[PASSES] = {};
-    const bf16 *sources[PASSES] = {}; /* This thread's piece of each row's first tile. */
+    const bf16 *sources[PASSES] = {}; /* This thread's piece of each row's first tile, or null. */
 
     static DEVICE u32 pass_token(int pass)
     {
@@ -168,7 +168,7 @@ struct Block {
 #pragma unroll
             for (int index = 0; index < STAGE_TILES; index++) {
                 InputGroup &group = shared.ring.input[stage][index][token / GROUP_TOKENS];
-                if (round < ROUNDS && input_rows[pass] != NO_ROW)
+                if (round < ROUNDS && sources[pass])
                     copy_async(group.piece(token % GROUP_TOKENS, threadIdx.x % ROW_LANES),
                                sources[pass] + (round * STAGE_TILES + index) * TILE_COLUMNS);
             }
@@ -198,7 +198,7 @@ struct Block {
     template <int GROUPS>
     DEVICE void run_pipeline() const
     {
-        constexpr int GRAIN = WARPGROUPS && WARP_GROUPS < 8 ? 2 : (WARP_GROUPS + 3) / 4;
+        constexpr int GRAIN = WARP_GROUPS > 8 ? 4 : WARPGROUPS || WARP_GROUPS > 4 ? 2 : 1;
         if constexpr (GROUPED && GROUPS > GRAIN) {
             if (tile.count <= (GROUPS - GRAIN) * GROUP_TOKENS) {
                 run_pipeline<GROUPS - GRAIN>();
