@@ -71,9 +71,7 @@ static moec_status open_shard(checkpoint *source, const char *name, moec_error *
     uint64_t size = 0;
     moec_status status = file_open(file->path, &file->descriptor, &size, err);
     if (status == MOEC_NOT_FOUND)
-        return moec_fail(err, status, "%s: missing: %s", file->path,
-                         name_exists(file->path) ? "it is a link to a file that is gone"
-                                                 : "the index names this shard");
+        return moec_fail(err, status, "%s: missing: the index names this shard", file->path);
     if (status != MOEC_OK)
         return status;
     source->shard_count++;

@@ -169,7 +169,7 @@ static moec_status parse_header(const moec_bytes *header, const shard *file, uin
 static const char *what_it_is_instead(const char *start)
 {
     static const char *const lookalikes[][2] = {
-        {"version https://git-lfs", "a Git LFS pointer, not the weights: run `git lfs pull` there"},
+        {FILE_LFS_POINTER, "a Git LFS pointer, not the weights: run `git lfs pull` there"},
         {"GGUF", "a GGUF file, not safetensors"},
         {"PK\3\4", "a zip archive or PyTorch pickle, not safetensors"},
         {"<!DOCTYPE", "a web page, not safetensors: download it again"},

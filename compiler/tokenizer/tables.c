@@ -75,10 +75,6 @@ static moec_status check_text(text_span json, moec_error *err)
     if (json.size > MAX_FILE_BYTES)
         return moec_fail(err, MOEC_UNSUPPORTED, "%zu bytes; the limit is %d", json.size,
                          MAX_FILE_BYTES);
-    static const char LFS_POINTER[] = "version https://git-lfs";
-    if (span_starts_with(json, (text_span){LFS_POINTER, strlen(LFS_POINTER)}))
-        return moec_fail(err, MOEC_BAD_INPUT,
-                         "this is a Git LFS pointer, not the tokenizer; run `git lfs pull`");
     size_t valid_size = span_valid_size(json);
     if (valid_size < json.size)
         return moec_fail(err, MOEC_BAD_INPUT, "not valid UTF-8 at offset %zu", valid_size);

@@ -15,12 +15,23 @@ static moec_status fail_with_errno(const char *path, moec_error *err)
                      strerror(code));
 }
 
+/* A copy of a cache's snapshot without its blobs is all broken links. Were those "not found", its
+ * optional files would be left out in silence. */
+static moec_status fail_to_open(const char *path, moec_error *err)
+{
+    moec_status status = fail_with_errno(path, err);
+    struct stat link;
+    if (status == MOEC_NOT_FOUND && lstat(path, &link) == 0)
+        return moec_fail(err, MOEC_IO, "%s: missing: it is a link to a file that is gone", path);
+    return status;
+}
+
 moec_status file_open(const char *path, int *out_descriptor, uint64_t *out_size, moec_error *err)
 {
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
-        return fail_with_errno(path, err);
+        return fail_to_open(path, err);
     struct stat facts = {0};
     if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
         close(descriptor);
@@ -63,6 +74,12 @@ moec_status file_write_at(int descriptor, const char *path, uint64_t offset, con
     return MOEC_OK;
 }
 
+static bool is_lfs_pointer(const void *data, size_t size)
+{
+    size_t length = strlen(FILE_LFS_POINTER);
+    return size >= length && memcmp(data, FILE_LFS_POINTER, length) == 0;
+}
+
 moec_status file_read(const char *path, moec_bytes *out_content, moec_error *err)
 {
     int descriptor = -1;
@@ -72,6 +89,10 @@ moec_status file_read(const char *path, moec_bytes *out_content, moec_error *err
     moec_status status = data ? file_read_at(descriptor, path, 0, size, data, err)
                               : moec_fail(err, MOEC_NO_MEMORY, "%s: out of host memory", path);
     close(descriptor);
+    if (data && status == MOEC_OK && is_lfs_pointer(data, size))
+        return moec_fail(err, MOEC_BAD_INPUT,
+                         "%s: a Git LFS pointer, not the file itself: run `git lfs pull` there",
+                         path);
     return status;
 }
 

@@ -6,7 +6,11 @@
 
 #include "runtime/base/bytes.h"
 
-/* Opens a regular file for reading. MOEC_NOT_FOUND when it does not exist. */
+/* How the text starts that Git leaves in place of a large file that was not fetched. */
+#define FILE_LFS_POINTER "version https://git-lfs"
+
+/* Opens a regular file for reading. MOEC_NOT_FOUND when nothing has that name; a broken link is
+ * MOEC_IO. */
 MOEC_MUST_USE moec_status file_open(const char *path, int *out_descriptor, uint64_t *out_size,
                                     moec_error *err);
 
@@ -16,7 +20,7 @@ MOEC_MUST_USE moec_status file_read_at(int descriptor, const char *path, uint64_
 MOEC_MUST_USE moec_status file_write_at(int descriptor, const char *path, uint64_t offset,
                                         const void *data, size_t size, moec_error *err);
 
-/* Appends the whole file to `out_content`. */
+/* Appends the whole file to `out_content`. A Git LFS pointer is MOEC_BAD_INPUT. */
 MOEC_MUST_USE moec_status file_read(const char *path, moec_bytes *out_content, moec_error *err);
 
 /* The file appears under its name only when whole. */

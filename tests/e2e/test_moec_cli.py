@@ -39,6 +39,15 @@ TEMPLATE = "{% for message in messages %}\n{{ message.content }}\n{% endfor %}\n
 SHARDS = ["model-1.safetensors", "model-2.safetensors"]
 NORM = "model.layers.1.input_layernorm.weight"
 OLDER_PLAN = b"an older plan"
+FILES_READ = [
+    SHARDS[0],
+    "model.safetensors.index.json",
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+]
 
 
 def tensor(name, *shape, dtype="BF16"):
@@ -210,10 +219,18 @@ def test_a_truncated_shard_is_named(shop, kept):
     assert "truncated" in shop.messages
 
 
-def test_a_git_lfs_pointer_is_called_that(shop):
+@pytest.mark.parametrize("name", FILES_READ)
+def test_a_git_lfs_pointer_is_called_that(shop, name):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9000\n"
-    (shop.model / SHARDS[0]).write_text(pointer)
-    assert "LFS" in shop.only_line()
+    (shop.model / name).write_text(pointer)
+    assert f"{name}: a Git LFS pointer" in shop.only_line()
+
+
+@pytest.mark.parametrize("name", FILES_READ)
+def test_a_broken_link_is_not_taken_for_an_absent_file(shop, name):
+    (shop.model / name).unlink(missing_ok=True)
+    (shop.model / name).symlink_to("../blobs/gone")
+    assert f"{name}: missing: it is a link" in shop.only_line()
 
 
 def test_a_missing_tensor_is_named(shop):

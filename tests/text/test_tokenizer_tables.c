@@ -77,7 +77,6 @@ static void a_malformed_file_is_refused_with_the_cause(void **state)
 {
     (void)state;
     static const json_change CHANGES[] = {
-        {BYTE_LEVEL, "{", "version https://git-lfs.github.com/spec/v1", "Git LFS"},
         {BYTE_LEVEL, "]}}", "]}", "invalid JSON"},
         {BYTE_LEVEL, "'xx'", "'\xFF'", "UTF-8"},
         {BYTE_LEVEL, "'model'", "'other'", "model: missing"},
