@@ -34,13 +34,24 @@ moec_status config_read_optional(const char *folder, const char *file, cJSON **o
 }
 
 /* Of a repeated key, Python's JSON reader keeps the last value, and so must we. */
-static const cJSON *last_member(const cJSON *object, const char *key)
+static const cJSON *last_entry(const cJSON *object, const char *key)
 {
     const cJSON *found = NULL;
     for (const cJSON *item = object ? object->child : NULL; item; item = item->next)
         if (item->string && strcmp(item->string, key) == 0)
             found = item;
+    return found;
+}
+
+static const cJSON *last_member(const cJSON *object, const char *key)
+{
+    const cJSON *found = last_entry(object, key);
     return cJSON_IsNull(found) ? NULL : found;
+}
+
+bool config_is_null(config_view config, const char *key)
+{
+    return cJSON_IsNull(last_entry(config.object, key));
 }
 
 static void show_value(const cJSON *value, moec_bytes *out_text)

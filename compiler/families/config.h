@@ -42,4 +42,7 @@ void config_refuse(config_view config, const char *key, moec_status status, cons
 /* The next value after `previous` (NULL to start) that is not null and that nothing asked for. */
 const cJSON *config_next_unread(config_view config, const cJSON *previous);
 
+/* The functions above treat null as an absent key. For a few keys, transformers does not. */
+bool config_is_null(config_view config, const char *key);
+
 #endif

@@ -35,9 +35,9 @@ static void read_heads(config_view config, decoder_shape *shape)
     shape->heads =
         config_integer(config, "num_attention_heads", shape->heads, 1, DECODER_MAX_HEADS);
     /* A family's own default holds only for an absent key; null asks for the derived value. */
-    if (shape->kv_heads == 0 || cJSON_HasObjectItem(config.object, "num_key_value_heads"))
+    if (shape->kv_heads == 0 || config_is_null(config, "num_key_value_heads"))
         shape->kv_heads = shape->heads;
-    if (shape->head_size == 0 || cJSON_HasObjectItem(config.object, "head_dim"))
+    if (shape->head_size == 0 || config_is_null(config, "head_dim"))
         shape->head_size = shape->hidden / shape->heads;
     shape->kv_heads =
         config_integer(config, "num_key_value_heads", shape->kv_heads, 1, DECODER_MAX_HEADS);

@@ -8,7 +8,7 @@ static int read_window(decoder *model)
     int window = config_integer(config, "sliding_window", 128, 1, DECODER_MAX_CONTEXT);
     if (!decoder_layer_slides(model, model->layer % 2 == 0))
         return 0;
-    if (cJSON_IsNull(cJSON_GetObjectItemCaseSensitive(config.object, "sliding_window")))
+    if (config_is_null(config, "sliding_window"))
         config_refuse(config, "sliding_window", MOEC_BAD_INPUT, "layer %d is sliding_attention",
                       model->layer);
     return window;

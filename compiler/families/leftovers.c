@@ -8,7 +8,8 @@
 /* Lists of patterns, as fnmatch reads them, with a space after each. */
 static const char HARMLESS_KEYS[] =
     "_* *_token_id *_dropout *_version *dtype initializer_range initial_context_length use_cache "
-    "pretraining_tp output_* return_dict* router_aux_loss_coef is_llama_config unsloth_* "
+    "output_attentions output_hidden_states output_router_logits output_scores output_past "
+    "pretraining_tp return_dict* router_aux_loss_coef is_llama_config unsloth_* "
     "transformers.js_config id2label label2id problem_type name_or_path gradient_checkpointing "
     "max_length do_sample temperature top_k top_p min_p repetition_penalty ";
 /* Keys by which other architectures and tools change the arithmetic. */

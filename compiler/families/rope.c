@@ -109,7 +109,7 @@ static float yarn_frequencies(const rope_problem *rope, float *out_frequencies)
     double factor = config_number(rope->parameters, "factor", stretch, MIN_FACTOR, MAX_FACTOR);
     double low = yarn_pair(rope, "beta_fast", 32);
     double high = yarn_pair(rope, "beta_slow", 1);
-    if (config_flag(rope->parameters, "truncate", true)) {
+    if (config_flag(rope->parameters, "truncate", !config_is_null(rope->parameters, "truncate"))) {
         low = floor(low);
         high = ceil(high);
     }

@@ -79,6 +79,8 @@ static void gpt_oss_gets_its_yarn_frequencies_in_every_spelling(void **state)
         GPT_OSS ",'rope_scaling':null,'rope_parameters':{'rope_type':'yarn','rope_theta':1.5e5,"
                 "'beta_fast':32,'beta_slow':1,'original_max_position_embeddings':4096,"
                 "'truncate':false}",
+        GPT_OSS ",'rope_scaling':{'type':'yarn','original_max_position_embeddings':4096,"
+                "'truncate':null}",
     };
     for (size_t i = 0; i < MOEC_COUNT(spellings); i++) {
         build(spellings[i]);
@@ -193,6 +195,8 @@ static void what_cannot_be_honoured_is_refused_by_name(void **state)
         {LLAMA ",'rope_parameters':{'mrope_section':[1]}", "rope_parameters.mrope_section"},
         {LLAMA ",'final_logit_softcapping':30", "final_logit_softcapping is 30"},
         {LLAMA ",'residual_multiplier':0.22", "residual_multiplier"},
+        {LLAMA ",'output_multiplier':0.5", "output_multiplier is 0.5"},
+        {LLAMA ",'output_logit_softcapping':5", "output_logit_softcapping is 5"},
         {LLAMA ",'num_local_experts':8", "num_local_experts"},
         {LLAMA ",'is_causal':false", "is_causal"},
         {LLAMA ",'quantization':{'bits':4}", "quantization"},
