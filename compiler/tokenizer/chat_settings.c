@@ -92,15 +92,31 @@ static moec_status add_templates_of(collector *collect, const cJSON *root, moec_
     return for_tools ? add_stored_template(collect, "tool_template", for_tools, err) : MOEC_OK;
 }
 
-static moec_status add_templates(collector *collect, moec_error *err)
+static moec_status add_template_file(collector *collect, const char *key, const char *name,
+                                     moec_error *err)
 {
-    static const char *const holders[] = {"tokenizer_config.json", "chat_template.json"};
-    MOEC_TRY(name_file(collect, "chat_template.jinja", err));
+    MOEC_TRY(name_file(collect, name, err));
     moec_bytes source = {0};
     moec_status status = file_read(collect->path.data, &source, err);
     if (status == MOEC_OK)
-        status = add_template(collect, "template", &source, err);
+        status = add_template(collect, key, &source, err);
     bytes_free(&source);
+    return status;
+}
+
+/* transformers saves a list of named templates as one file for each. */
+static moec_status add_template_files(collector *collect, moec_error *err)
+{
+    MOEC_TRY(add_template_file(collect, "template", "chat_template.jinja", err));
+    moec_status status = add_template_file(collect, "tool_template",
+                                           "additional_chat_templates/tool_use.jinja", err);
+    return status == MOEC_NOT_FOUND ? MOEC_OK : status;
+}
+
+static moec_status add_templates(collector *collect, moec_error *err)
+{
+    static const char *const holders[] = {"tokenizer_config.json", "chat_template.json"};
+    moec_status status = add_template_files(collect, err);
     for (size_t row = 0; row < MOEC_COUNT(holders) && status == MOEC_NOT_FOUND; row++) {
         cJSON *root = NULL;
         MOEC_TRY(read_optional_json(collect, holders[row], &root, err));

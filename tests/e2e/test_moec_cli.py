@@ -153,9 +153,9 @@ class Workshop:
     def inspect(self):
         return json.loads(self.run("inspect", self.plan, "--json"))
 
-    def chat_ids(self):
+    def chat_ids(self, **fields):
         request = self.root / "request.json"
-        request.write_text(json.dumps({"messages": [{"role": "user", "content": "Hi"}]}))
+        request.write_text(json.dumps({"messages": [{"role": "user", "content": "Hi"}], **fields}))
         with request.open() as source:
             return self.run("tokenize", self.plan, "--chat", program="moerun", stdin=source)
 
@@ -559,6 +559,17 @@ def test_a_template_that_cannot_be_parsed_is_only_a_warning(shop):
     shop.compile()
     assert "warning" in shop.messages
     assert not shop.inspect()["chat_template"]
+
+
+def test_a_template_for_tools_is_found_where_transformers_saves_it(shop, hub):
+    files = {path.name: path.read_bytes() for path in shop.model.iterdir()}
+    hub.publish(
+        files | {"additional_chat_templates/tool_use.jinja": b"{{ tools[0].function.name }}"}
+    )
+    shop.compile(model=hub.model)
+    tool = {"type": "function", "function": {"name": "abc", "parameters": {}}}
+    assert json.loads(shop.chat_ids(tools=[tool])) == [ord(letter) - ord("!") for letter in "abc"]
+    assert json.loads(shop.chat_ids())[:2] == [ord(letter) - ord("!") for letter in "Hi"]
 
 
 def test_harmony_and_the_tokenizer_add_their_stop_tokens(shop):
