@@ -4,6 +4,10 @@
 
 #include "tests/kernels/rig.h"
 
+enum {
+    GPU_DRAWS = 8192 /* For each sampler setting. Simulation has time for so many in one shape. */
+};
+
 static const struct {
     const char *name;
     int (*run)(void);
@@ -44,7 +48,9 @@ int main(int argc, char **argv)
         return usage();
     if (strcmp(argv[1], "standin") == 0)
         use_standin();
-    else if (strcmp(argv[1], "gpu") != 0)
+    else if (strcmp(argv[1], "gpu") == 0)
+        shape.draws = GPU_DRAWS;
+    else
         return usage();
     if (!test_device_open(&device))
         return EXIT_SKIPPED;
