@@ -12,6 +12,6 @@ function(moec_test name)
   endif()
 endfunction()
 
-foreach(part base plan text chat cpu engine checkpoint hub families passes standin kernels)
+foreach(part base plan text chat cpu engine server checkpoint hub families passes standin kernels)
   add_subdirectory(${part})
 endforeach()

@@ -52,6 +52,8 @@ moec_status fixture_parse_reply(const chat_fixture *fixture, const token_list *p
     MOEC_TRY(reply_parser_open(fixture->format, fixture->tokens, &parser, err));
     if (prompt)
         reply_parser_follow(parser, prompt->ids, prompt->count);
+    if (fixture->expects_calls)
+        reply_parser_expect_calls(parser);
     transcript written = {.text = out_text, .last_part = -1};
     moec_status status = MOEC_OK;
     for (size_t index = 0; index < reply->count && status == MOEC_OK; index++)

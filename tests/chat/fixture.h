@@ -9,6 +9,7 @@ typedef struct {
     moec_bytes tables;
     tokenizer *tokens;
     chat_format *format;
+    bool expects_calls;
 } chat_fixture;
 
 moec_status fixture_open(const char *folder, chat_fixture *fixture, moec_error *err);

@@ -10,6 +10,7 @@
 #include <cmocka.h>
 
 #include "runtime/base/file.h"
+#include "runtime/base/numbers.h"
 #include "tests/chat/fixture.h"
 
 static const char *const HARMONY[] = {"<|start|>", "<|channel|>",   "<|message|>",
@@ -193,8 +194,8 @@ static void a_bad_request_is_refused_by_the_name_of_its_field(void **state)
         {"{`messages`: [{`role`: `user`, `content`: [{`type`: `image_url`}]}]}",
          "messages[0].content[0].type is \"image_url\"; only text is supported"},
         {"{`tools`: [{}]}", "tools: this model's chat template has no place for tools"},
-        {"{`reasoning_effort`: `max`}",
-         "reasoning_effort is \"max\"; it must be low, medium or high"},
+        {"{`reasoning_effort`: `most`}",
+         "reasoning_effort is \"most\"; it must be none, minimal, low, medium, high, xhigh or max"},
         {"{`chat_template_kwargs`: {`tools`: 1}}", "chat_template_kwargs cannot set \"tools\""},
         {"{`messages`: [{`role`: `user`}]}", "the chat template: line 1: No"},
     };
@@ -269,6 +270,107 @@ static void random_replies_give_whole_characters_and_lose_no_body_text(void **st
     }
 }
 
+static void no_reasoning_effort_turns_thinking_off_unless_it_is_asked_for(void **state)
+{
+    (void)state;
+    chat_fixture fixture = open_template(THINKING, "{{ reasoning_effort }} {{ enable_thinking }}");
+    expect_prompt(&fixture, "{`messages`: [{`role`: `user`}], `reasoning_effort`: `none`}", MOEC_OK,
+                  "none False");
+    expect_prompt(&fixture,
+                  "{`messages`: [{`role`: `user`}], `reasoning_effort`: `none`, "
+                  "`chat_template_kwargs`: {`enable_thinking`: true}}",
+                  MOEC_OK, "none True");
+    fixture_close(&fixture);
+}
+
+static const char TAGGED_TEMPLATE[] =
+    "{% for m in messages if m.tool_calls %}<tool_call>{{ m.tool_calls[0].function|tojson }}"
+    "</tool_call>{% endfor %}";
+static const char BARE_TEMPLATE[] =
+    "{% for m in messages if m.tool_calls %}{`name`: `{{ m.tool_calls[0].function.name }}`, "
+    "`parameters`: {} }{% endfor %}";
+
+/* A row without a second text must come back as it is. */
+static void expect_calls(const char *const *added, const char *source, const char *const (*rows)[2],
+                         size_t count)
+{
+    chat_fixture fixture = open_template(added, source);
+    fixture.expects_calls = true;
+    for (size_t row = 0; row < count; row++) {
+        moec_bytes reply = {0};
+        moec_bytes expected = {0};
+        append_json(&reply, rows[row][0]);
+        append_json(&expected, rows[row][1] ? "" : "[content]");
+        append_json(&expected, rows[row][1] ? rows[row][1] : rows[row][0]);
+        expect_reply(&fixture, NULL, reply.data, expected.data);
+        bytes_free(&reply);
+        bytes_free(&expected);
+    }
+    fixture_close(&fixture);
+}
+
+static void a_tagged_call_is_found_if_it_is_sound_and_is_text_if_not(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"A\n<tool_call>\n{`name`: `f`, `arguments`: {`x`: 1.0}}\n</tool_call>\n"
+         "<tool_call>{`arguments`: {}, `name`: `g`}</tool_call>\nB",
+         "[content]A[tool]f[arguments]{`x`: 1.0}[tool]g[arguments]{}[content]B"},
+        {"<tool_call>{`name`: `f`, `arguments`: {`x`: `\\`</tool_call>`}}</tool_call>",
+         "[tool]f[arguments]{`x`: `\\`</tool_call>`}"},
+        {"<tool_call>{`name`: `f`}\n", "[tool]f[arguments]{}"},
+        {"<tool_call>{}</tool_call><tool_call>{`name`: `f`}</tool_call>",
+         "[content]<tool_call>{}</tool_call>[tool]f[arguments]{}"},
+        {"A\n<tool_call>{`name`: `f`, `arguments`: {`x`"},
+        {"<tool_call>{`name`: `f`, `arguments`: 1}</tool_call>"},
+        {"<tool_call>{`name`: 1}</tool_call>"},
+        {"<tool_call>{`name`: `f`} and</tool_call>"},
+        {"<tool_call>{`name`: `f}</tool_call> A"},
+        {"a <tool <b>\n\n<tool_cal"},
+    };
+    static const char *const tags[] = {"<tool_call>", "</tool_call>", NULL};
+    expect_calls(tags, TAGGED_TEMPLATE, cases, MOEC_COUNT(cases));
+    expect_calls(THINKING, TAGGED_TEMPLATE, cases, MOEC_COUNT(cases));
+}
+
+static void an_answer_that_is_a_bare_call_is_one_and_other_json_is_text(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"<|python_tag|>{`name`: `f`, `parameters`: {`x`: [1]}}", "[tool]f[arguments]{`x`: [1]}"},
+        {"\n{`type`: `function`, `name`: `f`, `parameters`: {}}; {`name`: `g`, `arguments`: {}}\n",
+         "[tool]f[arguments]{}[tool]g[arguments]{}"},
+        {"{`name`: `Ada`, `born`: 1815}"},
+        {"{`name`: `f`, `parameters`: {"},
+        {" Use {`name`: `f`, `parameters`: {}}"},
+        {"\n"},
+    };
+    static const char *const tag[] = {"<|python_tag|>", NULL};
+    expect_calls(tag, BARE_TEMPLATE, cases, MOEC_COUNT(cases));
+}
+
+static void random_scraps_of_calls_lose_no_text(void **state)
+{
+    (void)state;
+    /* No name is among them, so none of it is a call. */
+    static const char *const scraps[] = {"<tool_call>",    "</tool_call>", "<tool", "{", "}", "\n",
+                                         "\"arguments\":", "\"",           "\\",    ",", "é", " "};
+    uint64_t draws = 0;
+    for (int round = 0; round < 2; round++) {
+        chat_fixture fixture = open_template(THINKING, round ? TAGGED_TEMPLATE : BARE_TEMPLATE);
+        fixture.expects_calls = true;
+        for (int trial = 0; trial < 2000; trial++) {
+            moec_bytes text = {0};
+            bytes_append_text(&text, "[content]");
+            for (int count = 0; count < 12; count++)
+                bytes_append_text(&text, scraps[mix_bits(draws++) % MOEC_COUNT(scraps)]);
+            expect_reply(&fixture, NULL, text.data + strlen("[content]"), text.data);
+            bytes_free(&text);
+        }
+        fixture_close(&fixture);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -279,6 +381,10 @@ int main(void)
         cmocka_unit_test(harmony_messages_go_where_their_headers_say),
         cmocka_unit_test(a_think_block_is_reasoning_even_if_the_prompt_opened_it),
         cmocka_unit_test(random_replies_give_whole_characters_and_lose_no_body_text),
+        cmocka_unit_test(no_reasoning_effort_turns_thinking_off_unless_it_is_asked_for),
+        cmocka_unit_test(a_tagged_call_is_found_if_it_is_sound_and_is_text_if_not),
+        cmocka_unit_test(an_answer_that_is_a_bare_call_is_one_and_other_json_is_text),
+        cmocka_unit_test(random_scraps_of_calls_lose_no_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,3 +7,4 @@ foreach(name engine scheduler sizing)
 endforeach()
 
 add_subdirectory("${PROJECT_SOURCE_DIR}/examples" "${PROJECT_BINARY_DIR}/examples")
+moec_test(test_stops SOURCES test_stops.c USES moec_engine)

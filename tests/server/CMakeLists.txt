@@ -1,0 +1,1 @@
+moec_test(test_http_parser SOURCES test_http_parser.c USES moerun_http_parser)
