@@ -61,6 +61,10 @@ def compile_plan(build: Path, shape: str, plan: Path) -> str:
 
 def table_row(shape: str, options: str, report: harness.Report) -> str:
     experts, uniform = report["experts_per_layer"], report["uniform_experts_per_layer"]
+    if experts and experts < 0.9 * uniform:
+        raise RuntimeError(
+            f"{experts:.1f} experts a layer, against {uniform:.1f}: too few to count"
+        )
     cells = [
         shape,
         f"`{options}`",

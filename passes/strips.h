@@ -22,4 +22,18 @@ static inline int padded_width(int width)
     return tile_count(width) * TILE_COLUMNS;
 }
 
+/* What the checkpoint holds for one expert, or for a dense matrix. The floor of a benchmark counts
+ * this, and so gets no credit for reading padding or row factors. */
+static inline uint64_t needed_bytes(const stored_weight *weight)
+{
+    uint64_t bytes = 0;
+    for (int i = 0; i < IR_MAX_MATRICES && weight->matrices[i]; i++) {
+        const ir_matrix *matrix = weight->matrices[i];
+        uint64_t weights = (uint64_t)matrix->rows * (uint64_t)matrix->columns;
+        bytes += weights * TILE_BYTES(strip_format(matrix->format)) / STRIP_ROWS / TILE_COLUMNS;
+        bytes += matrix->has_bias ? (uint64_t)matrix->rows * sizeof(uint16_t) : 0;
+    }
+    return bytes;
+}
+
 #endif

@@ -115,7 +115,7 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
     launch_shape shape = {
         is_up ? "experts_up" : "experts_down",
         {gemm_strip_blocks(&constants), groups->tile_count},
-        lower_expert_traffic(lower, op, stored_expert_bytes(weight)),
+        lower_expert_traffic(lower, op, needed_bytes(weight)),
     };
     launch_gemm(lower, shape, constants,
                 (gemm_arguments){

@@ -9,8 +9,8 @@ static const char *why_not(const moe_problem *problem)
 {
     if (target_is_cpu(problem->target))
         return "it needs a CUDA target";
-    if (problem->top_k > 16)
-        return "a token has more than 16 experts";
+    if (problem->top_k > 12)
+        return "a token has more than 12 experts";
     if (!stream_input_fits(problem->target, problem->top_k, tile_count(problem->intermediate)) ||
         !stream_input_fits(problem->target, 1, tile_count(problem->hidden)))
         return "a token's activations do not fit in shared memory";
@@ -41,7 +41,7 @@ static void lower_up(lowering *lower, const ir_op *op, operand activations)
     launch_shape launch = {
         .grid = {(uint64_t)shape.tokens, (uint64_t)op->top_k,
                  divide_up(weight->units, (uint64_t)constants.row_warps)},
-        .traffic = lower_expert_traffic(lower, op, stored_expert_bytes(weight)),
+        .traffic = lower_expert_traffic(lower, op, needed_bytes(weight)),
     };
     launch_experts_up(lower, launch, constants,
                       (experts_up_arguments){
@@ -67,7 +67,7 @@ static void lower_down(lowering *lower, const ir_op *op, operand activations)
     cuda_override(lower, &experts_down_template, NULL, &constants);
     launch_shape launch = {
         .grid = {(uint64_t)shape.tokens, weight->units},
-        .traffic = lower_expert_traffic(lower, op, stored_expert_bytes(weight)),
+        .traffic = lower_expert_traffic(lower, op, needed_bytes(weight)),
     };
     launch_experts_down(lower, launch, constants,
                         (experts_down_arguments){

@@ -67,8 +67,7 @@ static dense_product describe(lowering *lower, const ir_op *op)
 
 static launch_shape shape_of(const dense_product *product, uint64_t x, uint64_t y)
 {
-    return (launch_shape){
-        product->role, {x, y}, {.weight_bytes = stored_expert_bytes(product->weight)}};
+    return (launch_shape){product->role, {x, y}, {.weight_bytes = needed_bytes(product->weight)}};
 }
 
 static void lower_as_matvec(lowering *lower, const dense_product *product,

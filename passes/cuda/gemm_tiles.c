@@ -117,7 +117,7 @@ gemm_constants tile_dense_gemm(const matrix_shape *shape)
         {.row_warps = 4, .warp_strips = 2, .token_warps = 1, .warpgroups = 1},
         {.row_warps = 12, .warp_strips = 1, .token_warps = 1, .warpgroups = 1},
         {.row_warps = 4, .warp_strips = 1, .token_warps = 1, .warpgroups = 1},
-        {.row_warps = 2, .warp_strips = 4, .token_warps = 2},
+        {.row_warps = 4, .warp_strips = 2, .token_warps = 2},
         {.row_warps = 4, .warp_strips = 2, .token_warps = 1},
         {.row_warps = 3, .warp_strips = 2, .token_warps = 1},
         {.row_warps = 5, .warp_strips = 1, .token_warps = 1},
