@@ -26,8 +26,9 @@ function(moec_add_kernel_tables target)
   set_target_properties(moec_generate PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-  file(GLOB kernels CONFIGURE_DEPENDS "${root}/templates/*.cu")
-  file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${root}/templates/*.cuh" "${root}/templates/*.h")
+  set(templates "${MOEC_SOURCE_PATTERN}/templates")
+  file(GLOB kernels CONFIGURE_DEPENDS "${templates}/*.cu")
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${templates}/*.cuh" "${templates}/*.h")
   set(output "${CMAKE_CURRENT_BINARY_DIR}/kernel_tables")
   add_custom_command(
     OUTPUT "${output}.c" "${output}.h"

@@ -24,6 +24,9 @@ if(MOEC_SANITIZE)
   add_link_options(-fsanitize=${MOEC_SANITIZE})
 endif()
 
+# The source folder as the start of a pattern for file(GLOB), since its name may hold wildcards.
+string(REGEX REPLACE "([][*?])" "[\\1]" MOEC_SOURCE_PATTERN "${PROJECT_SOURCE_DIR}")
+
 # A part of the project: a static library whose headers are included from the source root,
 # as in "runtime/base/error.h".
 function(moec_part name)

@@ -1,7 +1,7 @@
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS
-  "${PROJECT_SOURCE_DIR}/templates/*.cu"
-  "${PROJECT_SOURCE_DIR}/templates/*.cuh"
-  "${PROJECT_SOURCE_DIR}/templates/*.h")
+  "${MOEC_SOURCE_PATTERN}/templates/*.cu"
+  "${MOEC_SOURCE_PATTERN}/templates/*.cuh"
+  "${MOEC_SOURCE_PATTERN}/templates/*.h")
 list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/plan/step.h")
 add_custom_command(
   OUTPUT embedded.c

@@ -79,14 +79,17 @@ static void consider_under(nvrtc_search *search, const char *root, const char *f
 static void search_usual_places(nvrtc_search *search)
 {
     static const char toolkit[] = "{lib64,lib}";
-    static const char wheels[] = "lib/python3*/site-packages/nvidia/*/lib";
+    static const char wheels[] = "lib/python3*/{site,dist}-packages/nvidia/*/lib";
     consider_under(search, getenv("CUDA_HOME"), toolkit);
     consider_under(search, getenv("CUDA_PATH"), toolkit);
     consider(search, "libnvrtc.so.13");
     consider(search, "libnvrtc.so.12");
     consider_under(search, "{/usr/local,/opt}/cuda*", toolkit);
     consider_under(search, getenv("CONDA_PREFIX"), toolkit);
+    consider_under(search, getenv("CONDA_PREFIX"), wheels);
     consider_under(search, getenv("VIRTUAL_ENV"), wheels);
+    consider_under(search, getenv("HOME"), ".local/lib/python3*/site-packages/nvidia/*/lib");
+    consider_under(search, "/usr/local", wheels);
 }
 
 /* NVRTC opens its built-ins by name, which fails outside the loader's path unless they are open. */
@@ -121,8 +124,8 @@ moec_status nvrtc_open(const char *path, const moec_target *target, uint32_t dri
     if (!search.best.handle)
         return moec_fail(
             err, MOEC_NOT_FOUND,
-            "target %s needs NVRTC %u.%u or newer and none was found: install the CUDA "
-            "toolkit, name libnvrtc.so with --nvrtc, or use --target cpu",
+            "target %s needs NVRTC %u.%u or newer and none was found: install the CUDA toolkit or "
+            "pip's nvidia-cuda-nvrtc, name libnvrtc.so with --nvrtc, or use --target cpu",
             target->name, needed / 1000, needed % 1000 / 10);
     *out_library = found < needed ? NULL : malloc(sizeof **out_library);
     if (*out_library) {
