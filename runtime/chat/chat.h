@@ -13,10 +13,9 @@ MOEC_MUST_USE moec_status chat_format_open(const char *settings, size_t size,
                                            moec_error *err);
 void chat_format_close(chat_format *format);
 
-/* Appends the prompt for an OpenAI chat request, of which it reads `messages`, `tools`,
- * `reasoning_effort`, `add_generation_prompt` and `chat_template_kwargs`. Special tokens and the
- * template's markers, when spelled inside the request, stay text. A request at fault gives
- * MOEC_BAD_ARGUMENT. */
+/* Appends the prompt for an OpenAI chat request; moerun_tokenize_chat lists the keys that it reads.
+ * Special tokens and the template's markers, when spelled inside the request, stay text. A request
+ * at fault gives MOEC_BAD_ARGUMENT. */
 MOEC_MUST_USE moec_status chat_prompt(const chat_format *format, const char *request, size_t size,
                                       token_list *out_ids, moec_error *err);
 

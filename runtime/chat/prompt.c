@@ -78,7 +78,11 @@ static jinja_text render_request(jinja_run *run, const chat_format *format, cons
     else if (request.kind != JINJA_DICT)
         jinja_fail(run, "the request is %s; it must be an object", chat_describe(run, request));
 
-    jinja_value tools = jinja_member(run, request, "tools");
+    bool declines_tools = jinja_is_word(jinja_member(run, request, "tool_choice"), "none");
+    jinja_value tools = declines_tools ? jinja_none() : jinja_member(run, request, "tools");
+    jinja_value effort = jinja_member(run, request, "reasoning_effort");
+    if (!jinja_is_given(effort))
+        effort = jinja_member(run, jinja_member(run, request, "reasoning"), "effort");
     const chat_dialect *dialect =
         jinja_is_true(tools) && format->for_tools.parsed ? &format->for_tools : &format->usual;
     jinja_value variables = chat_base_variables(run, format);
@@ -87,7 +91,7 @@ static jinja_text render_request(jinja_run *run, const chat_format *format, cons
         chat_put(run, &variables, "add_generation_prompt",
                  jinja_boolean(jinja_is_true(opens_reply)));
     put_extras(run, jinja_member(run, request, "chat_template_kwargs"), &variables);
-    put_effort(run, dialect, jinja_member(run, request, "reasoning_effort"), &variables);
+    put_effort(run, dialect, effort, &variables);
     chat_put(run, &variables, "tools", chat_normalize_tools(run, dialect, tools));
     chat_put(run, &variables, "messages",
              chat_normalize_messages(run, dialect, jinja_member(run, request, "messages")));
@@ -143,8 +147,11 @@ bool chat_offers_tools(const char *request)
 {
     cJSON *parsed = NULL;
     moec_error ignored; /* chat_prompt says what is wrong. */
-    bool offers = json_parse(request, strlen(request), &parsed, &ignored) == MOEC_OK &&
-                  cJSON_GetArraySize(json_member(parsed, "tools")) > 0;
+    if (json_parse(request, strlen(request), &parsed, &ignored) != MOEC_OK)
+        return false;
+    const char *choice = cJSON_GetStringValue(json_member(parsed, "tool_choice"));
+    bool offers = cJSON_GetArraySize(json_member(parsed, "tools")) > 0 &&
+                  !(choice && strcmp(choice, "none") == 0);
     cJSON_Delete(parsed);
     return offers;
 }

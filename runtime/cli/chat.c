@@ -1,68 +1,9 @@
 /* moerun PLAN on a terminal. */
-#include <errno.h>
-#include <poll.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "runtime/base/units.h"
+#include "runtime/cli/terminal.h"
 #include "runtime/cli/turn.h"
-
-static volatile sig_atomic_t interrupted;
-/* Readable after Ctrl-C, so that a wait for input ends even if the signal came just before it. */
-static int interrupt_event = -1;
-
-static void on_interrupt(int number)
-{
-    (void)number;
-    int saved = errno;
-    interrupted = 1;
-    eventfd_write(interrupt_event, 1);
-    errno = saved;
-}
-
-static void forget_interrupts(void)
-{
-    eventfd_t count = 0;
-    eventfd_read(interrupt_event, &count);
-    interrupted = 0;
-}
-
-/* False after Ctrl-C or the timeout. */
-static bool wait_for_input(int timeout_ms)
-{
-    struct pollfd sources[] = {{STDIN_FILENO, POLLIN}, {interrupt_event, POLLIN}};
-    int ready = poll(sources, MOEC_COUNT(sources), timeout_ms);
-    while (ready < 0 && errno == EINTR)
-        ready = poll(sources, MOEC_COUNT(sources), timeout_ms);
-    return ready != 0 && !sources[1].revents;
-}
-
-/* Lines that arrive together were pasted, and make one message. False at the end of input. */
-static bool read_message(moec_bytes *out_text)
-{
-    enum {
-        PASTE_GAP_MS = 10
-    };
-    int timeout_ms = -1;
-    while (wait_for_input(timeout_ms)) {
-        char block[4096];
-        ssize_t count = read(STDIN_FILENO, block, sizeof block);
-        if (count <= 0 && out_text->size == 0)
-            return false;
-        if (count <= 0)
-            break;
-        bytes_append(out_text, block, (size_t)count);
-        timeout_ms = block[count - 1] == '\n' ? PASTE_GAP_MS : -1;
-    }
-    if (interrupted) {
-        fputs("\n(Ctrl-D leaves)\n", stderr);
-        bytes_truncate(out_text, 0);
-    }
-    while (out_text->size > 0 && out_text->data[out_text->size - 1] == '\n')
-        bytes_truncate(out_text, out_text->size - 1);
-    return true;
-}
 
 /* A message that cannot be answered is reported and left out of the history, and the chat goes on.
  */
@@ -74,7 +15,7 @@ static moec_status take_turn(program *self, cJSON *conversation, const moec_byte
     reply answer = {0};
     moec_status status = turn_prompt(self, conversation, text, &prompt, err);
     if (status == MOEC_OK)
-        status = turn_answer(self, &prompt, &interrupted, &answer, err);
+        status = turn_answer(self, &prompt, &terminal_interrupted, &answer, err);
     if (status == MOEC_OK && answer.content.size > 0)
         conversation_add(conversation, "assistant", &answer.content);
     else
@@ -110,21 +51,14 @@ moec_status command_chat(program *self, moec_error *err)
 {
     MOEC_TRY(turn_check_plan(self, err));
     MOEC_TRY(program_load(self, 0, 1, err));
-    interrupt_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (interrupt_event < 0)
-        return moec_fail(err, MOEC_IO, "Ctrl-C cannot be watched for: %s", strerror(errno));
-    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
+    MOEC_TRY(terminal_watch_interrupts(err));
     greet(self);
 
     cJSON *conversation = conversation_start(&self->options);
     moec_bytes text = {0};
     moec_status status = MOEC_OK;
     while (status == MOEC_OK) {
-        forget_interrupts();
-        bytes_truncate(&text, 0);
-        fputs("\n> ", stderr);
-        if (!read_message(&text) || strcmp(bytes_text(&text), "/exit") == 0)
+        if (!terminal_read_message("\n> ", &text) || strcmp(bytes_text(&text), "/exit") == 0)
             break;
         status = bytes_check(&text, err);
         if (strcmp(bytes_text(&text), "/clear") == 0) {

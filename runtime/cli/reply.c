@@ -1,28 +1,5 @@
 #include "runtime/cli/reply.h"
 
-size_t reply_call_count(const reply *self)
-{
-    return self->tool_calls.size / sizeof(tool_call);
-}
-
-tool_call *reply_call(const reply *self, size_t index)
-{
-    return (tool_call *)self->tool_calls.data + index;
-}
-
-static void take_tool_text(reply *self, const moerun_event *event)
-{
-    bool is_name = event->kind == MOERUN_EVENT_TOOL_NAME;
-    if (is_name && !bytes_extend(&self->tool_calls, sizeof(tool_call)))
-        return;
-    if (reply_call_count(self) == 0)
-        return;
-    tool_call *call = reply_call(self, reply_call_count(self) - 1);
-    moec_bytes *text = is_name ? &call->name : &call->arguments;
-    bytes_append(text, event->text, event->text_size);
-    self->tool_calls.failed |= text->failed;
-}
-
 void reply_take(reply *self, const moerun_event *event)
 {
     self->prompt_tokens = event->prompt_tokens;
@@ -38,8 +15,7 @@ void reply_take(reply *self, const moerun_event *event)
         bytes_append(&self->reasoning, event->text, event->text_size);
         break;
     case MOERUN_EVENT_TOOL_NAME:
-    case MOERUN_EVENT_TOOL_ARGUMENTS:
-        take_tool_text(self, event);
+        self->has_call = true;
         break;
     case MOERUN_EVENT_DONE:
         self->is_done = true;
@@ -54,11 +30,6 @@ void reply_take(reply *self, const moerun_event *event)
 
 void reply_free(reply *self)
 {
-    for (size_t index = 0; index < reply_call_count(self); index++) {
-        bytes_free(&reply_call(self, index)->name);
-        bytes_free(&reply_call(self, index)->arguments);
-    }
-    bytes_free(&self->tool_calls);
     bytes_free(&self->content);
     bytes_free(&self->reasoning);
     bytes_free(&self->token_ids);
@@ -70,8 +41,7 @@ moec_status reply_check(const reply *self, moec_error *err)
         return moec_fail(err, self->status, "%s", self->cause.message);
     MOEC_TRY(bytes_check(&self->content, err));
     MOEC_TRY(bytes_check(&self->reasoning, err));
-    MOEC_TRY(bytes_check(&self->token_ids, err));
-    return bytes_check(&self->tool_calls, err);
+    return bytes_check(&self->token_ids, err);
 }
 
 const char *reply_finish_reason(const reply *self)
@@ -80,7 +50,7 @@ const char *reply_finish_reason(const reply *self)
         return "length";
     if (self->finish == MOERUN_FINISH_CANCELLED)
         return "cancelled";
-    return reply_call_count(self) > 0 ? "tool_calls" : "stop";
+    return self->has_call ? "tool_calls" : "stop";
 }
 
 cJSON *reply_token_ids(const reply *self)

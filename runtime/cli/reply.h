@@ -1,4 +1,4 @@
-/* Collects the events of one request. Start from {0}. */
+/* Collects the events of one turn in the terminal. Start from {0}. */
 #ifndef MOEC_CLI_REPLY_H
 #define MOEC_CLI_REPLY_H
 
@@ -6,17 +6,12 @@
 #include "runtime/include/moerun.h"
 
 typedef struct {
-    moec_bytes name;
-    moec_bytes arguments;
-} tool_call;
-
-typedef struct {
     moec_bytes content;
     moec_bytes reasoning;
-    moec_bytes token_ids;  /* int32_t */
-    moec_bytes tool_calls; /* tool_call */
+    moec_bytes token_ids; /* int32_t */
     uint32_t prompt_tokens;
     uint32_t output_tokens;
+    bool has_call;
     bool is_done;
     moerun_finish finish;
     moec_status status;
@@ -28,9 +23,6 @@ void reply_free(reply *self);
 
 /* The request's own error, or running out of memory while collecting. */
 MOEC_MUST_USE moec_status reply_check(const reply *self, moec_error *err);
-
-size_t reply_call_count(const reply *self);
-tool_call *reply_call(const reply *self, size_t index);
 
 /* As OpenAI spells it. */
 const char *reply_finish_reason(const reply *self);

@@ -80,11 +80,11 @@ static moec_status start(server *self, program *owner, moec_error *err)
     self->service = program_service(owner);
     self->capacity = moerun_describe_engine(owner->engine)->max_sequences +
                      option_or(options->max_queue, DEFAULT_MAX_QUEUE);
-    self->read_requests = mailbox_open(self->http.loop, exchanges_take_read_requests, self);
+    self->finished_tasks = mailbox_open(self->http.loop, exchanges_take_finished_tasks, self);
     self->engine_events = mailbox_open(self->http.loop, exchanges_take_engine_events, self);
-    if (!self->read_requests || !self->engine_events)
+    if (!self->finished_tasks || !self->engine_events)
         return moec_fail(err, MOEC_NO_MEMORY, "out of host memory or file descriptors");
-    MOEC_TRY(readers_start(&self->readers, self->read_requests, err));
+    MOEC_TRY(readers_start(&self->readers, self->finished_tasks, err));
     return stepper_start(&self->stepper, owner->engine, self->engine_events, err);
 }
 
@@ -97,7 +97,7 @@ static void stop(server *self, program *owner)
     exchanges_free(self);
     bytes_free(&self->stepper.copied);
     bytes_free(&self->last_warning);
-    mailbox_close(self->read_requests);
+    mailbox_close(self->finished_tasks);
     mailbox_close(self->engine_events);
     event_base_free(self->http.loop);
 }

@@ -83,9 +83,9 @@ enum {
 MOERUN_API moerun_status moerun_tokenize(const moerun_plan *plan, const char *text, size_t size,
                                          unsigned flags, int32_t **out_ids, size_t *out_count,
                                          moerun_error *err);
-/* `request` is an OpenAI chat request in JSON, of which `messages`, `tools`, `reasoning_effort`,
- * `add_generation_prompt` and `chat_template_kwargs` are read. Special tokens spelled inside it
- * stay text. */
+/* `request` is an OpenAI chat request in JSON, of which `messages`, `tools`, `tool_choice`,
+ * `reasoning_effort`, `add_generation_prompt` and `chat_template_kwargs` are read. Special tokens
+ * spelled inside it stay text. */
 MOERUN_API moerun_status moerun_tokenize_chat(const moerun_plan *plan, const char *request,
                                               size_t size, int32_t **out_ids, size_t *out_count,
                                               moerun_error *err);
@@ -150,8 +150,8 @@ MOERUN_API const moerun_engine_info *moerun_describe_engine(const moerun_engine 
 enum {
     MOERUN_MAX_BIASES = 1023,
     MOERUN_MAX_TOP_LOGPROBS = 20,
-    MOERUN_MAX_STOPS = 256, /* Texts, and as many tokens. */
-    MOERUN_MAX_STOP_BYTES = 1024
+    MOERUN_MAX_STOPS = 64, /* Texts, and as many tokens. */
+    MOERUN_MAX_STOP_BYTES = 256
 };
 
 typedef struct {

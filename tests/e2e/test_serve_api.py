@@ -259,6 +259,7 @@ def test_a_limit_past_the_context_is_cut_and_only_a_long_prompt_is_refused(serve
         (RESPONSES, "text", {"format": {"type": "json_schema"}}),
         (RESPONSES, "input", [{"type": "x" + "é" * 50}]),
         (RESPONSES, "tools", [{"type": "function"}]),
+        (RESPONSES, "tools", [{"type": "custom", "name": "a"}] * 4097),
         ("/detokenize", "tokens", "1"),
     ],
     ids=lambda value: str(value)[:24],

@@ -61,6 +61,8 @@ def hold_the_slot(server):
         (request_bytes(CHAT, b"[]"), 400, "JSON object"),
         (request_bytes(CHAT, b'{"a": "\xff"}'), 400, "UTF-8"),
         (request_bytes(CHAT, b"[" * 100_000), 400, "128 levels"),
+        (request_bytes(CHAT, dict.fromkeys(range(8193))), 400, "8192 keys"),
+        (request_bytes(COMPLETIONS, {"prompt": "a" * 5000, "n": 4096}), 400, "prompts' tokens"),
         (request_bytes(CHAT, b"[" + b"0," * (4 << 20)), 400, "values"),
         (request_bytes(CHAT, b" " * ((32 << 20) + 1)), 413, "32 MiB"),
         (b"POST /tokenize HTTP/1.1\r\nContent-Length: 99999999999999999999\r\n\r\n", 413, "32 MiB"),

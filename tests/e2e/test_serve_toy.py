@@ -190,6 +190,17 @@ def test_tokenize_gives_the_prompt_and_each_effort_its_nearest_level(server, cas
     assert ids("none") == ids("minimal") == ids("low") != ids("medium")
 
 
+def test_tool_choice_none_hides_the_tools_and_gives_no_call(server, plan, cases):
+    request = chat_request(next(case for case in cases if "tool_call" in case))
+    answer = server.post(CHAT, request | {"tool_choice": "none"})
+    assert "tool_calls" not in answer["choices"][0]["message"]
+    assert answer["choices"][0]["message"]["content"]
+    text = json.dumps(request | {"tool_choice": "none"})
+    ids = json.loads(plan.run("--chat", command="tokenize", stdin=text, env=TOY_CLOCK).stdout)
+    assert ids == server.post("/tokenize", request | {"tools": None})["tokens"]
+    assert len(ids) == answer["usage"]["prompt_tokens"]
+
+
 def test_a_stop_text_in_the_reasoning_ends_nothing(server, cases):
     answer = server.post(CHAT, chat_request(cases[0]) | {"stop": ["Recall"]})
     assert answer["choices"][0]["message"]["content"] == cases[0]["answer"]

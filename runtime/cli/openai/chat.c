@@ -4,7 +4,7 @@
 static moec_status read_chat(openai_job *job, const char *body, size_t size, moec_error *err)
 {
     openai_settings *settings = &job->settings;
-    cJSON *request = job->request;
+    const cJSON *request = job->request;
     MOEC_TRY(settings_read(request, settings, err));
     MOEC_TRY(read_count(request, "max_tokens", 1, &settings->max_tokens, err));
     MOEC_TRY(read_count(request, "max_completion_tokens", 1, &settings->max_tokens, err));
@@ -13,11 +13,11 @@ static moec_status read_chat(openai_job *job, const char *body, size_t size, moe
         MOEC_TRY(read_count(request, "top_logprobs", 0, &settings->top_logprobs, err));
     if (cJSON_IsTrue(json_member(request, "echo")))
         return moec_fail(err, MOEC_BAD_ARGUMENT, "echo is supported only in /v1/completions");
-    if (settings->declines_tools) {
-        cJSON_DeleteItemFromObjectCaseSensitive(request, "tools");
-        return job_add_chat(job, request, err);
-    }
-    settings->offers_tools = cJSON_GetArraySize(json_member(request, "tools")) > 0;
+    if (cJSON_IsTrue(json_member(request, "add_special_tokens")))
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "add_special_tokens is not supported here: the chat template adds them");
+    settings->offers_tools =
+        !settings->declines_tools && cJSON_GetArraySize(json_member(request, "tools")) > 0;
     /* The body itself, because parsing and printing would turn a schema's 1.0 into 1. */
     return job_add_chat_text(job, body, size, err);
 }

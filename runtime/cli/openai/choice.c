@@ -40,6 +40,27 @@ static bool take_text(openai_choice *self, const moerun_event *event)
     return !text->failed;
 }
 
+/* A harmony model can address a tool that it was never shown. */
+static bool take_call_as_content(openai_choice *self, const moerun_event *event)
+{
+    moerun_event text = *event;
+    text.kind = MOERUN_EVENT_CONTENT;
+    moerun_event gap = text;
+    gap.text = " ";
+    gap.text_size = event->kind == MOERUN_EVENT_TOOL_NAME;
+    return take_text(self, &text) && take_text(self, &gap);
+}
+
+static bool take_call(openai_choice *self, const openai_settings *settings,
+                      const moerun_event *event)
+{
+    if (settings->declines_tools)
+        return take_call_as_content(self, event);
+    self->call_count += event->kind == MOERUN_EVENT_TOOL_NAME;
+    bool is_one_too_many = self->call_count > 1 && !settings->parallel_tool_calls;
+    return is_one_too_many || take_text(self, event);
+}
+
 bool choice_take(openai_choice *self, const openai_settings *settings, const moerun_event *event)
 {
     switch (event->kind) {
@@ -49,10 +70,8 @@ bool choice_take(openai_choice *self, const openai_settings *settings, const moe
     case MOERUN_EVENT_SCORE:
         return event->token < 0 || !settings->logprobs || take_score(self, event);
     case MOERUN_EVENT_TOOL_NAME:
-        self->drops_call = self->call_count++ > 0 && !settings->parallel_tool_calls;
-        return self->drops_call || take_text(self, event);
     case MOERUN_EVENT_TOOL_ARGUMENTS:
-        return self->drops_call || take_text(self, event);
+        return take_call(self, settings, event);
     case MOERUN_EVENT_CONTENT:
     case MOERUN_EVENT_REASONING:
         return take_text(self, event);

@@ -38,7 +38,6 @@ typedef struct {
     moec_bytes token_ids; /* int32_t */
     moec_bytes scores;    /* token_score: with logprobs, the scored prompt and then the output. */
     uint32_t call_count;
-    bool drops_call; /* The open call is one more than the request allows. */
     uint32_t reasoning_tokens;
     uint32_t tokens_at_last_text;
     bool is_done;

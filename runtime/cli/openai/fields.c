@@ -25,8 +25,9 @@ size_t valid_text_size(const char *text, size_t size)
 static moec_status check_limits(const char *text, size_t size, moec_error *err)
 {
     bool is_in_string = false;
-    ptrdiff_t depth = 0;
+    size_t depth = 0;
     size_t values = 0;
+    size_t keys[BODY_MAX_DEPTH + 1] = {0};
     for (size_t at = 0; at < size; at++) {
         char byte = text[at];
         is_in_string ^= byte == '"';
@@ -34,11 +35,16 @@ static moec_status check_limits(const char *text, size_t size, moec_error *err)
         if (is_in_string)
             continue;
         bool opens = byte == '[' || byte == '{';
-        depth += opens - (byte == ']' || byte == '}');
-        values += opens || byte == ',';
-        if (depth > BODY_MAX_DEPTH)
+        if (opens && depth == BODY_MAX_DEPTH)
             return moec_fail(err, MOEC_BAD_INPUT, "the JSON is nested more than %d levels deep",
                              BODY_MAX_DEPTH);
+        if (byte == ':' && ++keys[depth] > BODY_MAX_KEYS)
+            return moec_fail(err, MOEC_BAD_INPUT, "the JSON has an object of more than %d keys",
+                             BODY_MAX_KEYS);
+        if (opens)
+            keys[++depth] = 0;
+        depth -= depth > 0 && (byte == ']' || byte == '}');
+        values += opens || byte == ',';
     }
     if (values > BODY_MAX_VALUES)
         return moec_fail(err, MOEC_BAD_INPUT, "the JSON has %zu values, more than the limit of %d",

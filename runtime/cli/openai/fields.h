@@ -9,6 +9,7 @@
 enum {
     BODY_MAX_DEPTH = 128,
     BODY_MAX_VALUES = 4 << 20, /* A value takes some 80 bytes once it is parsed. */
+    BODY_MAX_KEYS = 8192,      /* Of one object: cJSON looks them up one by one. */
 };
 
 /* A JSON object in UTF-8, within the limits above. */

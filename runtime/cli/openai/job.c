@@ -25,6 +25,29 @@ static const openai_endpoint *suitable_endpoint(const cJSON *request)
     return json_member(request, "prompt") ? &COMPLETIONS_ENDPOINT : &CHAT_ENDPOINT;
 }
 
+/* The engine checks each prompt too, but only after it has copied it. */
+static moec_status check_prompts(const openai_job *self, moec_error *err)
+{
+    uint32_t context = moerun_describe_engine(self->service->engine)->context;
+    uint64_t total = 0;
+    for (size_t index = 0; index < prompt_count(self); index++) {
+        size_t count = id_count(&prompt_at(self, index)->ids);
+        if (count > context)
+            return moec_fail(err, MOEC_TOO_LONG,
+                             "the prompt has %zu tokens, more than the context of %u", count,
+                             context);
+        total += (uint64_t)count * self->settings.choices;
+    }
+    bool scores = self->settings.echo && self->settings.logprobs;
+    uint64_t limit = scores ? JOB_MAX_SCORED_TOKENS : JOB_MAX_PROMPT_TOKENS;
+    if (total > limit)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "n times the prompts' tokens is %" PRIu64
+                         ", more than the limit of %" PRIu64 "%s",
+                         total, limit, scores ? " for echo with logprobs" : "");
+    return MOEC_OK;
+}
+
 static moec_status make_choices(openai_job *self, moec_error *err)
 {
     uint64_t count = (uint64_t)prompt_count(self) * self->settings.choices;
@@ -32,6 +55,7 @@ static moec_status make_choices(openai_job *self, moec_error *err)
         return moec_fail(err, MOEC_BAD_ARGUMENT,
                          "n times the number of prompts is %" PRIu64 ", more than the limit of %d",
                          count, JOB_MAX_SEQUENCES);
+    MOEC_TRY(check_prompts(self, err));
     self->choices = calloc(MOEC_MAX(count, 1), sizeof *self->choices);
     if (!self->choices)
         return moec_out_of_memory(err);

@@ -13,7 +13,10 @@
 #include "runtime/cli/openai/choice.h"
 
 enum {
-    JOB_MAX_SEQUENCES = 4096 /* Prompts times n. */
+    /* Each counts a prompt n times. */
+    JOB_MAX_SEQUENCES = 4096,
+    JOB_MAX_PROMPT_TOKENS = 16 << 20,
+    JOB_MAX_SCORED_TOKENS = 1 << 20,
 };
 
 typedef struct {

@@ -101,21 +101,18 @@ static moec_status add_input(conversation *self, const cJSON *request, moec_erro
 
 static moec_status fill_chat(conversation *self, cJSON *chat, moec_error *err)
 {
+    static const char *const PASSED_ON[] = {"tool_choice", "reasoning", "reasoning_effort",
+                                            "chat_template_kwargs"};
     openai_job *job = self->job;
     const cJSON *request = job->request;
     self->messages = cJSON_AddArrayToObject(chat, "messages");
     self->functions = cJSON_AddArrayToObject(chat, "tools");
     MOEC_TRY(responses_add_tools(job, json_member(request, "tools"), self->functions, err));
     MOEC_TRY(add_input(self, request, err));
-    if (job->settings.declines_tools)
-        cJSON_DeleteItemFromObjectCaseSensitive(chat, "tools");
-    job->settings.offers_tools = cJSON_GetArraySize(json_member(chat, "tools")) > 0;
-    const cJSON *effort = json_member(json_member(request, "reasoning"), "effort");
-    if (effort)
-        put_item(chat, "reasoning_effort", cJSON_Duplicate(effort, true));
-    else
-        put_copy(chat, "reasoning_effort", request);
-    put_copy(chat, "chat_template_kwargs", request);
+    job->settings.offers_tools =
+        !job->settings.declines_tools && cJSON_GetArraySize(self->functions) > 0;
+    for (size_t row = 0; row < MOEC_COUNT(PASSED_ON); row++)
+        put_copy(chat, PASSED_ON[row], request);
     return job_add_chat(job, chat, err);
 }
 

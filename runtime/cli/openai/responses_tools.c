@@ -2,6 +2,12 @@
 
 #include "runtime/cli/openai/responses.h"
 
+enum {
+    MAX_TOOLS = 4096,
+    MAX_NAMESPACE_BYTES = 256, /* Each of its tools repeats the name. */
+    LONGEST_WARNING = 200,
+};
+
 /* The namespace that tools are in when they name none. */
 static const char DEFAULT_NAMESPACE[] = "functions";
 
@@ -52,6 +58,12 @@ static moec_status add_function(openai_job *job, const cJSON *tool, const cJSON 
     if (!*member_text(tool, "name"))
         return moec_fail(err, MOEC_BAD_ARGUMENT, "tools has a %s tool without a name",
                          member_text(tool, "type"));
+    if (strlen(member_text(space, "name")) > MAX_NAMESPACE_BYTES)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "tools has a namespace whose name is longer than %d bytes",
+                         MAX_NAMESPACE_BYTES);
+    if (cJSON_GetArraySize(out_functions) == MAX_TOOLS)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "tools has more than the limit of %d", MAX_TOOLS);
     cJSON *wrapper = push_object(out_functions);
     cJSON_AddStringToObject(wrapper, "type", "function");
     cJSON *function = cJSON_AddObjectToObject(wrapper, "function");
@@ -72,9 +84,6 @@ static moec_status add_function(openai_job *job, const cJSON *tool, const cJSON 
 
 static void warn_of_skipped(openai_job *job, const char *type)
 {
-    enum {
-        LONGEST_WARNING = 200
-    };
     moec_bytes *warning = &job->warning;
     int plain_size = (int)strspn(type, "abcdefghijklmnopqrstuvwxyz_0123456789");
     if (warning->size < LONGEST_WARNING)

@@ -35,6 +35,7 @@ static const struct {
     {"lora_path", NULL},
     {"modalities", "[\"text\"]"},
     {"moderation", NULL},
+    {"no_repeat_ngram_size", "0"},
     {"no_stop_trim", "false"},
     {"previous_response_id", NULL},
     {"prompt_embeds", NULL},
@@ -46,9 +47,11 @@ static const struct {
     {"structured_outputs", NULL},
     {"suffix", "\"\""},
     {"thinking_token_budget", NULL},
+    {"top_a", "0"},
     {"truncate_prompt_tokens", NULL},
     {"typical_p", "1"},
     {"use_beam_search", "false"},
+    {"verbosity", "\"medium\""},
     {"web_search_options", NULL},
 };
 

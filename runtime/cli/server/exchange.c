@@ -13,8 +13,9 @@ struct exchange {
     http_connection *client; /* NULL once it has left. */
     atomic_bool is_abandoned;
     moec_bytes body;
-    openai_job job; /* A reader's, until `was_read`. */
-    bool was_read;
+    bool is_with_reader; /* Who then owns the next two. */
+    openai_job job;
+    moec_bytes answer;
     bool was_accepted;
     bool has_token;
     uint64_t load;
@@ -35,6 +36,7 @@ static void free_exchange(exchange *self)
     set_load(self, 0);
     http_release_body(&self->owner->http, &self->body);
     job_free(&self->job);
+    bytes_free(&self->answer);
     LIST_REMOVE(self, link);
     free(self);
 }
@@ -52,25 +54,65 @@ static void count_outcome(const exchange *self)
     }
 }
 
-/* Sends what there is to send. After the last of it, the exchange is gone. */
-static void advance(exchange *self)
+static void end(exchange *self)
 {
-    openai_job *job = &self->job;
-    bool streams = self->was_accepted && job->settings.stream;
-    if (self->client && streams) {
-        job_flush(job);
-        http_write(self->client, &job->events);
-        bytes_truncate(&job->events, 0);
-    }
-    if (!job_is_done(job))
-        return;
-    if (self->client && streams)
-        http_close_stream(self->client);
-    else if (self->client)
-        respond_with_json(self->client, error_http_status(job->status), job_respond(job));
     if (self->was_accepted)
         count_outcome(self);
     free_exchange(self);
+}
+
+static void hand_to_reader(exchange *self, void (*run)(reader_task *),
+                           void (*finish)(reader_task *))
+{
+    self->task = (reader_task){.run = run, .finish = finish};
+    self->is_with_reader = true;
+    readers_add(&self->owner->readers, &self->task);
+}
+
+/* On either thread. */
+static void print_answer(reader_task *task)
+{
+    exchange *self = (exchange *)task;
+    if (self->is_abandoned)
+        return;
+    cJSON *root = job_respond(&self->job);
+    json_print(root, &self->answer);
+    cJSON_Delete(root);
+}
+
+static void send_answer(reader_task *task)
+{
+    exchange *self = (exchange *)task;
+    if (self->client)
+        http_respond(self->client, error_http_status(self->job.status), "application/json",
+                     &self->answer);
+    end(self);
+}
+
+static void advance_stream(exchange *self)
+{
+    openai_job *job = &self->job;
+    job_flush(job);
+    http_write(self->client, &job->events);
+    bytes_truncate(&job->events, 0);
+    if (job_is_done(job)) {
+        http_close_stream(self->client);
+        end(self);
+    }
+}
+
+/* Sends what there is to send. After the last of it, the exchange is gone. */
+static void advance(exchange *self)
+{
+    const openai_job *job = &self->job;
+    if (self->client && self->was_accepted && job->settings.stream) {
+        advance_stream(self);
+    } else if (job_is_done(job) && (job->settings.logprobs || job->result)) {
+        hand_to_reader(self, print_answer, send_answer);
+    } else if (job_is_done(job)) {
+        print_answer(&self->task);
+        send_answer(&self->task);
+    }
 }
 
 static void on_leave(void *watcher)
@@ -78,7 +120,7 @@ static void on_leave(void *watcher)
     exchange *self = watcher;
     self->client = NULL;
     self->is_abandoned = true;
-    if (self->was_read)
+    if (!self->is_with_reader)
         job_fail(&self->job, MOEC_INTERRUPTED, "the client has left");
 }
 
@@ -99,34 +141,6 @@ static void refuse_as_busy(const server *owner, http_connection *client)
     respond_with_error(client, 429, reason.message);
 }
 
-void exchange_begin(server *owner, http_connection *client, const openai_endpoint *endpoint)
-{
-    if (owner->load >= owner->capacity) {
-        refuse_as_busy(owner, client);
-        return;
-    }
-    exchange *self = malloc(sizeof *self);
-    if (!self) {
-        respond_with_error(client, 500, "out of host memory");
-        return;
-    }
-    *self = (exchange){
-        .task.run = read_body,
-        .owner = owner,
-        .client = client,
-        .body = http_take_body(client),
-        .job = {.service = &owner->service,
-                .endpoint = endpoint,
-                .number = mix_bits(owner->next_number++),
-                .owner = self},
-        .arrived_at = monotonic_seconds(),
-    };
-    set_load(self, 1);
-    LIST_INSERT_HEAD(&owner->exchanges, self, link);
-    http_watch(client, on_leave, self);
-    readers_add(&owner->readers, &self->task);
-}
-
 /* On the stepper's thread, so it reads only what never changes. */
 static void on_event(void *context, const moerun_event *event)
 {
@@ -145,11 +159,12 @@ static void warn_unless_repeated(server *owner, const moec_bytes *warning)
     bytes_append_text(&owner->last_warning, warning->data);
 }
 
-static void start(exchange *self)
+static void start(reader_task *task)
 {
+    exchange *self = (exchange *)task;
     server *owner = self->owner;
     openai_job *job = &self->job;
-    self->was_read = true;
+    self->is_with_reader = false;
     http_release_body(&owner->http, &self->body);
     set_load(self, 0);
     /* One that is larger than the whole queue could never be tried again, so alone it may run. */
@@ -170,6 +185,33 @@ static void start(exchange *self)
     advance(self);
 }
 
+void exchange_begin(server *owner, http_connection *client, const openai_endpoint *endpoint)
+{
+    if (owner->load >= owner->capacity) {
+        refuse_as_busy(owner, client);
+        return;
+    }
+    exchange *self = malloc(sizeof *self);
+    if (!self) {
+        respond_with_error(client, 500, "out of host memory");
+        return;
+    }
+    *self = (exchange){
+        .owner = owner,
+        .client = client,
+        .body = http_take_body(client),
+        .job = {.service = &owner->service,
+                .endpoint = endpoint,
+                .number = mix_bits(owner->next_number++),
+                .owner = self},
+        .arrived_at = monotonic_seconds(),
+    };
+    set_load(self, 1);
+    LIST_INSERT_HEAD(&owner->exchanges, self, link);
+    http_watch(client, on_leave, self);
+    hand_to_reader(self, read_body, start);
+}
+
 /* Without all of its mail, some request would wait for ever. */
 static bool is_complete(server *owner, const moec_bytes *mail)
 {
@@ -179,12 +221,13 @@ static bool is_complete(server *owner, const moec_bytes *mail)
     return !owner->has_lost_mail;
 }
 
-void exchanges_take_read_requests(void *context, const moec_bytes *mail)
+void exchanges_take_finished_tasks(void *context, const moec_bytes *mail)
 {
     if (!is_complete(context, mail))
         return;
+    reader_task *const *tasks = (reader_task *const *)mail->data;
     for (size_t index = 0; index < mail->size / sizeof(void *); index++)
-        start(((exchange **)mail->data)[index]);
+        tasks[index]->finish(tasks[index]);
 }
 
 static void take_event(void *context, const moerun_event *event)

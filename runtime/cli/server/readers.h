@@ -1,4 +1,4 @@
-/* Threads that parse and tokenize requests, so that a long one holds up nobody's stream. */
+/* Threads that read requests and print bulky answers, so that neither holds up anyone's stream. */
 #ifndef MOEC_CLI_SERVER_READERS_H
 #define MOEC_CLI_SERVER_READERS_H
 
@@ -13,6 +13,7 @@ enum {
 
 typedef struct reader_task {
     void (*run)(struct reader_task *self);
+    void (*finish)(struct reader_task *self); /* For the reader of `finished` to call. */
     STAILQ_ENTRY(reader_task) link;
 } reader_task;
 

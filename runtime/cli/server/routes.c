@@ -4,7 +4,8 @@
 
 #include "runtime/cli/server/server.h"
 
-void respond_with_json(http_connection *client, int status, cJSON *root)
+/* Takes `root`. */
+static void respond_with_json(http_connection *client, int status, cJSON *root)
 {
     moec_bytes body = {0};
     json_print(root, &body);

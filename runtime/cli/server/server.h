@@ -1,7 +1,7 @@
 /* moerun serve. A request passes through three kinds of thread:
  *
  *   the loop       reads and writes sockets, builds JSON, and owns everything below
- *   the readers    parse and tokenize a body                          (readers.h)
+ *   the readers    parse and tokenize, and print bulky answers        (readers.h)
  *   the stepper    steps the engine and posts its events to the loop  (stepper.h) */
 #ifndef MOEC_CLI_SERVER_SERVER_H
 #define MOEC_CLI_SERVER_SERVER_H
@@ -42,7 +42,7 @@ typedef struct {
     http_server http;
     reader_pool readers;
     stepper stepper;
-    mailbox *read_requests;
+    mailbox *finished_tasks;
     mailbox *engine_events;
     bool has_lost_mail;
 
@@ -57,14 +57,12 @@ typedef struct {
 /* routes.c */
 
 http_handlers routes_handlers(server *self);
-/* Takes `root`. */
-void respond_with_json(http_connection *client, int status, cJSON *root);
 void respond_with_error(http_connection *client, int status, const char *message);
 
 /* exchange.c: a request to an OpenAI endpoint, from its body to the end of its answer. */
 
 void exchange_begin(server *owner, http_connection *client, const openai_endpoint *endpoint);
-mail_reader exchanges_take_read_requests;
+mail_reader exchanges_take_finished_tasks;
 mail_reader exchanges_take_engine_events;
 /* Once the connections are closed, the threads have stopped and the engine is unloaded. */
 void exchanges_free(server *owner);
