@@ -147,6 +147,25 @@ def test_a_responses_call_and_its_output_lead_to_the_answer(server, round_trip, 
     assert response.usage.input_tokens == prompt_size(server, round_trip, output[0].content[0].text)
 
 
+def test_harmony_takes_an_agents_kinds_of_tool(server, cases):
+    case = next(case for case in cases if "tool_call" in case)
+    request = responses_request(case) | {"store": False, "prompt_cache_key": "1"}
+    space = {"type": "namespace", "name": "functions", "description": "", "tools": request["tools"]}
+    response = server.post(RESPONSES, request | {"tools": [space, {"type": "web_search"}]})
+    call = response["output"][-1]
+    assert (call["namespace"], call["name"]) == ("functions", case["tool_call"]["name"])
+    assert response["usage"]["input_tokens"] == len(case["prompt_ids"])
+
+    # The toy writes its usual JSON, which has no `input`, so all of it is the input.
+    request["tools"] = [{"type": "custom", "name": call["name"]}]
+    history = server.post(RESPONSES, request)["output"]
+    assert history[-1]["type"] == "custom_tool_call"
+    assert json.loads(history[-1]["input"]) == case["tool_call"]["arguments"]
+    result = {"type": "custom_tool_call_output", "call_id": history[-1]["call_id"], "output": "Fog"}
+    request["input"] += [*history, result]
+    assert server.post(RESPONSES, request | {"max_output_tokens": 4})["status"] == "incomplete"
+
+
 @pytest.mark.parametrize("key", ["answer", "tool_call"])
 def test_answers_and_events_have_the_specifications_types(server, cases, key):
     case = next(case for case in cases if key in case)
