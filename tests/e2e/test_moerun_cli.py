@@ -9,6 +9,7 @@ import select
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import pytest
@@ -261,12 +262,29 @@ class Terminal:
         return before.decode()
 
     def type(self, keys, until="\n> "):
-        os.write(self.keyboard, keys.encode())
+        # The echo of a long paste has to be read while it is still being typed.
+        threading.Thread(target=os.write, args=(self.keyboard, keys.encode())).start()
         return self.read_until(until)
 
     def leave(self):
         os.write(self.keyboard, b"\x04")
         return self.process.wait(timeout=120)
+
+
+def test_the_chat_loses_nothing_of_a_long_pasted_line(toy_plan):
+    # The line's first 4,095 bytes alone would fit.
+    with Terminal(toy_plan, *GREEDY, "--context", 900, "-n", 4) as terminal:
+        terminal.read_until("\n> ")
+        assert "is full" not in terminal.type("spider " * 585 + "\n")
+        terminal.type("/clear\n")
+        assert "The context of 900 tokens is full" in terminal.type("spider " * 1000 + "\n")
+
+
+def test_the_chat_takes_corrections_and_ignores_arrow_keys(toy_plan):
+    with Terminal(toy_plan, *GREEDY) as terminal:
+        terminal.read_until("\n> ")
+        keys = "Never mind\x15What is the capital of Kenya\x17Nor\x1b[D\x1bOAw日\x7fay?\n"
+        assert OSLO in terminal.type(keys)
 
 
 def test_the_chat_keeps_its_history_until_the_context_is_full(toy_plan):
