@@ -6,7 +6,6 @@ import math
 import os
 import pty
 import select
-import shutil
 import signal
 import subprocess
 import threading
@@ -300,10 +299,14 @@ def test_the_chat_keeps_its_history_until_the_context_is_full(toy_plan):
 def test_ctrl_c_stops_the_answer_and_not_the_chat(toy, compile_plan, tmp_path):
     endless = tmp_path / "endless"
     endless.mkdir()
-    shutil.copyfile(toy / "tokenizer.json", endless / "tokenizer.json")
+    tokenizer = json.loads((toy / "tokenizer.json").read_bytes())
+    (endless / "tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}))
     # With random weights and no stop token, an answer goes on until the context is full.
-    (endless / "config.json").write_text(json.dumps(LLAMA | {"vocab_size": 1088}))
+    (endless / "config.json").write_text(
+        json.dumps(LLAMA | {"vocab_size": 1088, "eos_token_id": None})
+    )
     plan = compile_plan(CPU, endless, "--weights", "random")
+    assert plan.inspect()["stop_tokens"] == []
     with Terminal(plan, "--raw", "--temperature", 1) as terminal:
         terminal.read_until("\n> ")
         for _ in range(2):
