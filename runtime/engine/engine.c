@@ -101,7 +101,7 @@ static moec_status queue_step(moerun_engine *engine, flight **out_queued, moec_e
         return MOEC_OK;
     next->is_sampled = meter_wants(&engine->meter, &next->choice);
     next->reads_clocks = next->is_sampled && engine->meter.time_kernels;
-    MOEC_TRY(flight_queue(next, &engine->runway, engine->scheduler.pools, err));
+    MOEC_TRY(flight_queue(next, &engine->runway, engine->scheduler.cache.pools, err));
     scheduler_advance(&engine->scheduler, &next->choice);
     *out_queued = next;
     return MOEC_OK;
@@ -197,11 +197,15 @@ void engine_publish_statistics(moerun_engine *engine)
     statistics->running = queues->running_count;
     statistics->waiting = queues->waiting_count;
     statistics->pauses = queues->pauses;
+    statistics->cached_tokens = queues->cached_tokens;
     statistics->total_pages = 0;
     statistics->used_pages = 0;
-    for (uint32_t kind = 0; kind < queues->kind_count; kind++) {
-        statistics->total_pages += queues->pools[kind].page_count;
-        statistics->used_pages += queues->pools[kind].page_count - queues->pools[kind].free_count;
+    statistics->idle_pages = 0;
+    for (uint32_t kind = 0; kind < queues->cache.kind_count; kind++) {
+        const page_pool *pool = &queues->cache.pools[kind];
+        statistics->total_pages += pool->shape.page_count;
+        statistics->used_pages += pool->shape.page_count - page_pool_spare(pool);
+        statistics->idle_pages += pool->idle_count;
     }
     inbox_publish(&engine->inbox, statistics);
 }

@@ -4,6 +4,8 @@
 #include "runtime/engine/boundary.h"
 #include "runtime/engine/engine.h"
 
+static const uint64_t DEFAULT_HOST_IDLE_BYTES = 2ULL << 30;
+
 static bool is_for_cpu(const plan_file *file)
 {
     return file->header.capability == 0;
@@ -20,11 +22,27 @@ static moec_status choose_sizes(const moerun_engine *engine, const moerun_load_o
         .step_tokens = options->max_step_tokens,
         .cache_tokens = options->cache_tokens,
         .for_scoring = options->for_scoring,
+        .for_prefix_cache = !options->no_prefix_cache,
     };
     moec_status status = sizing_choose(engine->plan->file, &wishes, out_sizes, err);
     if (status != MOEC_OK)
         moec_error_prefix(err, "%s", engine->plan->file->path);
     return status;
+}
+
+/* Host memory is taken only when it is first used, and other programs want it too. So unless the
+ * caller has set a budget, old prefixes do not get to fill all of it. */
+static uint32_t choose_idle_limit(const plan_file *file, const moerun_load_options *options)
+{
+    if (options->no_prefix_cache)
+        return 0;
+    if (!is_for_cpu(file) || options->memory || options->cache_tokens)
+        return UINT32_MAX;
+    engine_sizes one_page = {0};
+    for (uint32_t kind = 0; kind < STEP_MAX_CACHE_KINDS; kind++)
+        one_page.pages[kind] = 1;
+    uint64_t page_bytes = sizing_role_bytes(file, &one_page, PLAN_BUFFER_CACHE);
+    return (uint32_t)(DEFAULT_HOST_IDLE_BYTES / MOEC_MAX(page_bytes, 1));
 }
 
 static moec_status fill_device(moerun_engine *engine, const engine_sizes *sizes,
@@ -58,7 +76,8 @@ static moec_status set_up(moerun_engine *engine, const moerun_load_options *opti
     const plan_file *file = engine->plan->file;
     engine_sizes sizes;
     MOEC_TRY(choose_sizes(engine, options, &sizes, err));
-    MOEC_TRY(scheduler_open(&engine->scheduler, file->model, &sizes, err));
+    MOEC_TRY(scheduler_open(&engine->scheduler, file->model, &sizes,
+                            choose_idle_limit(file, options), err));
     MOEC_TRY(runway_open(&engine->runway, file, engine->device, &sizes, err));
     for (size_t index = 0; index < MOEC_COUNT(engine->flights); index++)
         MOEC_TRY(flight_open(&engine->flights[index], &engine->runway, err));

@@ -9,24 +9,17 @@ enum {
 };
 
 moec_status scheduler_open(scheduler *self, const plan_model *model, const engine_sizes *sizes,
-                           moec_error *err)
+                           uint32_t idle_limit, moec_error *err)
 {
-    *self = (scheduler){.sizes = *sizes, .kind_count = model->cache_kind_count};
+    *self = (scheduler){.sizes = *sizes};
     TAILQ_INIT(&self->waiting);
     TAILQ_INIT(&self->running);
-    for (uint32_t kind = 0; kind < self->kind_count; kind++) {
-        uint32_t window = model->cache_kinds[kind].window;
-        MOEC_TRY(page_pool_open(&self->pools[kind], window < sizes->context ? window : 0,
-                                sizes->pages[kind], sizes->sequences, sizing_table_entries(sizes),
-                                err));
-    }
-    return MOEC_OK;
+    return prefix_cache_open(&self->cache, model, sizes, idle_limit, err);
 }
 
 void scheduler_close(scheduler *self)
 {
-    for (uint32_t kind = 0; kind < self->kind_count; kind++)
-        page_pool_close(&self->pools[kind]);
+    prefix_cache_close(&self->cache);
 }
 
 void scheduler_add(scheduler *self, sequence *arrival)
@@ -44,8 +37,7 @@ void scheduler_remove(scheduler *self, sequence *leaver)
     }
     TAILQ_REMOVE(&self->running, leaver, queue_link);
     self->running_count--;
-    for (uint32_t kind = 0; kind < self->kind_count; kind++)
-        page_pool_clear(&self->pools[kind], leaver->slot);
+    prefix_cache_leave(&self->cache, leaver);
     self->slot_is_taken[leaver->slot] = false;
     leaver->slot = NO_SLOT;
 }
@@ -71,10 +63,10 @@ static bool wants_chunk(const scheduler *self, const sequence *candidate)
 static uint32_t take_pages(scheduler *self, const sequence *owner, uint32_t rows)
 {
     uint64_t end = (uint64_t)owner->computed + rows;
-    for (uint32_t kind = 0; kind < self->kind_count; kind++)
-        end = MOEC_MIN(end, page_pool_reach(&self->pools[kind], owner->slot));
-    for (uint32_t kind = 0; kind < self->kind_count; kind++)
-        page_pool_extend(&self->pools[kind], owner->slot, (uint32_t)end);
+    for (uint32_t kind = 0; kind < self->cache.kind_count; kind++)
+        end = MOEC_MIN(end, page_pool_reach(&self->cache.pools[kind], owner->slot));
+    for (uint32_t kind = 0; kind < self->cache.kind_count; kind++)
+        page_pool_extend(&self->cache.pools[kind], owner->slot, (uint32_t)end);
     return (uint32_t)end - owner->computed;
 }
 
@@ -83,6 +75,7 @@ static sequence *pause_newest(scheduler *self)
     sequence *newest = TAILQ_LAST(&self->running, sequence_list);
     scheduler_remove(self, newest);
     newest->prefill_end = MOEC_MAX(newest->prefill_end, newest->computed);
+    newest->paused_at = MOEC_MAX(newest->paused_at, newest->computed);
     newest->computed = 0;
     TAILQ_INSERT_HEAD(&self->waiting, newest, queue_link);
     self->waiting_count++;
@@ -107,12 +100,14 @@ static uint32_t pages_soon(const sequence *candidate)
     return (uint32_t)divide_up(MOEC_MAX(known, soon), PAGE_TOKENS);
 }
 
-static bool pool_has_room(const scheduler *self, const page_pool *pool, const sequence *newcomer)
+static bool pool_has_room(const scheduler *self, uint32_t kind, const sequence *newcomer)
 {
-    uint64_t needed = pages_soon(newcomer);
+    const page_pool *pool = &self->cache.pools[kind];
+    uint64_t needed =
+        pages_soon(newcomer) - prefix_cache_count_shared(&self->cache, newcomer, kind);
     for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link))
         needed += pool->spans[each->slot].end < pages_soon(each);
-    return needed <= pool->free_count;
+    return needed <= page_pool_spare(pool);
 }
 
 static bool can_admit(const scheduler *self, const sequence *newcomer)
@@ -120,11 +115,21 @@ static bool can_admit(const scheduler *self, const sequence *newcomer)
     /* A paused sequence's last token may still be on its way from the slot that it lost. */
     if (self->running_count == self->sizes.sequences || newcomer->unread > 0)
         return false;
-    for (uint32_t kind = 0; kind < self->kind_count; kind++) {
-        if (self->pools[kind].window == 0 && !pool_has_room(self, &self->pools[kind], newcomer))
+    for (uint32_t kind = 0; kind < self->cache.kind_count; kind++) {
+        if (self->cache.pools[kind].shape.window == 0 && !pool_has_room(self, kind, newcomer))
             return false;
     }
     return true;
+}
+
+static void skip_cached_rows(scheduler *self, sequence *owner)
+{
+    uint32_t reached = MOEC_MAX(owner->computed, owner->paused_at);
+    owner->computed = prefix_cache_skip(&self->cache, owner);
+    /* What it finds again after a pause has been counted, as cached or as computed. */
+    uint32_t saved = owner->computed - MOEC_MIN(reached, owner->computed);
+    owner->cached_tokens += saved;
+    self->cached_tokens += saved;
 }
 
 static void admit(scheduler *self, sequence *newcomer)
@@ -137,9 +142,11 @@ static void admit(scheduler *self, sequence *newcomer)
     newcomer->slot_is_written = false;
     TAILQ_INSERT_TAIL(&self->running, newcomer, queue_link);
     self->running_count++;
-    for (uint32_t kind = 0; kind < self->kind_count; kind++) {
-        if (self->pools[kind].window == 0)
-            page_pool_extend(&self->pools[kind], newcomer->slot, sequence_known_end(newcomer));
+    skip_cached_rows(self, newcomer);
+    for (uint32_t kind = 0; kind < self->cache.kind_count; kind++) {
+        if (self->cache.pools[kind].shape.window == 0)
+            page_pool_extend(&self->cache.pools[kind], newcomer->slot,
+                             sequence_known_end(newcomer));
     }
 }
 
@@ -182,6 +189,11 @@ static void add_chunks(scheduler *self, step_choice *choice)
 
 void scheduler_choose(scheduler *self, step_choice *out_choice)
 {
+    /* Prompts that came together find what the first of them has computed since. */
+    for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
+        if (prompt_rows_left(each) > 0)
+            skip_cached_rows(self, each);
+    }
     grow_running(self);
     while (self->waiting_count > 0 && can_admit(self, TAILQ_FIRST(&self->waiting)))
         admit(self, TAILQ_FIRST(&self->waiting));
@@ -214,7 +226,6 @@ void scheduler_advance(scheduler *self, const step_choice *choice)
     for (uint32_t index = 0; index < choice->part_count; index++) {
         sequence *owner = choice->parts[index].owner;
         owner->computed += choice->parts[index].row_count;
-        for (uint32_t kind = 0; kind < self->kind_count; kind++)
-            page_pool_slide(&self->pools[kind], owner->slot, owner->computed);
+        prefix_cache_advance(&self->cache, owner);
     }
 }

@@ -2,16 +2,15 @@
  *
  * Sequences are admitted in order of arrival, once a slot and the pages for their prompt are free.
  * When a running one needs a page and there is none, the newest is paused: it loses its slot and
- * pages, and waits at the front to be recomputed. The oldest is never paused, so each one ends.
+ * pages, and waits at the front to go on from what is still cached. The oldest is never paused, so
+ * each one ends.
  *
  * Slots and pages are reused as soon as their last step is queued, which is safe because the
  * executor keeps the order of its calls. */
 #ifndef MOEC_ENGINE_SCHEDULER_H
 #define MOEC_ENGINE_SCHEDULER_H
 
-#include "runtime/engine/pages.h"
-#include "runtime/engine/sequence.h"
-#include "runtime/engine/sizing.h"
+#include "runtime/engine/prefix_cache.h"
 
 /* Consecutive rows of one sequence. */
 typedef struct {
@@ -30,8 +29,7 @@ typedef struct {
 
 typedef struct {
     engine_sizes sizes;
-    uint32_t kind_count;
-    page_pool pools[STEP_MAX_CACHE_KINDS];
+    prefix_cache cache;
     sequence_list waiting; /* Both oldest first; every running one is older than these. */
     sequence_list running;
     uint32_t waiting_count;
@@ -39,11 +37,13 @@ typedef struct {
     bool slot_is_taken[STEP_MAX_SEQUENCES];
     bool decode_is_owed;
     uint64_t pauses;
+    uint64_t cached_tokens;
 } scheduler;
 
-/* Close it after a failure too. */
+/* `idle_limit` is the prefix cache's. Close the scheduler after a failure too. */
 MOEC_MUST_USE moec_status scheduler_open(scheduler *self, const plan_model *model,
-                                         const engine_sizes *sizes, moec_error *err);
+                                         const engine_sizes *sizes, uint32_t idle_limit,
+                                         moec_error *err);
 void scheduler_close(scheduler *self);
 
 void scheduler_add(scheduler *self, sequence *arrival);

@@ -132,6 +132,7 @@ static void send(const sequence *self, moerun_event *event)
 {
     event->request = self->id;
     event->prompt_tokens = self->prompt_count;
+    event->cached_tokens = self->cached_tokens;
     event->output_tokens = (uint32_t)self->tokens.count - self->prompt_count;
     self->request.on_event(self->request.context, event);
 }

@@ -27,10 +27,12 @@ typedef struct sequence {
     uint32_t score_end;   /* Positions below this get a SCORE event. */
 
     /* These count what is queued on the device, done or not. */
-    uint32_t computed;    /* Positions with keys and values. A pause resets it. */
-    uint32_t scored;      /* A pause does not. */
-    uint32_t unread;      /* Sampled tokens that the host has yet to read. */
-    uint32_t prefill_end; /* Positions below this go in chunks, the others one a step. */
+    uint32_t computed;      /* Positions with keys and values. A pause resets it. */
+    uint32_t scored;        /* A pause does not. */
+    uint32_t unread;        /* Sampled tokens that the host has yet to read. */
+    uint32_t prefill_end;   /* Positions below this go in chunks, the others one a step. */
+    uint32_t paused_at;     /* The furthest that it had come at any pause. */
+    uint32_t cached_tokens; /* Of the prompt: taken from the prefix cache, and never computed. */
     int slot;
     bool slot_is_written;
 

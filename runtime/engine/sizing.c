@@ -8,6 +8,7 @@
 enum {
     /* Until a default context of this length fits, large buckets and sequences give way. */
     USEFUL_CONTEXT = 8192,
+    FULL_PAGES_PER_LANDMARK = 16,
     /* Kernels name a place in the cache with an int. */
     MOST_PAGES = INT_MAX / PAGE_TOKENS,
 };
@@ -154,20 +155,27 @@ uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes)
     return total;
 }
 
-/* Every sequence can pin its window, wherever that starts in a page, beside one chunk of prompt. */
-static uint64_t sliding_pages(const engine_sizes *sizes, uint32_t window)
+/* Every sequence can pin its window, wherever that starts in a page, beside one chunk of prompt.
+ * Landmarks are the windows that the prefix cache keeps: two for a conversation, and more as the
+ * full layers have room for more conversations. */
+static uint64_t sliding_pages(const engine_sizes *sizes, uint32_t window, uint64_t full_pages,
+                              bool with_landmarks)
 {
     uint64_t window_pages = divide_up(window - 1, PAGE_TOKENS) + 1;
     uint64_t pages = sizes->sequences * window_pages + divide_up(sizes->prefill_rows, PAGE_TOKENS);
+    if (with_landmarks)
+        pages += 2 * window_pages + full_pages / FULL_PAGES_PER_LANDMARK;
     return MOEC_MIN(pages, (uint64_t)sizes->sequences * sizing_table_entries(sizes));
 }
 
-static void set_pages(const plan_file *plan, engine_sizes *sizes, uint64_t full_pages)
+static void set_pages(const plan_file *plan, engine_sizes *sizes, uint64_t full_pages,
+                      bool with_landmarks)
 {
     for (uint32_t kind = 0; kind < plan->model->cache_kind_count; kind++) {
+        uint32_t window = plan->model->cache_kinds[kind].window;
         uint64_t pages = keeps_all_positions(plan, sizes, kind)
                              ? full_pages
-                             : sliding_pages(sizes, plan->model->cache_kinds[kind].window);
+                             : sliding_pages(sizes, window, full_pages, with_landmarks);
         sizes->pages[kind] = (uint32_t)MOEC_MIN(pages, MOST_PAGES);
     }
 }
@@ -192,7 +200,7 @@ static engine_sizes least_sizes(const plan_file *plan, engine_shape shape, uint3
         .head_rows = bucket_for(plan, PLAN_PROGRAM_HEAD, MOEC_MIN(most_rows, shape.scoring_rows)),
     };
     sizes.head_rows = MOEC_MAX(sizes.head_rows, sizes.decode_rows);
-    set_pages(plan, &sizes, sizing_table_entries(&sizes));
+    set_pages(plan, &sizes, sizing_table_entries(&sizes), false);
     return sizes;
 }
 
@@ -251,15 +259,18 @@ static void grow_cache(const plan_file *plan, const sizing_wishes *wishes, engin
     uint64_t most = fitting * sizes->sequences;
     if (wishes->cache_tokens)
         most = MOEC_MIN(most, (wishes->cache_tokens - 1) / PAGE_TOKENS + 1);
+    set_pages(plan, sizes, fitting, true);
+    bool with_landmarks =
+        wishes->for_prefix_cache && sizing_total_bytes(plan, sizes) <= wishes->memory;
     while (fitting < most) {
         uint64_t middle = most - (most - fitting) / 2;
-        set_pages(plan, sizes, middle);
+        set_pages(plan, sizes, middle, with_landmarks);
         if (sizing_total_bytes(plan, sizes) <= wishes->memory)
             fitting = middle;
         else
             most = middle - 1;
     }
-    set_pages(plan, sizes, fitting);
+    set_pages(plan, sizes, fitting, with_landmarks);
 }
 
 static moec_status check_wishes(const plan_file *plan, const sizing_wishes *wishes, moec_error *err)

@@ -17,6 +17,7 @@ typedef struct {
     uint32_t step_tokens;
     uint64_t cache_tokens;
     bool for_scoring;
+    bool for_prefix_cache; /* Gives sliding layers spare pages, if the context leaves room. */
 } sizing_wishes;
 
 typedef struct {

@@ -120,7 +120,8 @@ typedef struct {
     bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
     void *progress_context;
     bool for_scoring; /* Keeps room for many rows of logits, so that prompts are scored faster. */
-    bool no_prefix_cache;
+    bool
+        no_prefix_cache; /* Every prompt is computed whole, also if an earlier one began like it. */
     bool no_dependent_launch; /* Each kernel starts only when the one before it has ended. */
 } moerun_load_options;
 
@@ -129,8 +130,8 @@ typedef struct {
     uint32_t context;
     uint32_t max_sequences;
     uint32_t max_step_tokens;
-    /* Tokens that all sequences together can hold. Beyond it the newest sequence is paused, and
-     * recomputed when there is room. */
+    /* Tokens that all sequences together can hold. Beyond it the newest sequence is paused. When
+     * there is room, it goes on from what is still cached. */
     uint64_t cache_tokens;
     uint64_t memory_bytes; /* All of it; the engine takes no more device memory after load. */
     uint64_t cache_bytes;
@@ -224,6 +225,9 @@ typedef struct {
     moerun_finish finish;
     moerun_status status;
     const char *message;
+
+    /* Of `prompt_tokens`, those that the prefix cache supplied. Always 0 for a scored prompt. */
+    uint32_t cached_tokens;
 } moerun_event;
 
 typedef struct {
@@ -295,6 +299,8 @@ typedef struct {
     uint64_t decode_steps;
     uint64_t decode_tokens;
     double decode_seconds;
+    uint64_t cached_tokens; /* Prompt tokens that the prefix cache supplied. */
+    uint64_t idle_pages;    /* Not among the used ones: they hold a prefix until they are needed. */
 } moerun_statistics;
 
 /* Any thread. As of the end of the last step. Set out_statistics->size first. */

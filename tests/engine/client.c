@@ -54,6 +54,8 @@ static void on_event(void *context, const moerun_event *event)
         check_position(self, event);
     }
     assert_int_equal(event->output_tokens, self->outputs);
+    assert_true(event->cached_tokens < self->request.token_count);
+    self->cached_tokens = event->cached_tokens;
 }
 
 void client_prepare(client *self, const mock_plan *plan, uint32_t seed, uint32_t prompt_tokens,
@@ -73,6 +75,14 @@ void client_prepare(client *self, const mock_plan *plan, uint32_t seed, uint32_t
     };
     for (uint32_t at = 0; at < prompt_tokens; at++)
         self->tokens[at] = (int32_t)(mix_bits((uint64_t)seed << 32 | at) % MOCK_POISON_TOKEN);
+}
+
+uint32_t client_share(client *self, const client *other, uint32_t count)
+{
+    count = MOEC_MIN(count, other->request.token_count + other->outputs);
+    count = MOEC_MIN(count, self->request.token_count);
+    memcpy(self->tokens, other->tokens, count * sizeof *self->tokens);
+    return count;
 }
 
 void client_submit(client *self, moerun_engine *engine)

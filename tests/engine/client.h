@@ -18,6 +18,7 @@ typedef struct {
     int32_t tokens[CLIENT_MOST_TOKENS];
     uint32_t outputs;
     uint32_t scores;
+    uint32_t cached_tokens;
     int done_count;
     moerun_finish finish;
     moerun_status status;
@@ -27,6 +28,8 @@ typedef struct {
 /* A random prompt, with stop tokens ignored. Change `request` and `sampling` before submitting. */
 void client_prepare(client *self, const mock_plan *plan, uint32_t seed, uint32_t prompt_tokens,
                     uint32_t max_tokens);
+/* Starts the prompt with up to `count` tokens of another's prompt and answer. Returns how many. */
+uint32_t client_share(client *self, const client *other, uint32_t count);
 void client_submit(client *self, moerun_engine *engine);
 
 moerun_statistics statistics_of(moerun_engine *engine);

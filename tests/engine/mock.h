@@ -1,7 +1,8 @@
 /* A plan in memory and an executor for it, with a model made of hashes.
  *
  * The executor keeps real page tables and pages, and a row's result depends on every key that it
- * should see and on no other. So any mistake in pages, windows, slots or order changes a token.
+ * should see and on no other. A key depends on every token up to its own. So any mistake in pages,
+ * prefixes, windows, slots or order changes a token.
  * Reads arrive only when their mark is waited for, as on a GPU. */
 #ifndef MOEC_TESTS_ENGINE_MOCK_H
 #define MOEC_TESTS_ENGINE_MOCK_H
@@ -34,12 +35,14 @@ enum {
     MOCK_HEAD_NANOSECONDS = 7000,
 };
 
-/* Lists of buckets end with 0. Cache kind 0 is full, and kind 1 slides. */
+/* Lists of buckets end with 0. Cache kind 1 slides, and kind 0 is full unless it has a window too.
+ */
 typedef struct {
     uint32_t decode[8];
     uint32_t prefill[8];
     uint32_t window;
     bool is_cpu;
+    uint32_t first_window; /* At least 2, since a key is made from the one before it. */
 } mock_shape;
 
 /* Not to be moved once built. */
@@ -71,7 +74,8 @@ typedef struct {
 moerun_engine *mock_load(const mock_plan *plan, const moerun_load_options *options, mock_log *log);
 
 /* What the model does, worked out from the tokens alone. */
-uint32_t mock_key(int32_t token, uint32_t position, uint32_t kind);
+/* `previous` is kind 0's key at the position before, or 0. */
+uint32_t mock_key(uint32_t previous, int32_t token, uint32_t kind);
 uint32_t mock_state(const mock_plan *plan, const int32_t *tokens, uint32_t position);
 /* `token_states` is NULL for a sequence without penalties or biases. */
 int32_t mock_sample(uint32_t state, uint32_t seed, const uint32_t *token_states);

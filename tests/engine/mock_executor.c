@@ -80,6 +80,12 @@ static uint32_t *key_at(const mock_executor *self, uint32_t kind, int place)
     return at(self, PLAN_BUFFER_CACHE + kind, place, sizeof(uint32_t));
 }
 
+static uint32_t key_in_table(const mock_executor *self, const step_sequence *part, uint32_t kind,
+                             int position)
+{
+    return *key_at(self, kind, place_in_table(self, part, kind, position));
+}
+
 static step_row *row_at(const mock_executor *self, int row)
 {
     return (step_row *)((step_header *)self->buffers[PLAN_BUFFER_STEP] + 1) + row;
@@ -93,10 +99,11 @@ static void store_keys(const mock_executor *self, const step_sequence *part)
         assert_int_equal(row->position, part->first_position + offset);
         if (row->token == STEP_LAST_TOKEN)
             row->token = slot->last_token;
+        uint32_t previous = row->position == 0 ? 0 : key_in_table(self, part, 0, row->position - 1);
         for (uint32_t kind = 0; kind < 2; kind++) {
             assert_int_equal(row->cache_place[kind],
                              place_in_table(self, part, kind, row->position));
-            *key_at(self, kind, row->cache_place[kind]) = mock_key(row->token, row->position, kind);
+            *key_at(self, kind, row->cache_place[kind]) = mock_key(previous, row->token, kind);
         }
         *(int32_t *)at(self, PLAN_BUFFER_ROUTING, part->first_row + offset, sizeof(int32_t)) =
             mock_expert(row->token);
@@ -104,19 +111,20 @@ static void store_keys(const mock_executor *self, const step_sequence *part)
 }
 
 /* Each row's sums follow from the row before it, which keeps long chunks quick. */
-static void attend(const mock_executor *self, const step_sequence *part)
+static void attend(const mock_executor *self, const step_sequence *part, uint32_t kind)
 {
-    int window = (int)self->plan->model.cache_kinds[1].window;
-    uint32_t state = 0;
-    for (int position = 0; position < part->first_position + part->row_count; position++) {
-        state += *key_at(self, 0, place_in_table(self, part, 0, position));
-        if (position > part->first_position - window)
-            state += *key_at(self, 1, place_in_table(self, part, 1, position));
-        if (position > part->first_position && position >= window)
-            state -= *key_at(self, 1, place_in_table(self, part, 1, position - window));
-        if (position >= part->first_position)
-            *(uint32_t *)at(self, CARRIED, part->first_row + position - part->first_position,
-                            sizeof state) = state;
+    int window = (int)self->plan->model.cache_kinds[kind].window;
+    int first = window == 0 ? 0 : MOEC_MAX(part->first_position - window + 1, 0);
+    uint32_t sum = 0;
+    for (int position = first; position < part->first_position + part->row_count; position++) {
+        sum += key_in_table(self, part, kind, position);
+        if (window != 0 && position - window >= first)
+            sum -= key_in_table(self, part, kind, position - window);
+        if (position < part->first_position)
+            continue;
+        uint32_t *state =
+            at(self, CARRIED, part->first_row + position - part->first_position, sizeof *state);
+        *state = kind == 0 ? sum : *state + sum;
     }
 }
 
@@ -134,8 +142,10 @@ static void run_body(const mock_executor *self, const plan_program *body)
         store_keys(self, &step->sequences[index]);
     }
     assert_int_equal(rows, step->row_count);
-    for (int index = 0; index < step->sequence_count; index++)
-        attend(self, &step->sequences[index]);
+    for (int index = 0; index < step->sequence_count; index++) {
+        for (uint32_t kind = 0; kind < 2; kind++)
+            attend(self, &step->sequences[index], kind);
+    }
 }
 
 static void run_head_row(const mock_executor *self, int index, const step_head_row *wanted)

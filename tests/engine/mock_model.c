@@ -59,7 +59,7 @@ void mock_plan_build(mock_plan *self, const mock_shape *shape)
                   .experts = MOCK_EXPERTS,
                   .experts_per_token = 1,
                   .cache_kind_count = 2,
-                  .cache_kinds = {{0}, {shape->window}},
+                  .cache_kinds = {{shape->first_window}, {shape->window}},
                   .stop_token_count = 1,
                   .stop_tokens = {MOCK_STOP_TOKEN}},
         .kernels = {{.name = 0}, {.name = sizeof "body"}},
@@ -73,18 +73,22 @@ void mock_plan_build(mock_plan *self, const mock_shape *shape)
     add_programs(self, PLAN_PROGRAM_HEAD, shape->decode);
 }
 
-uint32_t mock_key(int32_t token, uint32_t position, uint32_t kind)
+uint32_t mock_key(uint32_t previous, int32_t token, uint32_t kind)
 {
-    return (uint32_t)mix_bits((uint64_t)token << 32 | position << 1 | kind);
+    return (uint32_t)mix_bits((uint64_t)previous << 32 | (uint32_t)token << 1 | kind);
 }
 
 uint32_t mock_state(const mock_plan *plan, const int32_t *tokens, uint32_t position)
 {
     uint32_t state = 0;
+    uint32_t previous = 0;
     for (uint32_t earlier = 0; earlier <= position; earlier++) {
-        state += mock_key(tokens[earlier], earlier, 0);
-        if (position - earlier < plan->model.cache_kinds[1].window)
-            state += mock_key(tokens[earlier], earlier, 1);
+        for (uint32_t kind = 0; kind < 2; kind++) {
+            uint32_t window = plan->model.cache_kinds[kind].window;
+            if (window == 0 || position - earlier < window)
+                state += mock_key(previous, tokens[earlier], kind);
+        }
+        previous = mock_key(previous, tokens[earlier], 0);
     }
     return state;
 }

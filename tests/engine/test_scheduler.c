@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
-#include "tests/engine/client.h"
+#include "tests/engine/scene.h"
 
 enum {
-    ROUNDS = 120,
+    ROUNDS = 150,
     CLIENTS = 24,
     STEP_LIMIT = 200000,
 };
@@ -23,11 +23,31 @@ static uint32_t draw(uint64_t *random, uint32_t lowest, uint32_t highest)
     return lowest + (uint32_t)(mix_bits((*random)++) % (highest - lowest + 1));
 }
 
-static void draw_client(client *self, const mock_plan *plan, uint32_t context, uint64_t *random)
+/* The prompt repeats, goes on from or branches off another request, which may still be running. */
+static void draw_kinship(client *self, const client *other, uint64_t *random)
 {
-    uint32_t prompt = draw(random, 1, draw(random, 0, 2) ? context / 4 : context - 1);
+    uint32_t wanted = draw(random, 0, 2) ? UINT32_MAX : draw(random, 0, self->request.token_count);
+    uint32_t shared = client_share(self, other, wanted);
+    /* Then the pages after it have the same tokens as the other's, and different keys. */
+    if (shared > 0 && draw(random, 0, 5) == 0) {
+        int32_t *changed = &self->tokens[draw(random, 0, shared - 1)];
+        *changed = (*changed + 1) % MOCK_POISON_TOKEN;
+    }
+}
+
+/* `other` may be NULL. */
+static void draw_client(client *self, const client *other, const mock_plan *plan, uint32_t context,
+                        uint64_t *random)
+{
+    uint32_t prompt = draw(random, 1, draw(random, 0, 2) == 0 ? context / 4 : context - 1);
+    if (other && draw(random, 0, 2)) {
+        uint32_t longer = other->request.token_count + draw(random, 0, other->outputs + 20);
+        prompt = MOEC_MIN(longer, context - 1);
+    }
     uint32_t seed = draw(random, 0, 1U << 30);
     client_prepare(self, plan, seed, prompt, draw(random, 0, 3) ? draw(random, 1, 150) : 0);
+    if (other)
+        draw_kinship(self, other, random);
     self->request.ignore_stop_tokens = draw(random, 0, 1);
     self->request.score_prompt = draw(random, 0, 5) == 0;
     self->request.score_only = draw(random, 0, 9) == 0;
@@ -62,21 +82,50 @@ static void check_ending(const client *self, bool was_cancelled, uint32_t contex
         assert_int_equal(self->outputs, request->score_only ? 0 : limit);
 }
 
-/* Returns the number of pauses. */
-static uint64_t run_round(uint32_t round, client *clients)
+/* Each page is free, idle or held, and only one of these. */
+static void check_pages(const page_pool *pool)
+{
+    uint32_t *holders = calloc(pool->shape.page_count, sizeof *holders);
+    for (uint32_t slot = 0; slot < pool->shape.slots; slot++) {
+        for (uint32_t entry = pool->spans[slot].first; entry < pool->spans[slot].end; entry++)
+            holders[page_pool_table(pool, slot)[entry]]++;
+    }
+    uint32_t held = 0;
+    uint32_t idle = 0;
+    for (uint32_t page = 0; page < pool->shape.page_count; page++) {
+        const page_record *record = &pool->records[page];
+        assert_int_equal(record->references, holders[page]);
+        assert_true(record->block ? record->block->pages[pool->shape.kind] == (int32_t)page
+                                  : holders[page] <= 1);
+        held += holders[page] > 0;
+        idle += holders[page] == 0 && record->block;
+    }
+    for (uint32_t index = 0; index < pool->free_count; index++) {
+        int32_t page = pool->free_pages[index];
+        assert_true(holders[page]++ == 0 && !pool->records[page].block);
+    }
+    assert_int_equal(pool->idle_count, idle);
+    assert_int_equal(held + idle + pool->free_count, pool->shape.page_count);
+    free(holders);
+}
+
+static moerun_statistics run_round(uint32_t round, client *clients)
 {
     static const uint32_t WINDOWS[] = {1, 5, 64, 65, 128, 1000};
     uint64_t random = (uint64_t)round << 32;
     mock_shape shape = SHAPES[round % MOEC_COUNT(SHAPES)];
     shape.window = WINDOWS[draw(&random, 0, MOEC_COUNT(WINDOWS) - 1)];
+    shape.first_window = draw(&random, 0, 5) ? 0 : draw(&random, 2, 150);
     mock_plan plan;
     mock_plan_build(&plan, &shape);
-    uint32_t context = draw(&random, 8, 400);
+    bool favours_hits = round % 2 == 1;
+    uint32_t context = draw(&random, favours_hits ? 4 * PAGE_TOKENS : 8, 640);
     moerun_load_options options = {
         .context = context,
         .max_sequences = draw(&random, 0, sizing_most_sequences(&plan.file)),
         .cache_tokens = (uint64_t)context * draw(&random, 0, 3),
         .for_scoring = draw(&random, 0, 1),
+        .no_prefix_cache = draw(&random, 0, 7) == 0,
     };
     mock_log log = {0};
     moerun_engine *engine = mock_load(&plan, &options, &log);
@@ -87,7 +136,11 @@ static uint64_t run_round(uint32_t round, client *clients)
     for (int step = 0; submitted < CLIENTS || moerun_has_work(engine, 0); step++) {
         assert_true(step < STEP_LIMIT);
         for (; submitted < CLIENTS && draw(&random, 0, gap) == 0; submitted++) {
-            draw_client(&clients[submitted], &plan, context, &random);
+            uint32_t back = draw(&random, 0, MOEC_MIN(submitted, 4));
+            const client *other = back ? &clients[submitted - back] : NULL;
+            draw_client(&clients[submitted], other, &plan, context, &random);
+            clients[submitted].request.score_prompt &= !favours_hits;
+            clients[submitted].request.score_only &= !favours_hits;
             client_submit(&clients[submitted], engine);
         }
         uint32_t victim = draw(&random, 0, 60 * CLIENTS);
@@ -96,16 +149,24 @@ static uint64_t run_round(uint32_t round, client *clients)
             moerun_cancel(engine, clients[victim].id);
         }
         assert_int_equal(moerun_step(engine, NULL), MOERUN_OK);
+        if (step % 16 == 0)
+            check_pages(&engine->scheduler.cache.pools[step / 16 % 2]);
     }
-    for (uint32_t index = 0; index < CLIENTS; index++)
+    uint64_t cached_tokens = 0;
+    for (uint32_t index = 0; index < CLIENTS; index++) {
         check_ending(&clients[index], cancelled[index], context);
+        cached_tokens += clients[index].cached_tokens;
+    }
     moerun_statistics statistics = statistics_of(engine);
+    assert_int_equal(statistics.cached_tokens, cached_tokens);
+    if (options.no_prefix_cache)
+        assert_int_equal(cached_tokens + statistics.idle_pages, 0);
     assert_int_equal(statistics.used_pages, 0);
     assert_int_equal(statistics.running + statistics.waiting, 0);
     if (options.cache_tokens == 0)
         assert_int_equal(statistics.pauses, 0);
     moerun_unload(engine);
-    return statistics.pauses;
+    return statistics;
 }
 
 static void random_traffic_gives_each_request_its_own_answer_and_frees_every_page(void **state)
@@ -113,116 +174,91 @@ static void random_traffic_gives_each_request_its_own_answer_and_frees_every_pag
     (void)state;
     client *clients = calloc(CLIENTS, sizeof *clients);
     uint64_t pauses = 0;
-    for (uint32_t round = 0; round < ROUNDS; round++)
-        pauses += run_round(round, clients);
+    uint64_t cached_pages = 0;
+    for (uint32_t round = 0; round < ROUNDS; round++) {
+        moerun_statistics statistics = run_round(round, clients);
+        pauses += statistics.pauses;
+        cached_pages += statistics.cached_tokens / PAGE_TOKENS;
+    }
     free(clients);
     assert_true(pauses > ROUNDS / 2);
-}
-
-typedef struct {
-    mock_plan plan;
-    mock_log log;
-    moerun_engine *engine;
-    client clients[17];
-} scene;
-
-static scene *open_scene(mock_shape shape, uint32_t sequences)
-{
-    scene *self = calloc(1, sizeof *self);
-    mock_plan_build(&self->plan, &shape);
-    moerun_load_options options = {.context = CLIENT_MOST_TOKENS, .max_sequences = sequences};
-    self->engine = mock_load(&self->plan, &options, &self->log);
-    return self;
-}
-
-static void close_scene(scene *self)
-{
-    moerun_unload(self->engine);
-    free(self);
-}
-
-static client *start(scene *self, uint32_t index, uint32_t prompt_tokens, uint32_t max_tokens)
-{
-    client_prepare(&self->clients[index], &self->plan, index, prompt_tokens, max_tokens);
-    client_submit(&self->clients[index], self->engine);
-    return &self->clients[index];
-}
-
-static void take_steps(scene *self, int count)
-{
-    for (int step = 0; step < count; step++)
-        assert_int_equal(moerun_step(self->engine, NULL), MOERUN_OK);
+    assert_true(cached_pages > (uint64_t)5 * ROUNDS);
 }
 
 static void a_running_sequence_gets_a_token_in_each_step_of_a_long_prompt(void **state)
 {
     (void)state;
-    scene *self = open_scene((mock_shape){{1, 4}, {64}, .window = 128}, 4);
-    const client *running = start(self, 0, 5, 500);
-    take_steps(self, 3);
+    scene *self = scene_open((mock_shape){{1, 4}, {64}, .window = 128},
+                             (moerun_load_options){.max_sequences = 4});
+    const client *running = scene_start(self, 0, 5, 500);
+    scene_step(self, 3);
     uint32_t before = running->outputs;
-    const client *newcomer = start(self, 1, 63 * 20, 5);
-    take_steps(self, 20);
+    const client *newcomer = scene_start(self, 1, 63 * 20, 5);
+    scene_step(self, 20);
     assert_int_equal(running->outputs, before + 20);
     assert_int_equal(newcomer->outputs, 0);
-    take_steps(self, 1);
+    scene_step(self, 1);
     assert_int_equal(newcomer->outputs, 1);
-    close_scene(self);
+    scene_close(self);
 }
 
 static void a_short_prompt_does_not_wait_for_a_long_one(void **state)
 {
     (void)state;
-    scene *self = open_scene((mock_shape){{1, 4}, {64}, .window = 128}, 4);
-    start(self, 0, 2000, 5);
-    take_steps(self, 2);
-    const client *brief = start(self, 1, 20, 5);
-    take_steps(self, 2);
+    scene *self = scene_open((mock_shape){{1, 4}, {64}, .window = 128},
+                             (moerun_load_options){.max_sequences = 4});
+    scene_start(self, 0, 2000, 5);
+    scene_step(self, 2);
+    const client *brief = scene_start(self, 1, 20, 5);
+    scene_step(self, 2);
     assert_int_equal(brief->outputs, 1);
-    close_scene(self);
+    scene_close(self);
 }
 
 static void sequences_that_outnumber_the_prefill_bucket_take_turns_with_prompts(void **state)
 {
     (void)state;
-    scene *self = open_scene((mock_shape){{32}, {8}, .window = 128}, 17);
+    scene *self = scene_open((mock_shape){{32}, {8}, .window = 128},
+                             (moerun_load_options){.max_sequences = 17});
     for (uint32_t index = 0; index < 16; index++)
-        start(self, index, 1, 1000);
-    take_steps(self, 10);
+        scene_start(self, index, 1, 1000);
+    scene_step(self, 10);
     uint32_t before = self->clients[15].outputs;
-    const client *newcomer = start(self, 16, 80, 5);
-    take_steps(self, 21);
+    const client *newcomer = scene_start(self, 16, 80, 5);
+    scene_step(self, 21);
     assert_true(newcomer->outputs >= 1);
     assert_true(self->clients[15].outputs >= before + 10);
-    close_scene(self);
+    scene_close(self);
 }
 
 static void a_sliding_layer_pins_only_its_window(void **state)
 {
     (void)state;
-    scene *self = open_scene((mock_shape){{1}, {512}, .window = 128}, 1);
-    start(self, 0, 30 * PAGE_TOKENS - 10, 100);
-    take_steps(self, 8);
+    scene *self = scene_open((mock_shape){{1}, {512}, .window = 128},
+                             (moerun_load_options){.max_sequences = 1});
+    scene_start(self, 0, 30 * PAGE_TOKENS - 10, 100);
+    scene_step(self, 8);
     assert_int_equal(statistics_of(self->engine).used_pages, 30 + 3);
-    close_scene(self);
+    scene_close(self);
 }
 
 static void a_decode_step_is_one_call_of_each_kind_and_runs_ahead_of_the_host(void **state)
 {
     (void)state;
-    scene *self = open_scene((mock_shape){{1, 2, 4, 8}, {64}, .window = 128}, 8);
+    scene *self = scene_open((mock_shape){{1, 2, 4, 8}, {64}, .window = 128},
+                             (moerun_load_options){.max_sequences = 8});
     for (uint32_t index = 0; index < 3; index++)
-        start(self, index, 4, 100);
-    take_steps(self, 2);
+        scene_start(self, index, 4, 100);
+    scene_step(self, 2);
     self->log = (mock_log){0};
-    take_steps(self, 40);
+    scene_step(self, 40);
     const mock_log *log = &self->log;
     int counts[] = {log->writes, log->runs, log->reads, log->marks, log->waits};
     for (size_t index = 0; index < MOEC_COUNT(counts); index++)
         assert_int_equal(counts[index], 40);
     assert_int_equal(log->most_outstanding, 2);
     assert_int_equal(self->plan.programs[log->last_body].rows, 4);
-    close_scene(self);
+    scene_close(self);
 }
 
 int main(void)

@@ -40,6 +40,16 @@ static void plenty_of_memory_buys_no_more_pages_than_the_sequences_can_use(void 
     assert_int_equal(choose(*state, (sizing_wishes){PLENTY}).sequences, 64);
 }
 
+static void the_prefix_cache_gets_sliding_pages_but_never_shortens_the_context(void **state)
+{
+    engine_sizes roomy = choose(*state, (sizing_wishes){PLENTY, .sequences = 1});
+    sizing_wishes wishes = {PLENTY, .sequences = 1, .for_prefix_cache = true};
+    assert_int_equal(choose(*state, wishes).pages[1], roomy.pages[1] + 2 * 3 + roomy.pages[0] / 16);
+    wishes.memory = sizing_total_bytes(&((mock_plan *)*state)->file, &roomy);
+    engine_sizes tight = choose(*state, wishes);
+    assert_memory_equal(&tight, &roomy, sizeof tight);
+}
+
 static void buckets_that_are_ruled_out_take_no_scratch(void **state)
 {
     const mock_plan *plan = *state;
@@ -108,6 +118,7 @@ static void any_budget_is_kept_and_the_advice_in_a_refusal_holds(void **state)
             .context = mix_bits(seed + 1) % 2 ? mix_bits(seed + 2) % MOCK_MAX_CONTEXT : 0,
             .sequences = seed % 3 ? mix_bits(seed + 3) % 65 : 0,
             .for_scoring = seed % 5 == 0,
+            .for_prefix_cache = seed % 7 != 0,
         };
         engine_sizes sizes;
         moec_error error;
@@ -129,6 +140,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plenty_of_memory_buys_no_more_pages_than_the_sequences_can_use),
+        cmocka_unit_test(the_prefix_cache_gets_sliding_pages_but_never_shortens_the_context),
         cmocka_unit_test(buckets_that_are_ruled_out_take_no_scratch),
         cmocka_unit_test(scoring_keeps_the_largest_head_for_one_sequence),
         cmocka_unit_test(wishes_beyond_the_plan_are_refused_with_its_limit),

@@ -1,0 +1,111 @@
+"""Cached and cold runs agree, and so do chunked and whole ones."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import checkpoints
+import numpy
+import pytest
+import torch
+from logit_rule import P95_LIMIT, check_errors, errors, reference_logits, score
+from programs import BUILD
+
+pytestmark = pytest.mark.backends("cpu", "sim_90", "gpu")
+
+PAGE = 64
+CONTEXT = 4 * PAGE
+# A sliding layer and a full one. Every token takes both experts, so no routing can flip.
+MODEL = checkpoints.shape(
+    "gpt_oss",
+    hidden=64,
+    intermediate=64,
+    heads=2,
+    kv_heads=1,
+    head_size=32,
+    vocabulary=100,
+    num_local_experts=2,
+    num_experts_per_tok=2,
+    sliding_window=40,
+    rope_parameters=checkpoints.yarn(128),
+)
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return checkpoints.make(MODEL, tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.fixture
+def plan(backend, checkpoint, compile_plan):
+    buckets = ("--decode-buckets", "1", "--prefill-buckets", "48,256")
+    return compile_plan(backend, checkpoint.folder, *buckets)
+
+
+@dataclass(frozen=True)
+class Answer:
+    tokens: list  # The prompt, then the output.
+    cached_tokens: int
+    logits: torch.Tensor  # A row for each token of the output.
+
+
+@contextmanager
+def engine(plan, folder):
+    """Gives a function that sends one request to an engine that lives on."""
+    path = folder / "logits"
+    command = [BUILD / "bin" / "logits_driver", plan.path, str(CONTEXT), path]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | plan.env, text=True, **pipes) as process:
+
+        def ask(prompt, max_tokens=3, cancel_after=0):
+            print(max_tokens, cancel_after, *prompt, file=process.stdin, flush=True)
+            *output, cached_tokens = map(int, process.stdout.readline().split())
+            assert len(output) == (cancel_after or max_tokens)
+            logits = torch.from_numpy(numpy.fromfile(path, "<f4")).reshape(len(output), -1)
+            return Answer(prompt + output, cached_tokens, logits)
+
+        yield ask
+    assert process.returncode == 0
+
+
+def check_agreement(backend, logits, others, label):
+    check_errors(errors(logits, others), f"{label}, {backend.name}", every_position=True)
+    assert backend.name != "cpu" or torch.equal(logits, others), label
+
+
+def test_cached_and_cold_runs_agree(backend, checkpoint, plan, tmp_path):
+    draw = checkpoint.tokens
+    prompt = draw(2 * PAGE - 4)
+    with engine(plan, tmp_path) as ask:
+        first = ask(prompt, max_tokens=7)
+        # Each with the pages that it should find.
+        cases = {"cold": (first, 0)}
+        cases["next turn"] = ask(first.tokens + draw(9, seed=1)), 2
+        cases["repeat"] = ask(prompt), 1
+        branch = ask(prompt[: PAGE + 9] + draw(PAGE - 11, seed=2), max_tokens=99, cancel_after=4)
+        cases["branch"] = branch, 1
+        cases["after a cancelled answer"] = ask(branch.tokens + draw(2, seed=3)), 2
+        # This leaves the first page of the full layer, but not the window that goes with it.
+        ask(draw(2 * PAGE + 1, seed=4), max_tokens=1)
+        cases["evicted"] = ask(branch.tokens), 0
+
+    found = {label: answer.cached_tokens for label, (answer, _) in cases.items()}
+    assert found == {label: pages * PAGE for label, (_, pages) in cases.items()}
+    for label, (answer, pages) in cases.items():
+        fed, rows = answer.tokens[:-1], len(answer.logits)
+        reference = reference_logits(checkpoint.model, fed)[-rows:]
+        check_errors(errors(answer.logits, reference), label, every_position=True)
+        # Simulating each prompt again would take long, and the reference is a cold run too.
+        if not backend.simulated:
+            check_agreement(backend, answer.logits, score(plan, fed).logits[0, -rows:], label)
+        if pages:
+            wrong = draw(PAGE, seed=5) + fed[PAGE:]
+            missed = errors(answer.logits, reference_logits(checkpoint.model, wrong)[-rows:])
+            assert missed.max() > P95_LIMIT, "one wrong page would go unnoticed"
+
+
+def test_chunked_and_whole_prompts_agree(backend, checkpoint, plan):
+    tokens = checkpoint.tokens(110 if backend.simulated else 250)
+    chunked = score(plan, tokens, "--max-step-tokens", 48).logits[0]
+    check_agreement(backend, chunked, score(plan, tokens).logits[0], "chunked")
