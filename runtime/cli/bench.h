@@ -9,6 +9,7 @@ typedef struct {
     uint32_t output;
     uint32_t concurrency;
     uint32_t requests;
+    uint32_t turns; /* Of each request, which is then a conversation. */
 } workload;
 
 typedef enum {
@@ -16,6 +17,7 @@ typedef enum {
     LATENCY_PER_TOKEN, /* A request's mean, after its first token. */
     LATENCY_BETWEEN_TOKENS,
     LATENCY_END_TO_END,
+    LATENCY_NEXT_TURN, /* To the first token of a later turn. */
     LATENCY_KINDS,
 } latency_kind;
 
@@ -23,6 +25,7 @@ typedef struct {
     workload work;
     double load_seconds;
     double seconds;
+    uint64_t prompt_tokens;
     double read_bytes_per_s; /* 0 when the plan has no probe. */
     moerun_statistics before;
     moerun_statistics after;

@@ -4,9 +4,10 @@
 
 #include "runtime/cli/bench.h"
 
-static const char *const LATENCY_KEYS[LATENCY_KINDS] = {"ttft_ms", "tpot_ms", "itl_ms", "e2e_ms"};
-static const char *const LATENCY_LABELS[LATENCY_KINDS] = {"first token", "per token",
-                                                          "between tokens", "end to end"};
+static const char *const LATENCY_KEYS[LATENCY_KINDS] = {"ttft_ms", "tpot_ms", "itl_ms", "e2e_ms",
+                                                        "next_turn_ttft_ms"};
+static const char *const LATENCY_LABELS[LATENCY_KINDS] = {
+    "first token", "per token", "between tokens", "end to end", "first token of a later turn"};
 static const char *const PHASE_KEYS[] = {
     [MOERUN_PHASE_DECODE] = "decode", [MOERUN_PHASE_PREFILL] = "prefill"};
 
@@ -95,7 +96,7 @@ static void add_rates(cJSON *root, const moerun_engine *engine, const bench_resu
     const moerun_statistics *before = &results->before;
     const moerun_statistics *after = &results->after;
     double output = (double)(after->output_tokens - before->output_tokens);
-    double input = (double)results->work.requests * results->work.input;
+    double input = (double)results->prompt_tokens;
     double decoded = (double)(after->decode_tokens - before->decode_tokens);
     double decode_rate = ratio(decoded, after->decode_seconds - before->decode_seconds);
     add(root, "output_tokens_per_s", ratio(output, results->seconds));
@@ -118,6 +119,7 @@ static void add_rates(cJSON *root, const moerun_engine *engine, const bench_resu
     add(root, "experts_per_layer", steps.steps ? steps.experts_per_layer : NAN);
     add(root, "uniform_experts_per_layer", steps.steps ? steps.uniform_experts_per_layer : NAN);
     add(root, "pauses", (double)(after->pauses - before->pauses));
+    add(root, "cached_tokens", (double)(after->cached_tokens - before->cached_tokens));
 }
 
 static cJSON *as_json(const program *self, bench_results *results)
@@ -131,6 +133,7 @@ static cJSON *as_json(const program *self, bench_results *results)
     add(root, "output", results->work.output);
     add(root, "concurrency", results->work.concurrency);
     add(root, "requests", results->work.requests);
+    add(root, "turns", results->work.turns);
     add(root, "load_s", results->load_seconds);
     add(root, "memory_bytes", (double)loaded->memory_bytes);
     add(root, "cache_tokens", (double)loaded->cache_tokens);
@@ -194,6 +197,8 @@ static void print_table(const program *self, const workload *work, const cJSON *
     print_figure("output", get(root, "output_tokens_per_s"), "tokens/s");
     print_figure("input and output", get(root, "total_tokens_per_s"), "tokens/s");
     print_figure("prefill", get(root, "prefill_tokens_per_s"), "tokens/s");
+    if (work->turns > 1)
+        print_figure("  taken from the cache", get(root, "cached_tokens"), "tokens");
     print_figure("decode", get(root, "decode_tokens_per_s"), "tokens/s");
     print_figure("  its floor", get(root, "floor_tokens_per_s"), "tokens/s");
     print_figure("  share of the floor reached", get(root, "floor_share") * 100, "%");
@@ -205,6 +210,8 @@ static void print_table(const program *self, const workload *work, const cJSON *
     }
     printf("\n%-28s %11s %11s %11s\n", "latency, ms", "mean", "median", "p99");
     for (size_t kind = 0; kind < LATENCY_KINDS; kind++) {
+        if (kind == LATENCY_NEXT_TURN && work->turns == 1)
+            continue;
         const cJSON *summary = json_member(root, LATENCY_KEYS[kind]);
         printf("%-28s", LATENCY_LABELS[kind]);
         print_cell(get(summary, "mean"), 3);

@@ -24,6 +24,7 @@ const char CLI_USAGE[] =
     "    --api-key KEY              or MOERUN_API_KEY; guards all but /health\n"
     "    --model-name NAME  --max-queue N  --header-timeout SECONDS  --stall-timeout SECONDS\n"
     "moerun bench PLAN [--input N] [--output N] [--concurrency N] [--requests N] [--json]\n"
+    "    --turns N                  conversations, whose later turns use the prefix cache\n"
     "    --profile                  each kernel's time, bytes and share of the floor\n"
     "\n"
     "Sampling (default: the checkpoint's; greedy for bench):\n"
@@ -96,6 +97,7 @@ static const option_row OPTIONS[] = {
     {"--output", COUNT, BENCH, FIELD(output)},
     {"--concurrency", COUNT, BENCH, FIELD(concurrency)},
     {"--requests", COUNT, BENCH, FIELD(requests)},
+    {"--turns", COUNT, BENCH, FIELD(turns)},
     {"--profile", SWITCH, BENCH, FIELD(profile)},
     {"--host", TEXT, SERVE, FIELD(host)},
     {"--port", PORT, SERVE, FIELD(port)},

@@ -59,6 +59,7 @@ typedef struct {
     whole_option output;
     whole_option concurrency;
     whole_option requests;
+    whole_option turns;
 
     const char *host;
     whole_option port;

@@ -386,6 +386,25 @@ def test_bench_counts_the_bytes_that_a_step_must_read(ids_plan):
     assert "% of floor" in ids_plan.run(*options, command="bench").stdout
 
 
+def test_bench_uses_the_prefix_cache_only_for_later_turns(ids_plan):
+    def bench(*options):
+        sizes = ("--input", 100, "--output", 30, "--requests", 2)
+        return json.loads(ids_plan.run(*sizes, *options, "--json", command="bench").stdout)
+
+    figures = bench("--turns", 3)
+    assert figures["cached_tokens"] == 2 * (128 + 128)
+    assert figures["next_turn_ttft_ms"]["median"] > 0
+    assert bench("--turns", 3, "--no-prefix-cache")["cached_tokens"] == 0
+    figures = bench()
+    assert (figures["cached_tokens"], figures["next_turn_ttft_ms"]["median"]) == (0, None)
+    assert (
+        "later turn"
+        in ids_plan.run("--input", 9, "--output", 2, "--turns", 2, command="bench").stdout
+    )
+    refusal = ids_plan.run("--turns", 9, "--context", 100, command="bench", check=False)
+    assert_fails(refusal, "9 turns", "context of 100")
+
+
 def test_bench_of_one_sequence_reads_its_own_experts_only(toy_plan):
     result = toy_plan.run("--input", 8, "--output", 4, "--json", command="bench")
     figures = json.loads(result.stdout)

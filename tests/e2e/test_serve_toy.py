@@ -8,7 +8,7 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import Response, ResponseStreamEvent
 from programs import BACKENDS
 from pydantic import TypeAdapter
-from servers import CHAT, RESPONSES, TOY_CLOCK, Server
+from servers import CHAT, COMPLETIONS, RESPONSES, TOY_CLOCK, Server
 
 OPTIONS = ("--context", 1024, "--temperature", 0)
 
@@ -181,7 +181,7 @@ def without_ids(value):
         return [without_ids(each) for each in value]
     if not isinstance(value, dict):
         return value
-    varying = ("id", "call_id", "created", "created_at")
+    varying = ("id", "call_id", "created", "created_at", "cached_tokens")
     return {key: without_ids(each) for key, each in value.items() if key not in varying}
 
 
@@ -198,6 +198,34 @@ def test_batch_gives_the_servers_answers(server, plan, cases, round_trip):
     offline = [json.loads(line) for line in printed.splitlines()]
     assert without_ids(offline) == without_ids([server.post(*each) for each in requests])
     assert offline[0]["choices"][0]["message"]["content"] == "The capital of Norway"
+
+
+@pytest.mark.parametrize("caches", [True, False])
+def test_usage_and_metrics_report_the_cached_tokens(plan, cases, caches):
+    case = max(cases, key=lambda case: len(case["prompt_ids"]))
+    pages = (len(case["prompt_ids"]) - 1) // 64
+    assert pages > 0
+    wanted = 64 * pages * caches
+
+    def cached(answer):
+        usage = answer["usage"]
+        return (usage.get("prompt_tokens_details") or usage["input_tokens_details"])[
+            "cached_tokens"
+        ]
+
+    with Server(plan, *OPTIONS, *([] if caches else ["--no-prefix-cache"])) as server:
+        request = chat_request(case) | {"logprobs": True}
+        cold, warm = server.post(CHAT, request), server.post(CHAT, request)
+        assert (cached(cold), cached(warm)) == (0, wanted)
+        assert without_ids(warm) == without_ids(cold)
+        several = request | {"n": 2, "stream_options": {"include_usage": True}}
+        assert cached(server.stream(CHAT, several)[-1]) == wanted
+        assert cached(server.post(RESPONSES, responses_request(case))) == wanted
+        completion = {"prompt": case["prompt_ids"], "echo": True}
+        assert cached(server.post(COMPLETIONS, completion)) == wanted
+        assert cached(server.post(COMPLETIONS, completion | {"logprobs": 1})) == 0
+        server.wait_for(cached_tokens_total=5 * wanted, cache_pages_used=0)
+        assert (server.metrics()["cache_pages_idle"] > 0) == caches
 
 
 def test_tokenize_gives_the_prompt_and_each_effort_its_nearest_level(server, cases):

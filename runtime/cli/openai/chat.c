@@ -112,24 +112,10 @@ static cJSON *describe_choice(openai_choice *choice)
 static const envelope_style STYLE = {"chatcmpl-", "chat.completion", "chat.completion.chunk",
                                      describe_choice};
 
-static cJSON *respond(openai_job *job)
-{
-    return envelope_respond(job, &STYLE);
-}
-
-static void stream_news(openai_job *job, openai_choice *choice)
-{
-    envelope_stream_news(job, choice, &STYLE);
-}
-
-static void close_stream(openai_job *job)
-{
-    envelope_close_stream(job, &STYLE);
-}
-
 const openai_endpoint CHAT_ENDPOINT = {
     .read = read_chat,
-    .respond = respond,
-    .stream_news = stream_news,
-    .close_stream = close_stream,
+    .respond = envelope_respond,
+    .stream_news = envelope_stream_news,
+    .close_stream = envelope_close_stream,
+    .envelope = &STYLE,
 };

@@ -63,6 +63,7 @@ static bool take_call(openai_choice *self, const openai_settings *settings,
 
 bool choice_take(openai_choice *self, const openai_settings *settings, const moerun_event *event)
 {
+    self->cached_tokens = event->cached_tokens;
     switch (event->kind) {
     case MOERUN_EVENT_TOKEN:
         bytes_append(&self->token_ids, &event->token, sizeof event->token);

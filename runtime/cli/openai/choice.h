@@ -38,6 +38,7 @@ typedef struct {
     moec_bytes token_ids; /* int32_t */
     moec_bytes scores;    /* token_score: with logprobs, the scored prompt and then the output. */
     uint32_t call_count;
+    uint32_t cached_tokens;
     uint32_t reasoning_tokens;
     uint32_t tokens_at_last_text;
     bool is_done;

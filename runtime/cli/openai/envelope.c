@@ -1,8 +1,9 @@
 #include "runtime/cli/openai/envelope.h"
 
 /* `out_choices` is its empty list. */
-static cJSON *open_envelope(const openai_job *job, const envelope_style *style, cJSON **out_choices)
+static cJSON *open_envelope(const openai_job *job, cJSON **out_choices)
 {
+    const envelope_style *style = job->endpoint->envelope;
     cJSON *root = cJSON_CreateObject();
     job_put_id(job, root, "id", style->id_prefix, 0);
     cJSON_AddStringToObject(root, "object",
@@ -20,27 +21,29 @@ static void put_usage(const openai_job *job, cJSON *root)
     cJSON_AddNumberToObject(usage, "prompt_tokens", (double)counts.prompt);
     cJSON_AddNumberToObject(usage, "completion_tokens", (double)counts.output);
     cJSON_AddNumberToObject(usage, "total_tokens", (double)(counts.prompt + counts.output));
+    cJSON_AddNumberToObject(cJSON_AddObjectToObject(usage, "prompt_tokens_details"),
+                            "cached_tokens", (double)counts.cached);
     cJSON_AddNumberToObject(cJSON_AddObjectToObject(usage, "completion_tokens_details"),
                             "reasoning_tokens", (double)counts.reasoning);
 }
 
-cJSON *envelope_respond(openai_job *job, const envelope_style *style)
+cJSON *envelope_respond(openai_job *job)
 {
     cJSON *choices = NULL;
-    cJSON *root = open_envelope(job, style, &choices);
+    cJSON *root = open_envelope(job, &choices);
     for (uint32_t index = 0; index < job->choice_count; index++)
-        push_item(choices, style->describe(&job->choices[index]));
+        push_item(choices, job->endpoint->envelope->describe(&job->choices[index]));
     put_usage(job, root);
     return root;
 }
 
-void envelope_stream_news(openai_job *job, openai_choice *choice, const envelope_style *style)
+void envelope_stream_news(openai_job *job, openai_choice *choice)
 {
-    cJSON *news = style->describe(choice);
+    cJSON *news = job->endpoint->envelope->describe(choice);
     if (!news)
         return;
     cJSON *choices = NULL;
-    cJSON *chunk = open_envelope(job, style, &choices);
+    cJSON *chunk = open_envelope(job, &choices);
     push_item(choices, news);
     if (job->settings.usage_in_each_chunk)
         put_usage(job, chunk);
@@ -49,13 +52,13 @@ void envelope_stream_news(openai_job *job, openai_choice *choice, const envelope
     job_emit(job, NULL, chunk);
 }
 
-void envelope_close_stream(openai_job *job, const envelope_style *style)
+void envelope_close_stream(openai_job *job)
 {
     if (job->status != MOEC_OK) {
         job_emit(job, NULL, job_describe_error(job));
     } else if (job->settings.usage_at_end) {
         cJSON *choices = NULL;
-        cJSON *chunk = open_envelope(job, style, &choices);
+        cJSON *chunk = open_envelope(job, &choices);
         put_usage(job, chunk);
         job_emit(job, NULL, chunk);
     }

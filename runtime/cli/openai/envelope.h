@@ -4,7 +4,7 @@
 
 #include "runtime/cli/openai/job.h"
 
-typedef struct {
+typedef struct envelope_style {
     const char *id_prefix;
     const char *object;
     const char *chunk_object;
@@ -12,8 +12,9 @@ typedef struct {
     cJSON *(*describe)(openai_choice *choice);
 } envelope_style;
 
-cJSON *envelope_respond(openai_job *job, const envelope_style *style);
-void envelope_stream_news(openai_job *job, openai_choice *choice, const envelope_style *style);
-void envelope_close_stream(openai_job *job, const envelope_style *style);
+/* An endpoint's own functions, if it has an `envelope`. */
+cJSON *envelope_respond(openai_job *job);
+void envelope_stream_news(openai_job *job, openai_choice *choice);
+void envelope_close_stream(openai_job *job);
 
 #endif

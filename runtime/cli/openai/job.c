@@ -219,6 +219,9 @@ token_counts job_count_tokens(const openai_job *self)
     for (size_t index = 0; index < prompt_count(self); index++)
         counts.prompt += id_count(&prompt_at(self, index)->ids);
     for (uint32_t index = 0; index < self->choice_count; index++) {
+        /* A prompt counts once, however many choices it has. */
+        if (index % self->settings.choices == 0)
+            counts.cached += self->choices[index].cached_tokens;
         counts.output += id_count(&self->choices[index].token_ids);
         counts.reasoning += self->choices[index].reasoning_tokens;
     }

@@ -35,6 +35,7 @@ typedef struct {
     void (*open_stream)(openai_job *job);
     void (*stream_news)(openai_job *job, openai_choice *choice);
     void (*close_stream)(openai_job *job);
+    const struct envelope_style *envelope; /* For the functions of envelope.h. */
 } openai_endpoint;
 
 extern const openai_endpoint CHAT_ENDPOINT;
@@ -110,6 +111,7 @@ MOEC_MUST_USE moec_status job_add_chat(openai_job *self, const cJSON *chat, moec
 
 typedef struct {
     uint64_t prompt;
+    uint64_t cached; /* Of `prompt`. */
     uint64_t output;
     uint64_t reasoning;
 } token_counts;

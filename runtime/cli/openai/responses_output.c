@@ -131,7 +131,7 @@ static cJSON *describe_usage(const openai_job *job)
     cJSON *usage = cJSON_CreateObject();
     cJSON_AddNumberToObject(usage, "input_tokens", (double)counts.prompt);
     cJSON *input = cJSON_AddObjectToObject(usage, "input_tokens_details");
-    cJSON_AddNumberToObject(input, "cached_tokens", 0);
+    cJSON_AddNumberToObject(input, "cached_tokens", (double)counts.cached);
     cJSON_AddNumberToObject(input, "cache_write_tokens", 0);
     cJSON_AddNumberToObject(usage, "output_tokens", (double)counts.output);
     cJSON_AddNumberToObject(cJSON_AddObjectToObject(usage, "output_tokens_details"),
