@@ -52,6 +52,9 @@ static moec_status add_fixed_roles(moec_module *module, moec_error *err)
         [PLAN_BUFFER_LOGITS] = {.scale = PLAN_SCALE_HEAD_ROWS, .bytes_each = vocabulary_words},
         [PLAN_BUFFER_RESULTS] = {.scale = PLAN_SCALE_HEAD_ROWS, .bytes_each = sizeof(step_result)},
         [PLAN_BUFFER_ROUTING] = {.scale = PLAN_SCALE_ROWS, .bytes_each = routing_bytes},
+        [PLAN_BUFFER_MASKS] = {.scale = PLAN_SCALE_HEAD_ROWS,
+                               .fixed_bytes = sizeof(step_masks),
+                               .bytes_each = STEP_MASK_WORDS((uint64_t)model->vocabulary) * 4},
     };
     for (uint32_t role = 0; role < PLAN_BUFFER_CACHE; role++) {
         buffers[role].role = role;

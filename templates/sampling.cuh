@@ -27,7 +27,18 @@ struct SamplingData {
     const float *logits; /* [head rows, VOCABULARY] */
     step_slot *slots;
     u32 *token_states; /* [slots, VOCABULARY] */
+    const step_masks *masks;
 };
+
+/* Null if the head row has none. */
+DEVICE const u32 *find_mask(const SamplingData &data, int index)
+{
+    int mask = data.step->has_masks ? data.masks->mask_of_row[index] : STEP_NO_MASK;
+    if (mask == STEP_NO_MASK)
+        return nullptr;
+    const auto *first = reinterpret_cast<const u32 *>(data.masks + 1);
+    return first + static_cast<u64>(mask) * STEP_MASK_WORDS(VOCABULARY);
+}
 
 DEVICE Ranked rank(float value, int token)
 {
@@ -63,13 +74,16 @@ struct Distribution {
     const float *logits;
     const step_slot &slot;
     u32 *states;
+    const u32 *mask;
     float temperature = slot.temperature;
     bool adjusts = slot.adjusts != 0;
+    bool is_plain = !adjusts && !mask; /* So that the usual row pays for one test a token. */
     u64 key;
 
     DEVICE Distribution(const SamplingData &data, int index, const step_head_row &row)
         : logits(data.logits + static_cast<u64>(index) * VOCABULARY), slot(data.slots[row.slot]),
           states(data.token_states + static_cast<u64>(row.slot) * VOCABULARY),
+          mask(find_mask(data, index)),
           key(mix_bits(mix_bits(static_cast<u64>(slot.seed_high) << 32 | slot.seed_low) +
                        GOLDEN_RATIO * (static_cast<u64>(row.position) + 1)))
     {
@@ -77,6 +91,10 @@ struct Distribution {
 
     DEVICE float adjusted(int token, float logit) const
     {
+        if (is_plain)
+            return logit;
+        if (mask && !(mask[token >> 5] >> (token & 31) & 1))
+            return negative_infinity();
         u32 state = adjusts ? states[token] : 0;
         if (state == 0)
             return logit;

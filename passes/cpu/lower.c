@@ -139,6 +139,7 @@ static void lower_sample(lowering *lower, const ir_op *op)
     module_launch *launch = CPU_LAUNCH(lower, "sample");
     CPU_READS(launch, step, lower_buffer(PLAN_BUFFER_STEP));
     CPU_READS(launch, logits, lower_input(lower, op->inputs[0]));
+    CPU_READS(launch, masks, lower_buffer(PLAN_BUFFER_MASKS));
     CPU_WRITES(launch, slots, lower_buffer(PLAN_BUFFER_SLOTS));
     CPU_WRITES(launch, token_states, lower_buffer(PLAN_BUFFER_TOKEN_STATES));
     CPU_WRITES(launch, results, lower_buffer(PLAN_BUFFER_RESULTS));

@@ -46,6 +46,7 @@ static void lower_sample(lowering *lower, const ir_op *op)
         .logits = lower_input(lower, op->inputs[0]),
         .slots = lower_buffer(PLAN_BUFFER_SLOTS),
         .token_states = lower_buffer(PLAN_BUFFER_TOKEN_STATES),
+        .masks = lower_buffer(PLAN_BUFFER_MASKS),
     };
     operand summaries = lower_temporary(lower, "summaries", rows * slices * SCAN_SLICE_BYTES);
     launch_sample_scan(lower, (launch_shape){.grid = {(uint64_t)sampling.slices, rows}},

@@ -204,6 +204,7 @@ typedef struct {
     float *workspace; /* [head rows, 2, vocabulary] */
     int vocabulary;
     int reserved;
+    const step_masks *masks;
 } cpu_sample_arguments;
 
 typedef struct {

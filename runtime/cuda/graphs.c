@@ -109,25 +109,31 @@ static int head_of(const plan_file *plan, const plan_program *body)
     return EXECUTOR_NO_PROGRAM;
 }
 
-static moec_status prepare_program(const cuda_graphs *graphs, int program, moec_error *err)
+static moec_status instantiate(const cuda_graphs *graphs, int program, int head,
+                               cuda_executable *out_executable, moec_error *err)
 {
     const cuda_driver *driver = &graphs->session->driver;
-    program_graph *prepared = &graphs->programs[program];
-    prepared->head = head_of(graphs->plan, &graphs->plan->programs[program]);
-    MOEC_TRY(load_kernels(graphs, program, err));
-    if (prepared->head != EXECUTOR_NO_PROGRAM)
-        MOEC_TRY(load_kernels(graphs, prepared->head, err));
-
     cuda_graph graph = NULL;
-    moec_status status = capture(graphs, program, prepared->head, &graph, err);
+    moec_status status = capture(graphs, program, head, &graph, err);
     if (status == MOEC_OK)
-        status =
-            CUDA_CALL(driver, err, cuGraphInstantiateWithFlags, &prepared->executable, graph, 0);
+        status = CUDA_CALL(driver, err, cuGraphInstantiateWithFlags, out_executable, graph, 0);
     if (graph)
         driver->cuGraphDestroy(graph);
     MOEC_TRY(status);
     /* Otherwise the first launch would allocate and upload. */
-    return CUDA_CALL(driver, err, cuGraphUpload, prepared->executable, graphs->session->stream);
+    return CUDA_CALL(driver, err, cuGraphUpload, *out_executable, graphs->session->stream);
+}
+
+static moec_status prepare_program(const cuda_graphs *graphs, int program, moec_error *err)
+{
+    program_graph *prepared = &graphs->programs[program];
+    prepared->head = head_of(graphs->plan, &graphs->plan->programs[program]);
+    MOEC_TRY(load_kernels(graphs, program, err));
+    MOEC_TRY(instantiate(graphs, program, EXECUTOR_NO_PROGRAM, &prepared->executable, err));
+    if (prepared->head == EXECUTOR_NO_PROGRAM)
+        return MOEC_OK;
+    MOEC_TRY(load_kernels(graphs, prepared->head, err));
+    return instantiate(graphs, program, prepared->head, &prepared->with_head, err);
 }
 
 moec_status graphs_capture(cuda_graphs *graphs, const bool *program_used, moec_error *err)
@@ -145,9 +151,12 @@ moec_status graphs_capture(cuda_graphs *graphs, const bool *program_used, moec_e
 
 void graphs_close(cuda_graphs *graphs)
 {
-    for (size_t i = 0; graphs->programs && i < graphs->plan->program_count; i++)
+    for (size_t i = 0; graphs->programs && i < graphs->plan->program_count; i++) {
         if (graphs->programs[i].executable)
             graphs->session->driver.cuGraphExecDestroy(graphs->programs[i].executable);
+        if (graphs->programs[i].with_head)
+            graphs->session->driver.cuGraphExecDestroy(graphs->programs[i].with_head);
+    }
     for (size_t i = 0; graphs->kernels && i < graphs->plan->kernel_count; i++)
         if (graphs->kernels[i].module)
             graphs->session->driver.cuModuleUnload(graphs->kernels[i].module);
@@ -155,12 +164,23 @@ void graphs_close(cuda_graphs *graphs)
     free(graphs->kernels);
 }
 
+/* NULL if it was not loaded. */
+static cuda_executable find_executable(const cuda_graphs *graphs, int program, int head)
+{
+    if (!graphs->programs || program < 0 || (size_t)program >= graphs->plan->program_count)
+        return NULL;
+    const program_graph *prepared = &graphs->programs[program];
+    if (head == EXECUTOR_NO_PROGRAM)
+        return prepared->executable;
+    return head == prepared->head ? prepared->with_head : NULL;
+}
+
 moec_status graphs_launch(const cuda_graphs *graphs, int program, int head, moec_error *err)
 {
-    if (!graphs->programs || program < 0 || (size_t)program >= graphs->plan->program_count ||
-        !graphs->programs[program].executable || graphs->programs[program].head != head)
+    cuda_executable executable = find_executable(graphs, program, head);
+    if (!executable)
         return moec_fail(err, MOEC_INTERNAL, "program %d with head %d was not loaded", program,
                          head);
-    return CUDA_CALL(&graphs->session->driver, err, cuGraphLaunch,
-                     graphs->programs[program].executable, graphs->session->stream);
+    return CUDA_CALL(&graphs->session->driver, err, cuGraphLaunch, executable,
+                     graphs->session->stream);
 }

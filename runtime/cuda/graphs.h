@@ -12,7 +12,9 @@ typedef struct {
 
 typedef struct {
     cuda_executable executable; /* NULL for a program that is not in use. */
-    int head;                   /* The head that a decode body's graph ends with. */
+    /* A decode body has a second graph, which goes on with `head`. */
+    cuda_executable with_head;
+    int head;
 } program_graph;
 
 /* The caller sets the first four fields and zeroes the rest. */

@@ -127,6 +127,7 @@ typedef enum {
     PLAN_BUFFER_ROUTING,      /* i32 [rows, moe_layers, experts_per_token]: the chosen experts. */
     PLAN_BUFFER_CLOCKS,       /* u64 nanoseconds; see plan_launch.clock. */
     PLAN_BUFFER_COUNTERS,     /* Zeroed at load; every launch leaves it zero. */
+    PLAN_BUFFER_MASKS,        /* step_masks, then u32 [head rows, mask words]. */
     PLAN_BUFFER_CACHE,        /* One layer's keys and values. Any number of these. */
     PLAN_BUFFER_CARRIED,      /* What a body leaves for the head. Any number of these. */
     PLAN_BUFFER_ROLES,

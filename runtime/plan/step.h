@@ -13,6 +13,7 @@ enum {
     STEP_MAX_BIASES = 1023,
     STEP_LAST_TOKEN = -1,
     STEP_NO_TARGET = -1,
+    STEP_NO_MASK = -1,
     PAGE_TOKENS = 64,
 };
 
@@ -51,12 +52,20 @@ typedef struct {
     int row_count;
     int sequence_count;
     int head_row_count;
-    int reserved;
+    int has_masks; /* Whether the head reads the mask buffer. */
     step_head_row head_rows[STEP_MAX_HEAD_ROWS];
     step_sequence sequences[STEP_MAX_SEQUENCES];
 } step_header;
 
-/* A sequence's sampling settings, written when it is admitted. In order: bias, penalties,
+/* The mask buffer is this header, then the masks. Bit t % 32 of a mask's word t / 32 says whether
+ * token t may be drawn. They are apart from the step, because they are written after its body. */
+typedef struct {
+    int mask_of_row[STEP_MAX_HEAD_ROWS]; /* For each head row: an index, or STEP_NO_MASK. */
+} step_masks;
+
+#define STEP_MASK_WORDS(vocabulary) (((vocabulary) + 31) / 32)
+
+/* A sequence's sampling settings, written when it is admitted. In order: the mask, bias, penalties,
  * temperature, top-k, top-p over what top-k left, min-p. Tokens tied at a cut are all kept. */
 typedef struct {
     int last_token;    /* Written by the head. */

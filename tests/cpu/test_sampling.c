@@ -18,6 +18,8 @@ typedef struct {
     step_slot slots[SLOT + 1];
     uint32_t states[SLOT + 1][VOCABULARY];
     float logits[VOCABULARY];
+    step_masks masks;
+    uint32_t mask_words[2]; /* Two masks. */
 } sampler;
 
 static void start(sampler *self, step_slot settings)
@@ -34,8 +36,9 @@ static step_result sample(sampler *self)
     cpu_machine machine = open_machine(1, vector_supported(0));
     step_result result;
     float workspace[2 * VOCABULARY];
-    cpu_sample(&machine, &(cpu_sample_arguments){&self->step, self->logits, self->slots,
-                                                 self->states[0], &result, workspace, VOCABULARY});
+    cpu_sample(&machine,
+               &(cpu_sample_arguments){&self->step, self->logits, self->slots, self->states[0],
+                                       &result, workspace, VOCABULARY, .masks = &self->masks});
     pool_close(machine.pool);
     return result;
 }
@@ -118,6 +121,29 @@ static void frequencies_follow_the_exact_distribution_under_each_cut(void **stat
             expect_near(counts[token], expected, 4.5 * sqrt(expected * (1 - chances[token])));
         }
     }
+}
+
+static void a_mask_comes_before_the_cuts_and_leaves_the_log_probabilities(void **state)
+{
+    (void)state;
+    sampler self;
+    start(&self, (step_slot){.temperature = 1, .top_k = 2, .top_p = 1, .top_logprobs = 1});
+    self.step.has_masks = 1;
+    self.masks.mask_of_row[0] = 1;
+    self.mask_words[1] = 1U << 1 | 1U << 4 | 1U << 13;
+    uint32_t drawn = 0;
+    for (int position = 0; position < 200; position++) {
+        self.step.head_rows[0].position = position;
+        step_result result = sample(&self);
+        assert_int_equal(result.top_tokens[0], 2);
+        drawn |= 1U << result.token;
+    }
+    assert_int_equal(drawn, 1U << 1 | 1U << 4);
+    self.masks.mask_of_row[0] = 0;
+    assert_int_equal(sample(&self).token, -1);
+    self.masks.mask_of_row[0] = STEP_NO_MASK;
+    self.slots[SLOT].temperature = 0;
+    assert_int_equal(sample(&self).token, 2);
 }
 
 static void greedy_takes_the_lowest_id_among_equals_and_tells_the_slot(void **state)
@@ -203,6 +229,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frequencies_follow_the_exact_distribution_under_each_cut),
+        cmocka_unit_test(a_mask_comes_before_the_cuts_and_leaves_the_log_probabilities),
         cmocka_unit_test(greedy_takes_the_lowest_id_among_equals_and_tells_the_slot),
         cmocka_unit_test(logprobs_are_the_models_own_and_a_target_leaves_the_slot_alone),
         cmocka_unit_test(bias_comes_before_penalties_and_only_the_output_is_counted),

@@ -30,6 +30,8 @@ static void add_buffers(plan_buffer *buffers)
         {PLAN_BUFFER_ROUTING, PLAN_SCALE_ROWS, .bytes_each = sizeof(int32_t)},
         {PLAN_BUFFER_CLOCKS, .fixed_bytes = 3 * sizeof(uint64_t)},
         {PLAN_BUFFER_COUNTERS},
+        {PLAN_BUFFER_MASKS, PLAN_SCALE_HEAD_ROWS, .fixed_bytes = sizeof(step_masks),
+         .bytes_each = STEP_MASK_WORDS(MOCK_VOCABULARY) * sizeof(uint32_t)},
         {PLAN_BUFFER_CACHE, PLAN_SCALE_PAGES, .cache_kind = 0, .bytes_each = MOCK_PAGE_BYTES},
         {PLAN_BUFFER_CACHE, PLAN_SCALE_PAGES, .cache_kind = 1, .bytes_each = MOCK_PAGE_BYTES},
         {PLAN_BUFFER_CARRIED, PLAN_SCALE_ROWS, .bytes_each = sizeof(uint32_t)},

@@ -13,7 +13,13 @@ enum {
     LEADERS = 8,
     GOOD_ROW = 0,
     NAN_ROW = 1,
+    MASK_WORDS = STEP_MASK_WORDS(VOCABULARY),
 };
+
+typedef struct {
+    step_masks header;
+    uint32_t words[ROWS][MASK_WORDS];
+} mask_buffer;
 
 /* The likely tokens, in the order of the results. The rest together weigh about as much as one. */
 static const int leaders[LEADERS] = {1031, 2099, 7, 1050, 2055, 0, 1049, 64};
@@ -56,9 +62,13 @@ static void write_slot(const test_rig *rig, size_t index, const step_slot *slot,
 }
 
 /* Runs a head over `count` copies of a row, each with the slot after the last. */
-static step_result *run_head(const test_rig *rig, step_head_row first, int count)
+static step_result *run_head(const test_rig *rig, step_head_row first, int count,
+                             const mask_buffer *masks)
 {
     step_header header = {.row_count = 2, .sequence_count = 1, .head_row_count = count};
+    header.has_masks = masks != NULL;
+    if (masks)
+        rig_write(rig, PLAN_BUFFER_MASKS, 0, masks, sizeof *masks);
     for (int i = 0; i < count; i++) {
         header.head_rows[i] = first;
         header.head_rows[i].slot += i;
@@ -70,7 +80,7 @@ static step_result *run_head(const test_rig *rig, step_head_row first, int count
 
 static step_result run_one(const test_rig *rig, step_head_row row)
 {
-    step_result *results = run_head(rig, row, 1);
+    step_result *results = run_head(rig, row, 1, NULL);
     step_result result = results[0];
     free(results);
     return result;
@@ -93,12 +103,18 @@ static void check_count(int count, double probability, int token)
                  count, mean);
 }
 
-/* Rows differ in their seeds, and steps in their positions. */
-static void check_frequencies(const test_rig *rig, step_slot slot, const uint32_t *states)
+/* Rows differ in their seeds, and steps in their positions. With `masks`, all use the first. */
+static void check_masked_frequencies(const test_rig *rig, step_slot slot, const uint32_t *states,
+                                     const mask_buffer *masks)
 {
     static double exact[VOCABULARY];
+    static float logits[VOCABULARY];
     int counts[VOCABULARY] = {0};
-    exact_distribution(rig->head->source->bias, VOCABULARY, &slot, states, exact);
+    for (int token = 0; token < VOCABULARY; token++) {
+        bool is_allowed = !masks || masks->words[0][token / 32] >> token % 32 & 1;
+        logits[token] = is_allowed ? rig->head->source->bias[token] : -INFINITY;
+    }
+    exact_distribution(logits, VOCABULARY, &slot, states, exact);
     for (int position = 0; position < shape.draws / ROWS; position++) {
         for (int i = 0; i < ROWS; i++) {
             slot.seed_low = i % 8;
@@ -106,7 +122,7 @@ static void check_frequencies(const test_rig *rig, step_slot slot, const uint32_
             write_slot(rig, i, &slot, states);
         }
         step_result *results =
-            run_head(rig, (step_head_row){GOOD_ROW, 0, position, STEP_NO_TARGET}, ROWS);
+            run_head(rig, (step_head_row){GOOD_ROW, 0, position, STEP_NO_TARGET}, ROWS, masks);
         for (int i = 0; i < ROWS; i++) {
             assert_in_range(results[i].token, 0, VOCABULARY - 1);
             if (exact[results[i].token] == 0)
@@ -126,6 +142,11 @@ static void check_frequencies(const test_rig *rig, step_slot slot, const uint32_
         rare_probability += exact[token];
     }
     check_count(rare_count, rare_probability, -1);
+}
+
+static void check_frequencies(const test_rig *rig, step_slot slot, const uint32_t *states)
+{
+    check_masked_frequencies(rig, slot, states, NULL);
 }
 
 static void draws_follow_the_softmax_at_the_temperature(void **state)
@@ -187,6 +208,60 @@ static void biases_and_penalties_reshape_the_distribution(void **state)
     check_frequencies(*state, slot, states);
 }
 
+static void flip_token(uint32_t *mask, int token)
+{
+    mask[token / 32] ^= 1U << token % 32;
+}
+
+static void the_cuts_apply_to_what_a_mask_leaves(void **state)
+{
+    static mask_buffer masks;
+    memset(masks.words[0], 0xff, sizeof masks.words[0]);
+    flip_token(masks.words[0], leaders[0]);
+    flip_token(masks.words[0], leaders[1]);
+    flip_token(masks.words[0], leaders[4]);
+    step_slot slot = plain;
+    slot.top_k = 4;
+    slot.top_p = 0.85F;
+    check_masked_frequencies(*state, slot, NULL, &masks);
+}
+
+/* Odd rows allow one unlikely token, which neither a bias on another nor a cut can take away. */
+static void each_row_follows_its_own_mask_or_none(void **state)
+{
+    const test_rig *rig = *state;
+    static const uint32_t states[VOCABULARY] = {[5] = 1U << TOKEN_STATE_BIAS_SHIFT};
+    static mask_buffer masks;
+    static double exact[VOCABULARY];
+    exact_distribution(rig->head->source->bias, VOCABULARY, &plain, NULL, exact);
+    step_slot slot = {0, 1, 40, 0.9F, 0.1F, .adjusts = 1, .repetition_penalty = 1, .biases[1] = 99};
+    for (int row = 0; row < ROWS; row++) {
+        write_slot(rig, row, &slot, states);
+        masks.header.mask_of_row[row] = row % 2 ? ROWS - row : STEP_NO_MASK;
+        if (row % 2)
+            flip_token(masks.words[ROWS - row], VOCABULARY - 67 * row);
+    }
+    step_result *results =
+        run_head(rig, (step_head_row){GOOD_ROW, 0, 0, STEP_NO_TARGET}, ROWS, &masks);
+    for (int row = 0; row < ROWS; row++) {
+        int token = row % 2 ? VOCABULARY - 67 * row : 5;
+        assert_int_equal(results[row].token, token);
+        assert_true(fabs(results[row].logprob - log(exact[token])) < 1e-5);
+    }
+    free(results);
+    assert_int_equal(run_one(rig, (step_head_row){GOOD_ROW, 1, 0, STEP_NO_TARGET}).token, 5);
+}
+
+static void an_empty_mask_gives_no_token(void **state)
+{
+    static const mask_buffer masks;
+    write_slot(*state, 0, &plain, NULL);
+    step_result *results =
+        run_head(*state, (step_head_row){GOOD_ROW, 0, 0, STEP_NO_TARGET}, 1, &masks);
+    assert_int_equal(results[0].token, -1);
+    free(results);
+}
+
 static void greedy_takes_the_lowest_id_among_equals_and_counts_it(void **state)
 {
     static const uint32_t states[VOCABULARY];
@@ -210,7 +285,7 @@ static void a_draw_is_the_same_alone_and_in_a_batch(void **state)
         write_slot(*state, i, &slot, NULL);
     }
     step_result *batch =
-        run_head(*state, (step_head_row){GOOD_ROW, 0, 5, STEP_NO_TARGET}, ROWS - 1);
+        run_head(*state, (step_head_row){GOOD_ROW, 0, 5, STEP_NO_TARGET}, ROWS - 1, NULL);
     for (int i = 0; i < ROWS - 1; i++)
         assert_int_equal(run_one(*state, (step_head_row){GOOD_ROW, i, 5, STEP_NO_TARGET}).token,
                          batch[i].token);
@@ -275,6 +350,9 @@ int test_sampler(void)
         cmocka_unit_test(top_p_is_a_share_of_what_top_k_left),
         cmocka_unit_test(min_p_applies_after_the_temperature),
         cmocka_unit_test(biases_and_penalties_reshape_the_distribution),
+        cmocka_unit_test(the_cuts_apply_to_what_a_mask_leaves),
+        cmocka_unit_test(each_row_follows_its_own_mask_or_none),
+        cmocka_unit_test(an_empty_mask_gives_no_token),
         cmocka_unit_test(greedy_takes_the_lowest_id_among_equals_and_counts_it),
         cmocka_unit_test(a_draw_is_the_same_alone_and_in_a_batch),
         cmocka_unit_test(log_probabilities_are_the_models_own_and_a_target_leaves_the_slot),

@@ -1,7 +1,7 @@
 /* The next token of each head row, by the rules of step_slot.
  *
- * Layout    a row's workspace is its scores (logits after bias and penalties), then its weights
- *           (probabilities times a constant, and 0 once a token is cut).
+ * Layout    a row's workspace is its scores (logits after bias, penalties and the mask), then its
+ *           weights (probabilities times a constant, and 0 once a token is cut).
  * Bound by  passes over the vocabulary, one row to a thread: three for each cut, with no sort. */
 #include <math.h>
 #include <stdbool.h>
@@ -158,6 +158,16 @@ static int choose(const candidates *tokens, const step_slot *slot, int position)
     return draw(tokens, slot, position);
 }
 
+/* NULL if the row has none. */
+static const uint32_t *find_mask(const cpu_sample_arguments *arguments, size_t row)
+{
+    int index = arguments->step->has_masks ? arguments->masks->mask_of_row[row] : STEP_NO_MASK;
+    if (index == STEP_NO_MASK)
+        return NULL;
+    const uint32_t *first = (const uint32_t *)(arguments->masks + 1);
+    return first + index * STEP_MASK_WORDS((size_t)arguments->vocabulary);
+}
+
 static void sample_row(const cpu_machine *machine, const void *context, size_t row)
 {
     const cpu_sample_arguments *arguments = context;
@@ -176,6 +186,12 @@ static void sample_row(const cpu_machine *machine, const void *context, size_t r
     if (samples && slot->adjusts) {
         for (size_t token = 0; token < vocabulary; token++)
             scores[token] = adjust(slot, states[token], logits[token]);
+        tokens.scores = scores;
+    }
+    const uint32_t *mask = find_mask(arguments, row);
+    if (samples && mask) {
+        for (size_t token = 0; token < vocabulary; token++)
+            scores[token] = mask[token / 32] >> token % 32 & 1 ? tokens.scores[token] : -INFINITY;
         tokens.scores = scores;
     }
 
