@@ -36,6 +36,7 @@ has_package() {
         ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! has_command apt-get ;;
         libcjson-dev) has_header cjson/cJSON.h ;;
         libclang-dev) has_libclang ;;
+        libclang-rt-dev) [[ -d $(clang --print-runtime-dir 2> /dev/null) ]] ;;
         libcmocka-dev) has_header cmocka.h ;;
         libcurl4-openssl-dev) has_header curl/curl.h ;;
         libevent-dev) has_header event2/event.h ;;
@@ -82,14 +83,16 @@ install_build_packages() {
         fail "install those packages, then run this again"
 }
 
-# build FOLDER [CMAKE OPTIONS]: shows the output only when a step fails.
+# build FOLDER [CMAKE OPTIONS]: shows the output only when a step fails. Builds the array
+# build_targets if that is set, and otherwise everything.
 build() {
     local folder=$1
     shift
     say "Building in $folder"
     mkdir -p "$folder"
     if ! { cmake -S "$root" -B "$folder" "$@" &&
-        cmake --build "$folder" --parallel "$(nproc)"; } > "$folder/build.log" 2>&1; then
+        cmake --build "$folder" --parallel "$(nproc)" --target "${build_targets[@]:-all}"; } \
+        > "$folder/build.log" 2>&1; then
         grep -vE '^\[ *[0-9]+(%|/[0-9]+)\]' "$folder/build.log" | tail -n 80 >&2
         fail "the build failed; the whole output is in $folder/build.log"
     fi

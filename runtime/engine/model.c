@@ -50,20 +50,45 @@ static moec_status open_text(moerun_plan *plan, moec_error *err)
     return MOEC_OK;
 }
 
+/* Takes `file`, also when it fails. */
+static moec_status adopt_file(plan_file *file, moerun_plan **out_plan, moec_error *err)
+{
+    moerun_plan *plan = calloc(1, sizeof *plan);
+    if (!plan) {
+        plan_close(file);
+        return moec_out_of_memory(err);
+    }
+    plan->file = file;
+    moec_status status = open_text(plan, err);
+    if (status != MOEC_OK) {
+        moerun_close(plan);
+        return status;
+    }
+    describe(plan);
+    *out_plan = plan;
+    return MOEC_OK;
+}
+
 moerun_status moerun_open(const char *path, moerun_plan **out_plan, moerun_error *err)
 {
     *out_plan = NULL;
     moec_error error;
-    moerun_plan *plan = calloc(1, sizeof *plan);
-    moec_status status = plan ? plan_open(path, &plan->file, &error) : moec_out_of_memory(&error);
+    plan_file *file = NULL;
+    moec_status status = plan_open(path, &file, &error);
     if (status == MOEC_OK)
-        status = open_text(plan, &error);
-    if (status == MOEC_OK) {
-        describe(plan);
-        *out_plan = plan;
-        plan = NULL;
-    }
-    moerun_close(plan);
+        status = adopt_file(file, out_plan, &error);
+    return boundary_status(status, &error, err);
+}
+
+moerun_status moerun_open_descriptor(int descriptor, uint64_t offset, moerun_plan **out_plan,
+                                     moerun_error *err)
+{
+    *out_plan = NULL;
+    moec_error error;
+    plan_file *file = NULL;
+    moec_status status = plan_open_descriptor(descriptor, offset, &file, &error);
+    if (status == MOEC_OK)
+        status = adopt_file(file, out_plan, &error);
     return boundary_status(status, &error, err);
 }
 

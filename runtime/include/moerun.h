@@ -69,6 +69,10 @@ typedef struct {
 } moerun_plan_info;
 
 MOERUN_API moerun_status moerun_open(const char *path, moerun_plan **out_plan, moerun_error *err);
+/* For a plan that starts at `offset` of a file or block device; other data may follow it. The
+ * descriptor stays the caller's, keeps its position, and may be closed at once. */
+MOERUN_API moerun_status moerun_open_descriptor(int descriptor, uint64_t offset,
+                                                moerun_plan **out_plan, moerun_error *err);
 /* After its engines are unloaded. Accepts NULL. */
 MOERUN_API void moerun_close(moerun_plan *plan);
 /* Valid until the plan is closed. */

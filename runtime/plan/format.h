@@ -31,6 +31,7 @@ enum {
     PLAN_MAX_EXTENT_BYTES = 8 << 20,
     PLAN_MAX_ARGUMENT_BYTES = 512,
     PLAN_MAX_STOP_TOKENS = 16,
+    PLAN_MAX_ANSWER_TOKENS = 1024,
     PLAN_SECTION_ALIGNMENT = 16,
     PLAN_BUFFER_ALIGNMENT = 256,
 };
@@ -63,6 +64,8 @@ typedef enum {
     PLAN_SECTION_TOKENIZER,   /* Tables; absent in a plan that takes ids only. */
     PLAN_SECTION_CHAT,        /* JSON; absent without a chat template. */
     PLAN_SECTION_CHOICES,     /* JSON: what the compiler chose and why. Only for people. */
+    PLAN_SECTION_ANSWERS,     /* Bytes: plan_answers and what follows it. Optional. */
+    PLAN_SECTION_CHECKS,      /* plan_check; present with the answers. */
     PLAN_SECTION_KINDS,
 } plan_section_kind;
 
@@ -233,6 +236,26 @@ typedef struct {
     uint32_t reserved;
     uint64_t offset;
 } plan_relocation;
+
+/* What the compiler's CPU kernels made of one sequence, in the first layers and then the head.
+ * After this record come
+ *   i32 [tokens]                                  the sequence
+ *   i32 [tokens, moe_layers, experts_per_token]   the experts that each position chose
+ *   f32 [tokens, logits]                          each position's first logits */
+typedef struct {
+    uint32_t tokens;
+    uint32_t layers;
+    uint32_t moe_layers;
+    uint32_t logits;
+} plan_answers;
+
+/* A body cut short: it stops after plan_answers.layers, at the norm that opens the next layer, and
+ * leaves that to the head. Check i has the kind, the rows and the kernels of program i. */
+typedef struct {
+    plan_program program;
+    plan_string backends; /* Only for people: the MoE backends that it runs, or "". */
+    uint32_t reserved;
+} plan_check;
 
 _Static_assert(sizeof(plan_header) == PLAN_HEADER_BYTES, "the header fills one page");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are used as they are stored");

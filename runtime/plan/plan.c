@@ -1,7 +1,12 @@
 #include "runtime/plan/plan.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <linux/fs.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -9,8 +14,15 @@
 #include "runtime/base/numbers.h"
 #include "runtime/plan/sections.h"
 
-static moec_status check_header(const plan_header *header, uint64_t file_bytes, moec_error *err)
+/* What a file has from the plan's start on. */
+typedef struct {
+    uint64_t bytes;
+    bool may_hold_more;
+} plan_space;
+
+static moec_status check_header(const plan_header *header, plan_space space, moec_error *err)
 {
+    uint64_t file_bytes = space.bytes;
     if (memcmp(header->magic, PLAN_MAGIC, sizeof header->magic) != 0)
         return moec_fail(err, MOEC_BAD_PLAN, "not a plan; `moec compile` makes one from a model");
     if (file_bytes < PLAN_HEADER_BYTES)
@@ -30,7 +42,7 @@ static moec_status check_header(const plan_header *header, uint64_t file_bytes, 
     if (file_bytes < whole_bytes)
         return moec_fail(err, MOEC_BAD_PLAN, "truncated: %" PRIu64 " of %" PRIu64 " bytes",
                          file_bytes, whole_bytes);
-    if (file_bytes > whole_bytes)
+    if (file_bytes > whole_bytes && !space.may_hold_more)
         return plan_damaged(err, "it has %" PRIu64 " bytes, but its header says %" PRIu64,
                             file_bytes, whole_bytes);
     return MOEC_OK;
@@ -51,40 +63,96 @@ static moec_status name_the_file(const plan_file *plan, moec_status status, moec
     return status;
 }
 
-static moec_status read_plan(plan_file *plan, const char *path, moec_error *err)
+static moec_status read_bytes(const plan_file *plan, uint64_t offset, size_t size, void *out_data,
+                              moec_error *err)
 {
-    plan->path = arena_copy(&plan->arena, path, strlen(path));
-    if (!plan->path)
-        return moec_out_of_memory(err);
-    uint64_t file_bytes = 0;
-    MOEC_TRY(file_open(path, &plan->descriptor, &file_bytes, err));
+    return file_read_at(plan->descriptor, plan->path, plan->start + offset, size, out_data, err);
+}
 
+static moec_status read_plan(plan_file *plan, plan_space space, moec_error *err)
+{
     plan_header *header = &plan->header;
-    size_t header_bytes = MOEC_MIN(file_bytes, sizeof *header);
-    MOEC_TRY(file_read_at(plan->descriptor, path, 0, header_bytes, header, err));
-    MOEC_TRY(name_the_file(plan, check_header(header, file_bytes, err), err));
+    MOEC_TRY(read_bytes(plan, 0, MOEC_MIN(space.bytes, sizeof *header), header, err));
+    MOEC_TRY(name_the_file(plan, check_header(header, space, err), err));
 
     char *metadata = arena_allocate(&plan->arena, header->metadata_bytes + 1);
     if (!metadata)
         return name_the_file(plan, moec_out_of_memory(err), err);
-    MOEC_TRY(file_read_at(plan->descriptor, path, PLAN_HEADER_BYTES + header->weight_bytes,
-                          header->metadata_bytes, metadata, err));
+    MOEC_TRY(read_bytes(plan, PLAN_HEADER_BYTES + header->weight_bytes, header->metadata_bytes,
+                        metadata, err));
     return name_the_file(plan, check_metadata(plan, metadata, err), err);
+}
+
+static moec_status read_path(plan_file *plan, const char *path, moec_error *err)
+{
+    plan->path = arena_copy(&plan->arena, path, strlen(path));
+    if (!plan->path)
+        return moec_out_of_memory(err);
+    plan_space space = {0};
+    MOEC_TRY(file_open(path, &plan->descriptor, &space.bytes, err));
+    return read_plan(plan, space, err);
+}
+
+/* Without seeking, since the position in the file is shared with the caller's descriptor. */
+static moec_status measure_file(const plan_file *plan, uint64_t *out_bytes, moec_error *err)
+{
+    struct stat facts;
+    if (fstat(plan->descriptor, &facts) != 0)
+        return moec_fail(err, MOEC_IO, "%s: %s", plan->path, strerror(errno));
+    *out_bytes = (uint64_t)facts.st_size;
+    if (S_ISREG(facts.st_mode) ||
+        (S_ISBLK(facts.st_mode) && ioctl(plan->descriptor, BLKGETSIZE64, out_bytes) == 0))
+        return MOEC_OK;
+    return moec_fail(err, MOEC_IO, "%s: neither a regular file nor a block device", plan->path);
+}
+
+static moec_status read_descriptor(plan_file *plan, int descriptor, uint64_t offset,
+                                   moec_error *err)
+{
+    plan->path = arena_format(&plan->arena, "descriptor %d at byte %" PRIu64, descriptor, offset);
+    if (!plan->path)
+        return moec_out_of_memory(err);
+    plan->start = offset;
+    plan->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    if (plan->descriptor < 0)
+        return moec_fail(err, MOEC_IO, "%s: %s", plan->path, strerror(errno));
+    uint64_t file_bytes = 0;
+    MOEC_TRY(measure_file(plan, &file_bytes, err));
+    if (offset > file_bytes)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "%s: the file has only %" PRIu64 " bytes",
+                         plan->path, file_bytes);
+    return read_plan(plan, (plan_space){file_bytes - offset, .may_hold_more = true}, err);
+}
+
+static plan_file *new_plan(void)
+{
+    plan_file *plan = calloc(1, sizeof *plan);
+    if (plan)
+        plan->descriptor = -1;
+    return plan;
+}
+
+static moec_status hand_over(plan_file *plan, moec_status status, plan_file **out_plan)
+{
+    *out_plan = status == MOEC_OK ? plan : NULL;
+    if (status != MOEC_OK)
+        plan_close(plan);
+    return status;
 }
 
 moec_status plan_open(const char *path, plan_file **out_plan, moec_error *err)
 {
-    *out_plan = NULL;
-    plan_file *plan = calloc(1, sizeof *plan);
-    if (!plan)
-        return moec_out_of_memory(err);
-    plan->descriptor = -1;
-    moec_status status = read_plan(plan, path, err);
-    if (status == MOEC_OK)
-        *out_plan = plan;
-    else
-        plan_close(plan);
-    return status;
+    plan_file *plan = new_plan();
+    return hand_over(plan, plan ? read_path(plan, path, err) : moec_out_of_memory(err), out_plan);
+}
+
+moec_status plan_open_descriptor(int descriptor, uint64_t offset, plan_file **out_plan,
+                                 moec_error *err)
+{
+    plan_file *plan = new_plan();
+    moec_status status =
+        plan ? read_descriptor(plan, descriptor, offset, err) : moec_out_of_memory(err);
+    return hand_over(plan, status, out_plan);
 }
 
 void plan_close(plan_file *plan)
@@ -101,13 +169,19 @@ moec_status plan_read_extent(const plan_file *plan, size_t extent, void *out_dat
 {
     uint64_t start = PLAN_HEADER_BYTES + plan->extent_offsets[extent];
     uint64_t bytes = plan->extents[extent].bytes;
-    MOEC_TRY(file_read_at(plan->descriptor, plan->path, start, bytes, out_data, err));
+    MOEC_TRY(read_bytes(plan, start, bytes, out_data, err));
     if (XXH3_64bits(out_data, bytes) == plan->extents[extent].checksum)
         return MOEC_OK;
     moec_status status = plan_damaged(
         err, "the checksum of the weights in bytes %" PRIu64 " to %" PRIu64 " is wrong", start,
         start + bytes - 1);
     return name_the_file(plan, status, err);
+}
+
+void plan_uncache_weights(const plan_file *plan, uint64_t offset, uint64_t bytes)
+{
+    posix_fadvise(plan->descriptor, (off_t)(plan->start + PLAN_HEADER_BYTES + offset), (off_t)bytes,
+                  POSIX_FADV_DONTNEED);
 }
 
 void plan_link_arguments(const plan_file *plan, const plan_launch *launch,

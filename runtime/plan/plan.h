@@ -12,10 +12,19 @@ typedef struct {
     size_t size;
 } plan_blob;
 
+/* The parts of the answers section. */
+typedef struct {
+    plan_answers sizes; /* Zeros in a plan without known answers. */
+    const int32_t *tokens;
+    const int32_t *experts;
+    const float *logits;
+} known_answers;
+
 /* Read-only once open. Every index, string and range in it is in bounds. */
 typedef struct {
     const char *path;
     int descriptor;
+    uint64_t start; /* Where in the file the plan begins. */
     plan_header header;
     const plan_model *model;
     const char *strings;
@@ -33,6 +42,10 @@ typedef struct {
     size_t launch_count;
     const plan_relocation *relocations;
     size_t relocation_count;
+    const plan_check *checks;
+    size_t check_count;
+    known_answers answers;
+    plan_blob answer_bytes;
     plan_blob cubins;
     plan_blob arguments;
     plan_blob tokenizer;
@@ -42,11 +55,17 @@ typedef struct {
 } plan_file;
 
 MOEC_MUST_USE moec_status plan_open(const char *path, plan_file **out_plan, moec_error *err);
+/* For a plan that lies somewhere in a larger file or block device. Duplicates the descriptor. */
+MOEC_MUST_USE moec_status plan_open_descriptor(int descriptor, uint64_t offset,
+                                               plan_file **out_plan, moec_error *err);
 void plan_close(plan_file *plan);
 
 /* Reads one extent of the weights and checks its checksum. Thread-safe. */
 MOEC_MUST_USE moec_status plan_read_extent(const plan_file *plan, size_t extent, void *out_data,
                                            moec_error *err);
+
+/* Asks the system to drop these bytes of the weights from its cache of the file. Thread-safe. */
+void plan_uncache_weights(const plan_file *plan, uint64_t offset, uint64_t bytes);
 
 /* Writes a launch's argument bytes with each relocation applied, given every buffer's address. */
 void plan_link_arguments(const plan_file *plan, const plan_launch *launch,

@@ -23,6 +23,8 @@ static const struct {
     [PLAN_SECTION_TOKENIZER] = {"tokenizer", 1},
     [PLAN_SECTION_CHAT] = {"chat", 1},
     [PLAN_SECTION_CHOICES] = {"choices", 1},
+    [PLAN_SECTION_ANSWERS] = {"answers", 1},
+    [PLAN_SECTION_CHECKS] = {"checks", sizeof(plan_check)},
 };
 
 typedef struct {
@@ -107,6 +109,9 @@ static void point_at_sections(plan_file *plan, const found_section *found)
     plan->launch_count = found[PLAN_SECTION_LAUNCHES].count;
     plan->relocations = found[PLAN_SECTION_RELOCATIONS].records;
     plan->relocation_count = found[PLAN_SECTION_RELOCATIONS].count;
+    plan->checks = found[PLAN_SECTION_CHECKS].records;
+    plan->check_count = found[PLAN_SECTION_CHECKS].count;
+    plan->answer_bytes = blob_of(found[PLAN_SECTION_ANSWERS]);
     plan->cubins = blob_of(found[PLAN_SECTION_CUBINS]);
     plan->arguments = blob_of(found[PLAN_SECTION_ARGUMENTS]);
     plan->tokenizer = blob_of(found[PLAN_SECTION_TOKENIZER]);

@@ -12,7 +12,8 @@
 MOEC_MUST_USE moec_status plan_find_sections(plan_file *plan, const char *metadata,
                                              moec_error *err);
 
-/* Checks every index, range and enumeration in the tables, and fills in extent_offsets. */
+/* Checks every index, range and enumeration in the tables, and fills in extent_offsets and
+ * answers. */
 MOEC_MUST_USE moec_status plan_verify_tables(plan_file *plan, moec_error *err);
 
 #endif

@@ -137,9 +137,12 @@ static moec_status verify_launch(const plan_file *plan, const plan_launch *launc
     return MOEC_OK;
 }
 
-static moec_status verify_clocks(const plan_file *plan, const plan_program *program,
-                                 moec_error *err)
+static moec_status verify_contents(const plan_file *plan, const plan_program *program,
+                                   moec_error *err)
 {
+    MOEC_TRY(check_count("a program's scratch", program->scratch_bytes, 0, max_fixed_bytes, err));
+    MOEC_TRY(check_range("launch", program->first_launch, program->launch_count, plan->launch_count,
+                         err));
     uint64_t clocks = plan->buffers[PLAN_BUFFER_CLOCKS].fixed_bytes / sizeof(uint64_t);
     for (uint32_t i = 0; i < program->launch_count; i++) {
         bool writes_its_end = program->kind == PLAN_PROGRAM_HEAD && i + 1 == program->launch_count;
@@ -157,16 +160,13 @@ static moec_status verify_program(const plan_file *plan, size_t index, moec_erro
     bool is_small = program->kind == PLAN_PROGRAM_DECODE || program->kind == PLAN_PROGRAM_HEAD;
     MOEC_TRY(check_count("a program's number of rows", program->rows, is_probe ? 0 : 1,
                          is_small ? STEP_MAX_HEAD_ROWS : max_rows, err));
-    MOEC_TRY(check_count("a program's scratch", program->scratch_bytes, 0, max_fixed_bytes, err));
-    MOEC_TRY(check_range("launch", program->first_launch, program->launch_count, plan->launch_count,
-                         err));
     if (index > 0) {
         const plan_program *before = program - 1;
         if (before->kind > program->kind ||
             (before->kind == program->kind && (is_probe || before->rows >= program->rows)))
             return plan_damaged(err, "program %zu is out of order", index);
     }
-    return verify_clocks(plan, program, err);
+    return verify_contents(plan, program, err);
 }
 
 static bool has_program(const plan_file *plan, plan_program_kind kind, uint32_t rows)
@@ -188,6 +188,43 @@ static moec_status verify_heads(const plan_file *plan, moec_error *err)
     return MOEC_OK;
 }
 
+static moec_status verify_check(const plan_file *plan, size_t index, moec_error *err)
+{
+    const plan_check *check = &plan->checks[index];
+    MOEC_TRY(check_index("a check's program", index, plan->program_count, err));
+    const plan_program *body = &plan->programs[index];
+    if (check->program.kind != body->kind || check->program.rows != body->rows ||
+        body->kind > PLAN_PROGRAM_PREFILL)
+        return plan_damaged(err, "check %zu is not of the body with that number", index);
+    MOEC_TRY(check_index("a check's backends", check->backends, plan->string_bytes, err));
+    return verify_contents(plan, &check->program, err);
+}
+
+static moec_status verify_answers(plan_file *plan, moec_error *err)
+{
+    const plan_model *model = plan->model;
+    const plan_answers *sizes = plan->answer_bytes.data;
+    if (!sizes && plan->check_count == 0)
+        return MOEC_OK;
+    if (!sizes || plan->answer_bytes.size < sizeof *sizes || plan->check_count == 0)
+        return plan_damaged(err, "it has only a part of its known answers");
+    MOEC_TRY(check_count("the answers' tokens", sizes->tokens, 1, PLAN_MAX_ANSWER_TOKENS, err));
+    MOEC_TRY(check_count("the answers' MoE layers", sizes->moe_layers, 0, model->moe_layers, err));
+    MOEC_TRY(check_count("the answers' logits", sizes->logits, 1, model->vocabulary, err));
+    uint64_t experts = (uint64_t)sizes->tokens * sizes->moe_layers * model->experts_per_token;
+    uint64_t words = sizes->tokens + experts + (uint64_t)sizes->tokens * sizes->logits;
+    uint64_t bytes = sizeof *sizes + words * sizeof(int32_t);
+    MOEC_TRY(check_count("the answers' size", plan->answer_bytes.size, bytes, bytes, err));
+
+    const int32_t *tokens = (const int32_t *)(sizes + 1);
+    for (uint32_t i = 0; i < sizes->tokens; i++)
+        MOEC_TRY(
+            check_index("a token of the answers", (uint32_t)tokens[i], model->vocabulary, err));
+    plan->answers = (known_answers){*sizes, tokens, tokens + sizes->tokens,
+                                    (const float *)(tokens + sizes->tokens + experts)};
+    return MOEC_OK;
+}
+
 moec_status plan_verify_tables(plan_file *plan, moec_error *err)
 {
     MOEC_TRY(verify_model(plan, err));
@@ -202,5 +239,8 @@ moec_status plan_verify_tables(plan_file *plan, moec_error *err)
         MOEC_TRY(verify_launch(plan, &plan->launches[i], err));
     for (size_t i = 0; i < plan->program_count; i++)
         MOEC_TRY(verify_program(plan, i, err));
-    return verify_heads(plan, err);
+    MOEC_TRY(verify_heads(plan, err));
+    for (size_t i = 0; i < plan->check_count; i++)
+        MOEC_TRY(verify_check(plan, i, err));
+    return verify_answers(plan, err);
 }

@@ -27,6 +27,8 @@ static const sample_metadata metadata = {
             SECTION(LAUNCHES, launches, sizeof(plan_launch)),
             SECTION(ARGUMENTS, arguments, 1),
             SECTION(RELOCATIONS, relocations, sizeof(plan_relocation)),
+            SECTION(CHECKS, checks, sizeof(plan_check)),
+            SECTION(ANSWERS, answers, 1),
             {.kind = 1000, .count = 1, .record_bytes = 1},
         },
     .model = {.layers = 1,
@@ -42,6 +44,8 @@ static const sample_metadata metadata = {
                  {.argument_bytes = 16, .relocation_count = 1, .clock = 1}},
     .arguments = {0, SAMPLE_EXTENT_BYTES},
     .relocations = {{.buffer = PLAN_BUFFER_WEIGHTS, .offset = SAMPLE_EXTENT_BYTES}},
+    .checks = {{{PLAN_PROGRAM_DECODE, 1, 0, 1}}},
+    .answers = {{.tokens = 2, .layers = 1, .logits = 3}, {4, 9}, {{1, 2, 3}, {4, 5, 6}}},
 };
 
 void sample_plan_fill(sample_plan *out_sample)

@@ -8,7 +8,7 @@
 
 enum {
     SAMPLE_EXTENT_BYTES = 128,
-    SAMPLE_SECTIONS = 10,
+    SAMPLE_SECTIONS = 12,
 };
 
 typedef struct {
@@ -23,6 +23,12 @@ typedef struct {
     SAMPLE_ALIGNED plan_launch launches[2];
     SAMPLE_ALIGNED uint64_t arguments[2];
     SAMPLE_ALIGNED plan_relocation relocations[1];
+    SAMPLE_ALIGNED plan_check checks[1];
+    SAMPLE_ALIGNED struct {
+        plan_answers sizes;
+        int32_t tokens[2];
+        float logits[2][3];
+    } answers;
 } sample_metadata;
 
 /* A decode body and its head, each a launch of the CPU kernel "probe" on the second extent. */

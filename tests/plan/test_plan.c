@@ -50,6 +50,8 @@ static void a_plan_gives_back_its_tables_weights_and_linked_arguments(void **sta
     assert_string_equal(plan->strings + plan->model->name, "tiny");
     assert_int_equal(plan->program_count, 2);
     assert_null(plan->tokenizer.data);
+    assert_int_equal(plan->answers.tokens[1], 9);
+    assert_true(plan->answers.logits[5] == 6);
 
     uint8_t extent[SAMPLE_EXTENT_BYTES];
     moec_error err;
@@ -95,7 +97,7 @@ static moec_status open_and_use(const sample_plan *sample)
     plan_file *plan = NULL;
     moec_error err;
     MOEC_TRY(open_bytes(sample, sizeof *sample, &plan, &err));
-    uint64_t addresses[sizeof *sample / sizeof(plan_buffer)] = {0};
+    uint64_t addresses[sizeof sample->metadata] = {0};
     for (size_t i = 0; i < plan->program_count; i++) {
         for (size_t k = 0; k < plan->programs[i].launch_count; k++) {
             size_t index = plan->programs[i].first_launch + k;
@@ -158,7 +160,7 @@ static void each_index_out_of_bounds_is_named(void **state)
     (void)state;
     EXPECT_DAMAGE(sections[2].count, 1ULL << 60, "extents section ends past");
     EXPECT_DAMAGE(sections[1].offset, 1, "not a multiple of 16");
-    EXPECT_DAMAGE(sections[9].kind, PLAN_SECTION_STRINGS, "two strings sections");
+    EXPECT_DAMAGE(sections[SAMPLE_SECTIONS - 1].kind, PLAN_SECTION_STRINGS, "two strings sections");
     EXPECT_DAMAGE(strings[15], 'x', "last string");
     EXPECT_DAMAGE(model.name, 16, "the model's name is 16");
     EXPECT_DAMAGE(model.cache_kind_count, STEP_MAX_CACHE_KINDS + 1, "cache kinds");
@@ -177,6 +179,11 @@ static void each_index_out_of_bounds_is_named(void **state)
     EXPECT_DAMAGE(relocations[0].argument_offset, 9, "relocated argument");
     EXPECT_DAMAGE(relocations[0].buffer, PLAN_BUFFER_CACHE + 1, "relocation's buffer");
     EXPECT_DAMAGE(relocations[0].offset, 2 * SAMPLE_EXTENT_BYTES + 1, "relocation's offset");
+    EXPECT_DAMAGE(checks[0].program.rows, 2, "check 0 is not of the body");
+    EXPECT_DAMAGE(checks[0].program.launch_count, 3, "launch 0 + 3");
+    EXPECT_DAMAGE(checks[0].backends, 16, "a check's backends");
+    EXPECT_DAMAGE(answers.sizes.logits, 4, "the answers' size");
+    EXPECT_DAMAGE(answers.tokens[1], 10, "a token of the answers");
 }
 
 static void what_only_a_later_version_knows_asks_for_a_newer_moerun(void **state)
