@@ -60,20 +60,26 @@ static void rebind(module_program *program)
     }
 }
 
+static moec_status assign(const moec_module *module, module_program *program, moec_error *err)
+{
+    MOEC_TRY(find_lifetimes(module, program, err));
+    for (size_t i = 0; i < program->temporaries.count; i++) {
+        const module_temporary *temporary = &program->temporaries.items[i];
+        if (temporary->first_launch < 0)
+            continue;
+        place(program->temporaries.items, i);
+        program->scratch_bytes =
+            MOEC_MAX(program->scratch_bytes, temporary->offset + temporary->bytes);
+    }
+    rebind(program);
+    return MOEC_OK;
+}
+
 moec_status pass_assign_memory(moec_module *module, moec_error *err)
 {
-    for (size_t i = 0; i < module->programs.count; i++) {
-        module_program *program = &module->programs.items[i];
-        MOEC_TRY(find_lifetimes(module, program, err));
-        for (size_t k = 0; k < program->temporaries.count; k++) {
-            const module_temporary *temporary = &program->temporaries.items[k];
-            if (temporary->first_launch < 0)
-                continue;
-            place(program->temporaries.items, k);
-            program->scratch_bytes =
-                MOEC_MAX(program->scratch_bytes, temporary->offset + temporary->bytes);
-        }
-        rebind(program);
-    }
+    for (size_t i = 0; i < module->programs.count; i++)
+        MOEC_TRY(assign(module, &module->programs.items[i], err));
+    for (size_t i = 0; i < module->checks.count; i++)
+        MOEC_TRY(assign(module, &module->checks.items[i], err));
     return MOEC_OK;
 }

@@ -53,15 +53,21 @@ bool module_can_target_cuda(void)
     return MOEC_HAS_CUDA;
 }
 
+static void free_programs(module_program *programs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        free(programs[i].launches.items);
+        free(programs[i].temporaries.items);
+    }
+    free(programs);
+}
+
 void module_free(moec_module *module)
 {
-    for (size_t i = 0; i < module->programs.count; i++) {
-        free(module->programs.items[i].launches.items);
-        free(module->programs.items[i].temporaries.items);
-    }
+    free_programs(module->programs.items, module->programs.count);
+    free_programs(module->checks.items, module->checks.count);
     for (size_t i = 0; i < module->kernels.count; i++)
         bytes_free(&module->kernels.items[i].cubin);
-    free(module->programs.items);
     free(module->choices.items);
     free(module->weights.items);
     free(module->buffers.items);

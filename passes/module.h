@@ -146,6 +146,10 @@ typedef struct {
     module_options options;
     ir_graph graph;
     LIST(module_program) programs; /* Sorted by kind, then by rows. */
+    /* If the caller names a norm's result here, each body gets a check: a program that stops after
+     * that value, and hands it to the head. */
+    ir_id checked_value;
+    LIST(module_program) checks;
     LIST(moe_choice) choices;
     LIST(stored_weight *) weights;
     uint64_t weight_bytes;

@@ -27,6 +27,12 @@ extern const size_t moec_target_count;
 const moec_target *target_named(const char *name);
 const moec_target *target_with_capability(uint32_t capability);
 
+/* Jetson Orin and Thor, and DGX Spark. */
+static inline bool target_shares_host_memory(const moec_target *target)
+{
+    return target->capability == 87 || target->capability == 110 || target->capability == 121;
+}
+
 static inline bool target_is_cpu(const moec_target *target)
 {
     return target->capability == 0;

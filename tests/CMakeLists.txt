@@ -13,6 +13,6 @@ function(moec_test name)
 endfunction()
 
 foreach(part base plan text chat cpu engine server checkpoint hub families passes standin kernels
-             fuzz)
+             fuzz embedding)
   add_subdirectory(${part})
 endforeach()

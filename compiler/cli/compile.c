@@ -1,6 +1,7 @@
 /* moec compile. Whatever can fail quickly comes before the download and the weights. */
 #include <stdio.h>
 
+#include "compiler/answers/answers.h"
 #include "compiler/cli/choices.h"
 #include "compiler/cli/commands.h"
 #include "compiler/cli/preflight.h"
@@ -23,12 +24,14 @@ typedef struct {
     checkpoint *weights;
     nvrtc_library *nvrtc;
     moec_module module;
+    moec_module reference; /* Its first layers, for the CPU. */
     model_facts facts;
     moec_bytes model_warnings;
     moec_bytes text_warnings;
     moec_bytes tokenizer_tables;
     moec_bytes chat_settings;
     moec_bytes choices;
+    moec_bytes answers;
     plan_model defaults; /* Only its stop tokens and sampling. */
 } compilation;
 
@@ -40,6 +43,7 @@ static moec_status check_interruption(const compilation *job, moec_error *err)
 
 static void drop_model(compilation *job)
 {
+    module_free(&job->reference);
     module_free(&job->module);
     checkpoint_close(job->weights);
     job->weights = NULL;
@@ -68,6 +72,7 @@ static moec_status run_passes(compilation *job, const char *dump_folder, moec_er
     module->model.random_weights = checkpoint_is_random(job->weights);
     if (dump_folder)
         MOEC_TRY(file_make_folders(dump_folder, err));
+    MOEC_TRY(answers_prepare(module, &job->reference, err));
     MOEC_TRY(module_compile(module, err));
     return check_interruption(job, err);
 }
@@ -159,6 +164,16 @@ static moec_status build_kernels(compilation *job, moec_error *err)
     return MOEC_OK;
 }
 
+static moec_status work_out_answers(compilation *job, moec_error *err)
+{
+    MOEC_TRY(answers_compute(&job->reference, job->interrupted, &job->answers, err));
+    if (job->answers.size == 0)
+        bytes_append_text(&job->model_warnings,
+                          "the first layers give NaN or infinity, so the checkpoint is probably "
+                          "damaged, and the plan has no known answers\n");
+    return MOEC_OK;
+}
+
 static moec_status write_plan(compilation *job, moec_error *err)
 {
     MOEC_TRY(choices_record(&job->module, job->nvrtc ? nvrtc_version(job->nvrtc) : 0, &job->choices,
@@ -169,7 +184,8 @@ static moec_status write_plan(compilation *job, moec_error *err)
                               .oldest_driver = job->nvrtc ? nvrtc_oldest_driver(job->nvrtc) : 0,
                               .tokenizer = &job->tokenizer_tables,
                               .chat = &job->chat_settings,
-                              .choices = &job->choices};
+                              .choices = &job->choices,
+                              .answers = job->answers};
     write_meter meter = meter_start();
     write_monitor monitor = {job->interrupted, meter_update, &meter};
     uint64_t file_bytes = 0;
@@ -202,6 +218,7 @@ static moec_status run_steps(compilation *job, moec_error *err)
     MOEC_TRY(check_room(job, 0, err));
     MOEC_TRY(open_nvrtc(job, err));
     MOEC_TRY(build_kernels(job, err));
+    MOEC_TRY(work_out_answers(job, err));
     return write_plan(job, err);
 }
 
@@ -222,5 +239,6 @@ moec_status run_compile(const compile_options *options, const atomic_bool *inter
     bytes_free(&job.tokenizer_tables);
     bytes_free(&job.chat_settings);
     bytes_free(&job.choices);
+    bytes_free(&job.answers);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/cli/report.h"
 #include "runtime/base/units.h"
+#include "runtime/cuda/budget.h"
 
 enum {
     OLDEST_CAPABILITY = 80
@@ -46,6 +47,14 @@ target_machine machine_choose(const moec_target *wanted)
                       cuda_describe_device(0, &machine.gpu, &unused) == MOEC_OK &&
                       machine.gpu.capability == wanted->capability;
     return machine;
+}
+
+memory_overhead machine_overhead(const target_machine *machine)
+{
+    if (target_is_cpu(machine->target))
+        return (memory_overhead){0};
+    return cuda_overhead(machine->has_gpu ? machine->gpu.shares_host_memory
+                                          : target_shares_host_memory(machine->target));
 }
 
 moec_status machine_open_nvrtc(const target_machine *machine, const char *path,

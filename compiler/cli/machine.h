@@ -4,6 +4,7 @@
 
 #include "compiler/nvrtc/kernels.h"
 #include "runtime/cuda/device.h"
+#include "runtime/plan/executor.h"
 
 typedef struct {
     const moec_target *target;
@@ -14,6 +15,9 @@ typedef struct {
 
 /* With a NULL `wanted` it picks a target and says which. */
 target_machine machine_choose(const moec_target *wanted);
+
+/* What a load there takes beside the buffers. */
+memory_overhead machine_overhead(const target_machine *machine);
 
 /* Yields NULL for the CPU. Fails if a GPU that was picked could not load what this NVRTC makes. */
 MOEC_MUST_USE moec_status machine_open_nvrtc(const target_machine *machine, const char *path,

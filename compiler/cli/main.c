@@ -73,6 +73,16 @@ static int compile(int count, char **arguments, moec_error *err)
     return finish(run_compile(&options, &interrupted, err), err);
 }
 
+static int fit(int count, char **arguments, moec_error *err)
+{
+    compile_options options;
+    moec_status status = parse_fit_options(count, arguments, &options, err);
+    if (status != MOEC_OK)
+        return reject(status, err);
+    catch_signals();
+    return finish(run_fit(&options, &interrupted, err), err);
+}
+
 static int inspect(int count, char **arguments, moec_error *err)
 {
     inspect_options options;
@@ -98,7 +108,7 @@ int main(int argc, char **argv)
         return finish(MOEC_OK, &err);
     }
     if (argc < 2)
-        return reject(moec_fail(&err, MOEC_BAD_ARGUMENT, "name a command: compile or inspect"),
+        return reject(moec_fail(&err, MOEC_BAD_ARGUMENT, "name a command: compile, inspect or fit"),
                       &err);
     if (strcmp(argv[1], "--version") == 0) {
         puts("moec " MOEC_VERSION);
@@ -106,6 +116,8 @@ int main(int argc, char **argv)
     }
     if (strcmp(argv[1], "compile") == 0)
         return compile(argc - 1, argv + 1, &err);
+    if (strcmp(argv[1], "fit") == 0)
+        return fit(argc - 1, argv + 1, &err);
     if (strcmp(argv[1], "inspect") == 0)
         return inspect(argc - 1, argv + 1, &err);
     return reject(moec_fail(&err, MOEC_BAD_ARGUMENT, "unknown command '%s'", argv[1]), &err);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "passes/backends/backend.h"
+#include "runtime/base/units.h"
 
 enum {
     OPTION_OPERAND = 1, /* What getopt yields for an argument that is no option. */
@@ -23,7 +24,13 @@ enum {
     OPTION_DUMP,
     OPTION_NVRTC,
     OPTION_TUNE,
-    OPTION_JSON,
+    OPTION_JSON, /* From here on, they are not compile's. */
+    OPTION_MEMORY,
+    OPTION_CONTEXT,
+    OPTION_MAX_SEQUENCES,
+    OPTION_MAX_STEP_TOKENS,
+    OPTION_CACHE_TOKENS,
+    OPTION_NO_PREFIX_CACHE,
 };
 
 static const struct option compile_flags[] = {
@@ -42,6 +49,13 @@ static const struct option compile_flags[] = {
     {"dump", required_argument, NULL, OPTION_DUMP},
     {"nvrtc", required_argument, NULL, OPTION_NVRTC},
     {"tune", required_argument, NULL, OPTION_TUNE},
+    {"json", no_argument, NULL, OPTION_JSON},
+    {"memory", required_argument, NULL, OPTION_MEMORY},
+    {"context", required_argument, NULL, OPTION_CONTEXT},
+    {"max-sequences", required_argument, NULL, OPTION_MAX_SEQUENCES},
+    {"max-step-tokens", required_argument, NULL, OPTION_MAX_STEP_TOKENS},
+    {"cache-tokens", required_argument, NULL, OPTION_CACHE_TOKENS},
+    {"no-prefix-cache", no_argument, NULL, OPTION_NO_PREFIX_CACHE},
     {0},
 };
 
@@ -68,8 +82,10 @@ void print_usage(void)
     list_backends(&backends);
     printf("Usage: moec compile MODEL -o PLAN [options]\n"
            "       moec inspect PLAN [--json]\n"
+           "       moec fit MODEL --memory SIZE [--json] [options]\n"
            "       moec --help | --version\n\n"
            "compile turns a checkpoint into one file for moerun. inspect says what is in one.\n"
+           "fit says from the config alone whether a model fits in SIZE (as 80G or 512M).\n"
            "MODEL is a folder, org/name[@revision], or a short name such as gpt-oss-20b.\n\n"
            "  --target NAME            auto (the default) takes the GPU that is present, else cpu\n"
            "  --weights random         seeded weights; needs only config.json\n"
@@ -82,6 +98,9 @@ void print_usage(void)
            "  --dump DIR               write the IR after each pass, and each kernel's source\n"
            "  --nvrtc PATH             the NVRTC library to compile kernels with\n"
            "  --tune KERNEL.CONSTANT=VALUE,...   replace constants that moec would choose\n\n"
+           "fit also takes these options of moerun:\n"
+           "  --context N  --max-sequences N  --max-step-tokens N  --cache-tokens N\n"
+           "  --no-prefix-cache\n\n"
            "Targets: %s\nMoE backends: %s\n",
            bytes_text(&targets), bytes_text(&backends));
     bytes_free(&targets);
@@ -215,10 +234,44 @@ static moec_status take_compile_flag(int code, const char *flag, const char *val
     }
 }
 
-moec_status parse_compile_options(int count, char **arguments, compile_options *out_options,
-                                  moec_error *err)
+static moec_status take_fit_flag(int code, const char *flag, const char *value,
+                                 compile_options *options, moec_error *err)
 {
-    *out_options = (compile_options){0};
+    sizing_wishes *wishes = &options->wishes;
+    int count = 0;
+    if (code >= OPTION_CONTEXT && code <= OPTION_CACHE_TOKENS)
+        MOEC_TRY(parse_count(flag, value, &count, err));
+    switch (code) {
+    case OPTION_JSON:
+        options->json = true;
+        break;
+    case OPTION_MEMORY:
+        if (!size_from_words(value, &wishes->memory))
+            return moec_fail(err, MOEC_BAD_ARGUMENT,
+                             "--memory takes a size such as 80G or 512M, not '%s'", value);
+        break;
+    case OPTION_CONTEXT:
+        wishes->context = count;
+        break;
+    case OPTION_MAX_SEQUENCES:
+        wishes->sequences = count;
+        break;
+    case OPTION_MAX_STEP_TOKENS:
+        wishes->step_tokens = count;
+        break;
+    case OPTION_CACHE_TOKENS:
+        wishes->cache_tokens = count;
+        break;
+    default:
+        wishes->for_prefix_cache = false;
+    }
+    return MOEC_OK;
+}
+
+static moec_status parse_model_options(int count, char **arguments, bool for_fit,
+                                       compile_options *out_options, moec_error *err)
+{
+    *out_options = (compile_options){.wishes.for_prefix_cache = true};
     int index = 0;
     int code = 0;
     while ((code = getopt_long(count, arguments, "-:o:", compile_flags, &index)) != -1) {
@@ -227,12 +280,33 @@ moec_status parse_compile_options(int count, char **arguments, compile_options *
         const char *flag = compile_flags[index].name;
         if (optarg && !*optarg)
             return moec_fail(err, MOEC_BAD_ARGUMENT, "argument %d is empty", optind);
-        MOEC_TRY(take_compile_flag(code, flag, optarg ? optarg : "", out_options, err));
+        if (code >= OPTION_JSON && !for_fit)
+            return moec_fail(err, MOEC_BAD_ARGUMENT,
+                             "--%s is an option of moerun and of moec fit, not of compile", flag);
+        const char *value = optarg ? optarg : "";
+        MOEC_TRY(code >= OPTION_JSON ? take_fit_flag(code, flag, value, out_options, err)
+                                     : take_compile_flag(code, flag, value, out_options, err));
     }
     for (int i = optind; i < count; i++)
         MOEC_TRY(take_operand(&out_options->model, arguments[i], err));
     if (!out_options->model)
-        return moec_fail(err, MOEC_BAD_ARGUMENT, "compile needs a MODEL");
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "%s needs a MODEL", arguments[0]);
+    return MOEC_OK;
+}
+
+moec_status parse_fit_options(int count, char **arguments, compile_options *out_options,
+                              moec_error *err)
+{
+    MOEC_TRY(parse_model_options(count, arguments, true, out_options, err));
+    if (out_options->wishes.memory == 0)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "fit needs --memory SIZE, such as 80G");
+    return MOEC_OK;
+}
+
+moec_status parse_compile_options(int count, char **arguments, compile_options *out_options,
+                                  moec_error *err)
+{
+    MOEC_TRY(parse_model_options(count, arguments, false, out_options, err));
     if (!out_options->output)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "compile needs -o PLAN, the file to write");
     if (strcmp(out_options->output, "-") == 0)

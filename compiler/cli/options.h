@@ -3,6 +3,7 @@
 #define MOEC_CLI_OPTIONS_H
 
 #include "passes/module.h"
+#include "runtime/engine/sizing.h"
 
 typedef struct {
     const char *model;
@@ -11,6 +12,9 @@ typedef struct {
     bool random_weights;
     int layers;            /* 0 for all. */
     module_options module; /* A NULL target asks for auto. */
+    /* Only for fit. */
+    sizing_wishes wishes;
+    bool json;
 } compile_options;
 
 typedef struct {
@@ -21,6 +25,8 @@ typedef struct {
 /* `arguments` start with the command's own name. */
 MOEC_MUST_USE moec_status parse_compile_options(int count, char **arguments,
                                                 compile_options *out_options, moec_error *err);
+MOEC_MUST_USE moec_status parse_fit_options(int count, char **arguments,
+                                            compile_options *out_options, moec_error *err);
 MOEC_MUST_USE moec_status parse_inspect_options(int count, char **arguments,
                                                 inspect_options *out_options, moec_error *err);
 

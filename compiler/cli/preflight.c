@@ -5,8 +5,10 @@
 
 #include "compiler/cli/report.h"
 #include "compiler/hub/hub.h"
+#include "compiler/writer/outline.h"
 #include "runtime/base/numbers.h"
 #include "runtime/base/units.h"
+#include "runtime/engine/sizing.h"
 
 enum {
     SHORTEST_USEFUL_CONTEXT = 2048
@@ -15,28 +17,16 @@ enum {
 static const uint64_t DRIVER_BYTES = 512ULL << 20;
 
 /* For one sequence with a short context, through the smallest bucket of each kind. */
-static uint64_t least_memory(const moec_module *module)
+static uint64_t least_memory(const preflight_request *request)
 {
-    uint64_t scratch = 0;
-    uint64_t rows = 1;
-    for (size_t i = 0; i < module->programs.count; i++) {
-        const module_program *program = &module->programs.items[i];
-        if (i > 0 && program[-1].kind == program->kind)
-            continue;
-        scratch = MOEC_MAX(scratch, program->scratch_bytes);
-        rows = MOEC_MAX(rows, (uint64_t)program->rows);
-    }
-    uint64_t context = MOEC_MIN(module->options.max_context, SHORTEST_USEFUL_CONTEXT);
-    uint64_t counts[PLAN_SCALES] = {[PLAN_SCALE_ROWS] = rows,
-                                    [PLAN_SCALE_HEAD_ROWS] = 1,
-                                    [PLAN_SCALE_SLOTS] = 1,
-                                    [PLAN_SCALE_PAGES] = divide_up(context, PAGE_TOKENS)};
-    uint64_t total = module->weight_bytes + scratch;
-    for (size_t i = PLAN_BUFFER_STEP; i < module->buffers.count; i++) {
-        const plan_buffer *buffer = &module->buffers.items[i];
-        total += buffer->fixed_bytes + buffer->bytes_each * counts[buffer->scale];
-    }
-    return total;
+    plan_outline outline;
+    outline_module(request->module, &outline);
+    sizing_wishes wishes = {
+        .context = MOEC_MIN(request->module->options.max_context, SHORTEST_USEFUL_CONTEXT),
+        .overhead = machine_overhead(request->machine),
+    };
+    engine_sizes sizes = sizing_least(&outline.plan, &wishes);
+    return sizing_total_bytes(&outline.plan, &sizes);
 }
 
 /* Ends the message with a model whose weights take at most `weight_bytes`. */
@@ -102,7 +92,7 @@ static uint64_t gpu_room(const target_machine *machine)
 moec_status preflight_check(const preflight_request *request, moec_error *err)
 {
     const target_machine *machine = request->machine;
-    uint64_t memory = least_memory(request->module);
+    uint64_t memory = least_memory(request);
     if (request->download_bytes > 0)
         report("%s needs a download of %s, a plan of %s, and at least %s of %s memory to run",
                request->name, size_in_words(request->download_bytes).text,

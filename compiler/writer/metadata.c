@@ -1,7 +1,9 @@
 /* Turns a module's tables into the plan's sections. */
 #include <string.h>
 
+#include "compiler/writer/outline.h"
 #include "compiler/writer/parts.h"
+#include "passes/backends/backend.h"
 #include "runtime/base/numbers.h"
 
 /* What is not here is bytes or text. */
@@ -13,6 +15,7 @@ static const size_t record_sizes[PLAN_SECTION_KINDS] = {
     [PLAN_SECTION_PROGRAMS] = sizeof(plan_program),
     [PLAN_SECTION_LAUNCHES] = sizeof(plan_launch),
     [PLAN_SECTION_RELOCATIONS] = sizeof(plan_relocation),
+    [PLAN_SECTION_CHECKS] = sizeof(plan_check),
 };
 
 /* Yields the offset at which the data lies. */
@@ -82,17 +85,58 @@ static moec_status add_launch(moec_bytes *sections, const module_launch *launch,
     return MOEC_OK;
 }
 
-static moec_status add_program(moec_bytes *sections, const module_program *program, moec_error *err)
+static moec_status add_launches(moec_bytes *sections, const module_program *program,
+                                plan_program *out_record, moec_error *err)
 {
-    plan_program record = {.kind = program->kind,
-                           .rows = (uint32_t)program->rows,
-                           .first_launch = record_count(sections, PLAN_SECTION_LAUNCHES),
-                           .launch_count = (uint32_t)program->launches.count,
-                           .scratch_bytes = program->scratch_bytes};
-    bytes_append(&sections[PLAN_SECTION_PROGRAMS], &record, sizeof record);
+    *out_record = outline_program(program);
+    out_record->first_launch = record_count(sections, PLAN_SECTION_LAUNCHES);
     for (size_t i = 0; i < program->launches.count; i++)
         MOEC_TRY(add_launch(sections, &program->launches.items[i], err));
     return MOEC_OK;
+}
+
+static moec_status add_program(moec_bytes *sections, const module_program *program, moec_error *err)
+{
+    plan_program record;
+    MOEC_TRY(add_launches(sections, program, &record, err));
+    bytes_append(&sections[PLAN_SECTION_PROGRAMS], &record, sizeof record);
+    return MOEC_OK;
+}
+
+static plan_string add_backend_names(moec_bytes *sections, const moec_module *module,
+                                     const module_program *check)
+{
+    int last_layer = ir_writer(&module->graph, module->checked_value)->layer;
+    bool is_named[MODULE_MAX_BACKENDS] = {false};
+    moec_bytes *strings = &sections[PLAN_SECTION_STRINGS];
+    plan_string start = (plan_string)strings->size;
+    for (size_t i = 0; i < module->choices.count; i++) {
+        const moe_choice *choice = &module->choices.items[i];
+        bool is_checked = choice->phase == check->kind && choice->tokens == check->rows &&
+                          (choice->layer <= last_layer || last_layer == IR_NO_LAYER);
+        if (!is_checked || is_named[choice->backend])
+            continue;
+        is_named[choice->backend] = true;
+        bytes_format(strings, "%s%s", strings->size > start ? "," : "",
+                     moe_backends[choice->backend]->name);
+    }
+    bytes_extend(strings, 1);
+    return start;
+}
+
+static moec_status add_check(moec_bytes *sections, const moec_module *module,
+                             const module_program *check, moec_error *err)
+{
+    plan_check record = {.backends = add_backend_names(sections, module, check)};
+    MOEC_TRY(add_launches(sections, check, &record.program, err));
+    bytes_append(&sections[PLAN_SECTION_CHECKS], &record, sizeof record);
+    return MOEC_OK;
+}
+
+static bool is_required(plan_section_kind kind)
+{
+    return kind != PLAN_SECTION_CHOICES && kind != PLAN_SECTION_ANSWERS &&
+           kind != PLAN_SECTION_CHECKS;
 }
 
 static void add_whole(moec_bytes *sections, plan_section_kind kind, const moec_bytes *content)
@@ -114,6 +158,9 @@ static moec_status fill_sections(moec_bytes *sections, const plan_contents *cont
         add_kernel(sections, &module->kernels.items[i]);
     for (size_t i = 0; i < module->programs.count; i++)
         MOEC_TRY(add_program(sections, &module->programs.items[i], err));
+    for (size_t i = 0; contents->answers.size > 0 && i < module->checks.count; i++)
+        MOEC_TRY(add_check(sections, module, &module->checks.items[i], err));
+    add_whole(sections, PLAN_SECTION_ANSWERS, &contents->answers);
     add_whole(sections, PLAN_SECTION_EXTENTS, extents);
     add_whole(sections, PLAN_SECTION_TOKENIZER, contents->tokenizer);
     add_whole(sections, PLAN_SECTION_CHAT, contents->chat);
@@ -134,7 +181,7 @@ static moec_status join_sections(const moec_bytes *sections, moec_bytes *out_met
     bytes_extend(out_metadata, count * sizeof *table);
     for (uint32_t i = 0; i < count; i++) {
         plan_section_kind kind = table[i].kind;
-        table[i].flags = kind == PLAN_SECTION_CHOICES ? 0 : PLAN_SECTION_REQUIRED;
+        table[i].flags = is_required(kind) ? PLAN_SECTION_REQUIRED : 0;
         table[i].offset = append_aligned(out_metadata, sections[kind].data, sections[kind].size);
         table[i].count = record_count(sections, kind);
         table[i].record_bytes = MOEC_MAX(record_sizes[kind], 1);

@@ -15,6 +15,7 @@ typedef struct {
     const moec_bytes *tokenizer; /* An empty one of these three is left out. */
     const moec_bytes *chat;
     const moec_bytes *choices;
+    moec_bytes answers; /* Borrowed. Without them, the module's checks are left out too. */
 } plan_contents;
 
 typedef struct {

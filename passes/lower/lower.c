@@ -63,6 +63,23 @@ static void number_clocks(module_program *program, uint32_t first)
     }
 }
 
+static void lower_check(lowering *lower, const module_program *body)
+{
+    moec_module *module = lower->module;
+    module_program *check = LIST_ADD(module->checks);
+    if (!check) {
+        lower_fail(lower, MOEC_NO_MEMORY, "out of host memory");
+        return;
+    }
+    *check = (module_program){body->kind, body->rows};
+    lower->program = check;
+    lower->handed_over = module->checked_value;
+    const ir_op *last = ir_writer(&module->graph, module->checked_value);
+    for (const ir_op *op = module->graph.ops; op <= last && lower->status == MOEC_OK; op++)
+        lowering_for(module->options.target).op(lower, op);
+    number_clocks(check, 0);
+}
+
 /* A head runs after any body, so its clocks follow those of the longest. */
 static void assign_clocks(moec_module *module)
 {
@@ -91,6 +108,9 @@ moec_status pass_lower(moec_module *module, moec_error *err)
         lower.program = &module->programs.items[i];
         lower_program(&lower);
     }
+    for (size_t i = 0; i < module->programs.count && lower.status == MOEC_OK; i++)
+        if (module->checked_value != IR_NONE && program_is_body(&module->programs.items[i]))
+            lower_check(&lower, &module->programs.items[i]);
     free(lower.values);
     assign_clocks(module);
     return lower.status == MOEC_OK ? overrides_check_used(&lower.overrides, err) : lower.status;

@@ -11,6 +11,7 @@ typedef struct {
     moec_module *module;
     module_program *program;
     operand (*values)[2]; /* Where each value's parts are, once they have been placed. */
+    ir_id handed_over;    /* In a check: the value that takes the place of the head's input. */
     override_list overrides;
     moec_status status;
     moec_error *err;

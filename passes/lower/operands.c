@@ -30,7 +30,9 @@ static operand place_part(lowering *lower, ir_id value, int part, uint64_t bytes
 {
     const ir_graph *graph = &lower->module->graph;
     operand *place = &lower->values[value][part];
-    if (is_read_by(graph, value, IR_SAMPLE)) {
+    if (value == lower->handed_over) {
+        *place = lower->values[graph->ops[ir_head_start(graph)].inputs[0]][part];
+    } else if (is_read_by(graph, value, IR_SAMPLE)) {
         *place = lower_buffer(PLAN_BUFFER_LOGITS);
     } else if (is_read_by(graph, value, IR_SELECT) || is_read_by(graph, value, IR_SELECT_LINEAR)) {
         if (place->kind == OPERAND_NONE)

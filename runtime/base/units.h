@@ -2,6 +2,7 @@
 #ifndef MOEC_BASE_UNITS_H
 #define MOEC_BASE_UNITS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -10,6 +11,9 @@ typedef struct {
 
 /* As in "60.8 GiB". Use it in place: printf("%s", size_in_words(bytes).text). */
 size_words size_in_words(uint64_t bytes);
+
+/* Takes "80G", "1.5GiB" or "512M", in powers of 1024. False for anything else, and for 0. */
+bool size_from_words(const char *text, uint64_t *out_bytes);
 
 /* Seconds since an arbitrary start; never goes back. */
 double monotonic_seconds(void);

@@ -34,6 +34,8 @@ static moec_status run(program *self, moec_error *err)
         return command_bench(self, err);
     case COMMAND_SERVE:
         return command_serve(self, err);
+    case COMMAND_VERIFY:
+        return command_verify(self, err);
     default:
         return options->prompt || !isatty(STDIN_FILENO) ? command_prompt(self, err)
                                                         : command_chat(self, err);

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/base/units.h"
+
 const char CLI_USAGE[] =
     "Runs a plan that moec compiled.\n"
     "\n"
@@ -26,6 +28,7 @@ const char CLI_USAGE[] =
     "moerun bench PLAN [--input N] [--output N] [--concurrency N] [--requests N] [--json]\n"
     "    --turns N                  conversations, whose later turns use the prefix cache\n"
     "    --profile                  each kernel's time, bytes and share of the floor\n"
+    "moerun verify PLAN             every checksum, then the plan's known answers on this device\n"
     "\n"
     "Sampling (default: the checkpoint's; greedy for bench):\n"
     "    --temperature T  --top-k K  --top-p P  --min-p P  --seed S\n"
@@ -36,6 +39,7 @@ const char CLI_USAGE[] =
 static const char *const COMMAND_NAMES[] = {
     [COMMAND_GENERATE] = "PLAN", [COMMAND_TOKENIZE] = "tokenize", [COMMAND_SCORE] = "score",
     [COMMAND_BATCH] = "batch",   [COMMAND_BENCH] = "bench",       [COMMAND_SERVE] = "serve",
+    [COMMAND_VERIFY] = "verify",
 };
 
 enum {
@@ -45,8 +49,9 @@ enum {
     BATCH = 1 << COMMAND_BATCH,
     BENCH = 1 << COMMAND_BENCH,
     SERVE = 1 << COMMAND_SERVE,
+    VERIFY = 1 << COMMAND_VERIFY,
     SAMPLERS = GENERATE | BATCH | BENCH | SERVE,
-    ANY = SAMPLERS | TOKENIZE | SCORE,
+    ANY = SAMPLERS | TOKENIZE | SCORE | VERIFY,
 };
 
 typedef enum {
@@ -146,19 +151,10 @@ static moec_status parse_real(const char *name, const char *text, double highest
 static moec_status parse_size(const char *name, const char *text, whole_option *out_option,
                               moec_error *err)
 {
-    static const char UNITS[] = "KMGT";
-    char *end = NULL;
-    double value = strtod(text, &end);
-    const char *unit = *end ? strchr(UNITS, toupper((unsigned char)*end)) : NULL;
-    if (unit) {
-        value *= (double)(1ULL << 10 * (unit - UNITS + 1));
-        end++;
-    }
-    bool ends_well = !*end || strcasecmp(end, "B") == 0 || (unit && strcasecmp(end, "iB") == 0);
-    if (!isdigit((unsigned char)text[0]) || !ends_well || value < 1 || value > 0x1p62)
+    if (!size_from_words(text, &out_option->value))
         return moec_fail(err, MOEC_BAD_ARGUMENT, "%s takes a size such as 80G or 512M, not '%s'",
                          name, text);
-    *out_option = (whole_option){true, (uint64_t)value};
+    out_option->given = true;
     return MOEC_OK;
 }
 

@@ -14,6 +14,7 @@ typedef enum {
     COMMAND_BATCH,
     COMMAND_BENCH,
     COMMAND_SERVE,
+    COMMAND_VERIFY,
 } command_kind;
 
 typedef struct {

@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <float.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "runtime/base/numbers.h"
-#include "runtime/base/units.h"
 
 moec_status program_check(const program *self, moerun_status status, moec_error *err)
 {
@@ -15,25 +13,12 @@ moec_status program_check(const program *self, moerun_status status, moec_error 
     return moec_fail(err, status, "%s", self->library_error.message);
 }
 
-static bool show_progress(void *context, uint64_t done_bytes, uint64_t total_bytes)
-{
-    double *next_update = context;
-    double now = monotonic_seconds();
-    if (now >= *next_update) {
-        *next_update = now + 0.1;
-        fprintf(stderr, "\rloading: %s of %s\033[K", size_in_words(done_bytes).text,
-                size_in_words(total_bytes).text);
-    }
-    return true;
-}
-
-moec_status program_load(program *self, uint32_t context, uint32_t sequences, moec_error *err)
+moerun_load_options program_wishes(program *self, uint32_t context, uint32_t sequences)
 {
     const cli_options *options = &self->options;
-    bool shows_progress = isatty(STDERR_FILENO);
-    double next_update = monotonic_seconds() + 0.3;
-    moerun_load_options wishes = {
-        .size = sizeof wishes,
+    self->loading = progress_bar_start();
+    return (moerun_load_options){
+        .size = sizeof(moerun_load_options),
         .context = (uint32_t)option_or(options->context, context),
         .max_sequences = (uint32_t)option_or(options->max_sequences, sequences),
         .max_step_tokens = (uint32_t)options->max_step_tokens.value,
@@ -41,15 +26,19 @@ moec_status program_load(program *self, uint32_t context, uint32_t sequences, mo
         .threads = (int32_t)options->threads.value,
         .memory = options->memory.value,
         .cache_tokens = options->cache_tokens.value,
-        .progress = shows_progress ? show_progress : NULL,
-        .progress_context = &next_update,
+        .progress = progress_bar_update,
+        .progress_context = &self->loading,
         .for_scoring = options->command == COMMAND_SCORE,
         .no_prefix_cache = options->no_prefix_cache,
         .no_dependent_launch = options->no_dependent_launch,
     };
+}
+
+moec_status program_load(program *self, uint32_t context, uint32_t sequences, moec_error *err)
+{
+    moerun_load_options wishes = program_wishes(self, context, sequences);
     moerun_status status = moerun_load(self->plan, &wishes, &self->engine, &self->library_error);
-    if (shows_progress)
-        fputs("\r\033[K", stderr);
+    progress_bar_finish(&self->loading);
     MOEC_TRY(program_check(self, status, err));
     uint32_t loaded = moerun_describe_engine(self->engine)->context;
     if (wishes.context == 0 && loaded < self->info->max_context)

@@ -6,6 +6,7 @@
 
 #include "runtime/cli/openai/job.h"
 #include "runtime/cli/options.h"
+#include "runtime/cli/progress.h"
 #include "runtime/include/moerun.h"
 
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
     moerun_plan *plan;
     const moerun_plan_info *info;
     moerun_engine *engine; /* NULL until program_load. */
+    progress_bar loading;
     moerun_error library_error;
 } program;
 
@@ -24,6 +26,7 @@ MOEC_MUST_USE moec_status command_score(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_batch(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_bench(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_serve(program *self, moec_error *err);
+MOEC_MUST_USE moec_status command_verify(program *self, moec_error *err);
 
 /* For the result of a library call that was given &self->library_error. */
 MOEC_MUST_USE moec_status program_check(const program *self, moerun_status status, moec_error *err);
@@ -31,6 +34,8 @@ MOEC_MUST_USE moec_status program_check(const program *self, moerun_status statu
 /* The context and sequences are for when the command line names none; 0 is the library's choice. */
 MOEC_MUST_USE moec_status program_load(program *self, uint32_t context, uint32_t sequences,
                                        moec_error *err);
+/* The options that program_load uses. Finish self->loading after the call that takes them. */
+moerun_load_options program_wishes(program *self, uint32_t context, uint32_t sequences);
 /* Cancels what is unfinished, so call it before a callback's context goes away. */
 void program_unload(program *self);
 

@@ -8,9 +8,9 @@
 #include <sys/mman.h>
 #include <time.h>
 
+#include "runtime/base/host.h"
 #include "runtime/base/parallel.h"
 #include "runtime/base/units.h"
-#include "runtime/cpu/host.h"
 #include "runtime/cpu/kernels/kernels.h"
 
 enum {

@@ -2,6 +2,7 @@
 #ifndef MOEC_CUDA_DEVICE_H
 #define MOEC_CUDA_DEVICE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "runtime/base/error.h"
@@ -13,6 +14,7 @@ typedef struct {
     uint32_t multiprocessors;
     uint32_t shared_bytes; /* The most that one block may have. */
     uint64_t total_bytes;
+    bool shares_host_memory; /* As on a Jetson or a DGX Spark. */
 } cuda_device_facts;
 
 /* Makes no context. MOEC_NOT_FOUND, with the reason, when there is no driver or no such device. */

@@ -7,17 +7,11 @@
 
 #include "runtime/base/numbers.h"
 #include "runtime/base/units.h"
+#include "runtime/cuda/budget.h"
 #include "runtime/cuda/compatibility.h"
 #include "runtime/cuda/graphs.h"
 #include "runtime/cuda/staging.h"
 #include "runtime/cuda/weights.h"
-
-/* Estimates of what the driver takes beside the buffers. */
-enum {
-    RESERVED_BYTES = 128 << 20,
-    RESERVED_BYTES_PER_BUFFER = 2 << 20, /* Allocations are rounded up to whole pages. */
-    RESERVED_BYTES_PER_LAUNCH = 8 << 10,
-};
 
 typedef struct {
     executor base;
@@ -66,17 +60,37 @@ static moec_status allocate_buffers(cuda_executor *self, const uint64_t *bytes, 
     return status;
 }
 
-/* The weights come last, so that whatever else can fail does so before the long wait. */
+typedef struct {
+    cuda_graphs *graphs;
+    const bool *program_used;
+} capture_request;
+
+static moec_status capture_graphs(void *context, moec_error *err)
+{
+    const capture_request *request = context;
+    return graphs_capture(request->graphs, request->program_used, err);
+}
+
+/* All memory is taken before any weight is read, so that a lack of it shows at once. */
 static moec_status load_entered(cuda_executor *self, const executor_layout *layout, moec_error *err)
 {
+    if (self->session.facts.shares_host_memory) /* A plan that was just copied is still cached. */
+        plan_uncache_weights(self->plan, 0, self->plan->header.weight_bytes);
     MOEC_TRY(allocate_buffers(self, layout->buffer_bytes, err));
     MOEC_TRY(staging_open(&self->staging, &self->session, err));
     self->graphs =
         (cuda_graphs){&self->session, self->plan, self->buffer_addresses, self->options.no_overlap};
-    MOEC_TRY(graphs_capture(&self->graphs, layout->program_used, err));
-    return cuda_load_weights(&self->session, self->plan,
-                             self->buffer_addresses[PLAN_BUFFER_WEIGHTS], self->options.threads,
-                             layout, err);
+    capture_request capture = {&self->graphs, layout->program_used};
+    weight_request weights = {
+        .session = &self->session,
+        .plan = self->plan,
+        .layout = layout,
+        .destination = self->buffer_addresses[PLAN_BUFFER_WEIGHTS],
+        .threads = self->options.threads,
+        .meanwhile = capture_graphs,
+        .meanwhile_context = &capture,
+    };
+    return cuda_load_weights(&weights, err);
 }
 
 static moec_status cuda_load(executor *base, const executor_layout *layout, moec_error *err)
@@ -164,19 +178,6 @@ static void cuda_close(executor *base)
     free(self);
 }
 
-static moec_status measure_memory(cuda_executor *self, moec_error *err)
-{
-    const plan_file *plan = self->plan;
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    MOEC_TRY(CUDA_CALL(&self->session.driver, err, cuMemGetInfo_v2, &free_bytes, &total_bytes));
-    uint64_t reserved = RESERVED_BYTES + plan->cubins.size +
-                        plan->buffer_count * RESERVED_BYTES_PER_BUFFER +
-                        plan->launch_count * RESERVED_BYTES_PER_LAUNCH;
-    self->base.available_bytes = free_bytes > reserved ? free_bytes - reserved : 0;
-    return MOEC_OK;
-}
-
 static moec_status start(cuda_executor *self, moec_error *err)
 {
     self->buffer_addresses = calloc(self->plan->buffer_count, sizeof *self->buffer_addresses);
@@ -192,9 +193,10 @@ static moec_status start(cuda_executor *self, moec_error *err)
     }
     snprintf(self->base.device_name, sizeof self->base.device_name, "%s", self->session.facts.name);
     MOEC_TRY(cuda_check_compatibility(self->plan, &self->session.facts, err));
+    self->base.overhead = cuda_overhead(self->session.facts.shares_host_memory);
     MOEC_TRY(cuda_session_start(&self->session, err));
     MOEC_TRY(cuda_session_enter(&self->session, err));
-    return leave(self, measure_memory(self, err));
+    return leave(self, cuda_available_bytes(&self->session, &self->base.available_bytes, err));
 }
 
 moec_status cuda_executor_open(const plan_file *plan, const executor_options *options,

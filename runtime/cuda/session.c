@@ -17,6 +17,7 @@ static moec_status read_facts(const cuda_session *session, cuda_device_facts *fa
     int version = 0;
     uint32_t major = 0;
     uint32_t minor = 0;
+    uint32_t integrated = 0;
     size_t total_bytes = 0;
     MOEC_TRY(CUDA_CALL(driver, err, cuDriverGetVersion, &version));
     MOEC_TRY(CUDA_CALL(driver, err, cuDeviceGetName, facts->name, sizeof facts->name - 1,
@@ -26,6 +27,8 @@ static moec_status read_facts(const cuda_session *session, cuda_device_facts *fa
     MOEC_TRY(read_attribute(session, DRIVER_DEVICE_MINOR, &minor, err));
     MOEC_TRY(read_attribute(session, DRIVER_DEVICE_MULTIPROCESSORS, &facts->multiprocessors, err));
     MOEC_TRY(read_attribute(session, DRIVER_DEVICE_SHARED_BYTES, &facts->shared_bytes, err));
+    MOEC_TRY(read_attribute(session, DRIVER_DEVICE_INTEGRATED, &integrated, err));
+    facts->shares_host_memory = integrated != 0;
     facts->driver_version = (uint32_t)version;
     facts->capability = major * 10 + minor;
     facts->total_bytes = total_bytes;

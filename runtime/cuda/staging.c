@@ -5,8 +5,7 @@
 #include "runtime/base/numbers.h"
 
 enum {
-    RING_BYTES = 8 << 20,
-    PIECE_BYTES = RING_BYTES / 4,
+    PIECE_BYTES = STAGING_RING_BYTES / 4,
     PIECE_ALIGNMENT = 64,
 };
 
@@ -14,7 +13,7 @@ moec_status staging_open(cuda_staging *staging, const cuda_session *session, moe
 {
     staging->session = session;
     void *ring = NULL;
-    MOEC_TRY(CUDA_CALL(&session->driver, err, cuMemHostAlloc, &ring, RING_BYTES, 0));
+    MOEC_TRY(CUDA_CALL(&session->driver, err, cuMemHostAlloc, &ring, STAGING_RING_BYTES, 0));
     staging->ring = ring;
     for (int i = 0; i < EXECUTOR_MAX_MARKS; i++)
         MOEC_TRY(CUDA_CALL(&session->driver, err, cuEventCreate, &staging->mark_events[i],
@@ -33,7 +32,7 @@ void staging_close(cuda_staging *staging)
 
 static char *ring_at(const cuda_staging *staging, uint64_t position)
 {
-    return staging->ring + position % RING_BYTES;
+    return staging->ring + position % STAGING_RING_BYTES;
 }
 
 /* The device has finished every copy before `position`. */
@@ -53,9 +52,9 @@ static moec_status take_piece(cuda_staging *staging, size_t size, uint64_t *out_
                               moec_error *err)
 {
     uint64_t position = round_up(staging->taken_position, PIECE_ALIGNMENT);
-    if (position % RING_BYTES + size > RING_BYTES)
-        position = round_up(position, RING_BYTES);
-    if (position + size - staging->freed_position > RING_BYTES ||
+    if (position % STAGING_RING_BYTES + size > STAGING_RING_BYTES)
+        position = round_up(position, STAGING_RING_BYTES);
+    if (position + size - staging->freed_position > STAGING_RING_BYTES ||
         staging->reads_queued - staging->reads_delivered == STAGING_MAX_READS) {
         const cuda_session *session = staging->session;
         MOEC_TRY(CUDA_CALL(&session->driver, err, cuStreamSynchronize, session->stream));

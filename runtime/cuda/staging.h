@@ -10,7 +10,8 @@
 #include "runtime/plan/executor.h"
 
 enum {
-    STAGING_MAX_READS = 1024
+    STAGING_MAX_READS = 1024,
+    STAGING_RING_BYTES = 8 << 20,
 };
 
 /* Positions count every byte that ever went through the ring. */

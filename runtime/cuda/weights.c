@@ -7,8 +7,12 @@
 
 enum {
     MAX_READERS = 16,
+    /* There the pinned memory comes out of the budget, and four readers keep a disk busy. */
+    MAX_READERS_IN_SHARED_MEMORY = 4,
     /* Pinning memory is slow too, so a reader is started only for this much work. */
     BYTES_PER_READER = 64 << 20,
+    /* The system caches a file in pieces of up to this size, and drops only whole ones. */
+    CACHE_PIECE_BYTES = 2 << 20,
 };
 
 /* Fills one half of its pinned memory from the file while the device drains the other. */
@@ -19,18 +23,27 @@ typedef struct {
 } weight_reader;
 
 typedef struct {
-    const cuda_session *session;
-    const plan_file *plan;
-    const executor_layout *layout;
-    cuda_address destination;
+    const weight_request *request;
+    const cuda_driver *driver;
+    cuda_stream stream;
     size_t half_bytes;
     atomic_uint_least64_t done_bytes;
     weight_reader readers[MAX_READERS];
 } weight_load;
 
+static int most_readers(bool shares_host_memory)
+{
+    return shares_host_memory ? MAX_READERS_IN_SHARED_MEMORY : MAX_READERS;
+}
+
+uint64_t cuda_weights_pinned_bytes(bool shares_host_memory)
+{
+    return (uint64_t)most_readers(shares_host_memory) * 2 * PLAN_MAX_EXTENT_BYTES;
+}
+
 static moec_status reader_open(const weight_load *load, weight_reader *reader, moec_error *err)
 {
-    const cuda_driver *driver = &load->session->driver;
+    const cuda_driver *driver = load->driver;
     MOEC_TRY(CUDA_CALL(driver, err, cuMemHostAlloc, &reader->pinned, 2 * load->half_bytes, 0));
     for (int half = 0; half < 2; half++)
         MOEC_TRY(
@@ -47,11 +60,22 @@ static void reader_close(const cuda_driver *driver, const weight_reader *reader)
         driver->cuMemFreeHost(reader->pinned);
 }
 
-static moec_status copy_extent(const weight_load *load, weight_reader *reader, size_t extent,
+/* Where the device's memory is the host's, the system's cache of the file is a second copy. */
+static void drop_second_copy(const weight_request *request, uint64_t offset, uint64_t bytes)
+{
+    if (!request->session->facts.shares_host_memory)
+        return;
+    uint64_t lead = MOEC_MIN(offset, (uint64_t)CACHE_PIECE_BYTES);
+    plan_uncache_weights(request->plan, offset - lead, lead + bytes);
+}
+
+static moec_status copy_extent(weight_load *load, weight_reader *reader, size_t extent,
                                moec_error *err)
 {
-    const cuda_driver *driver = &load->session->driver;
-    const plan_file *plan = load->plan;
+    const cuda_driver *driver = load->driver;
+    const plan_file *plan = load->request->plan;
+    uint64_t offset = plan->extent_offsets[extent];
+    uint64_t bytes = plan->extents[extent].bytes;
     if (!reader->pinned)
         MOEC_TRY(reader_open(load, reader, err));
     size_t half = reader->extents_read % 2;
@@ -59,57 +83,64 @@ static moec_status copy_extent(const weight_load *load, weight_reader *reader, s
     if (reader->extents_read++ >= 2)
         MOEC_TRY(CUDA_CALL(driver, err, cuEventSynchronize, reader->drained[half]));
     MOEC_TRY(plan_read_extent(plan, extent, staged, err));
-    MOEC_TRY(CUDA_CALL(driver, err, cuMemcpyHtoDAsync_v2,
-                       load->destination + plan->extent_offsets[extent], staged,
-                       plan->extents[extent].bytes, load->session->stream));
-    return CUDA_CALL(driver, err, cuEventRecord, reader->drained[half], load->session->stream);
+    MOEC_TRY(CUDA_CALL(driver, err, cuMemcpyHtoDAsync_v2, load->request->destination + offset,
+                       staged, bytes, load->stream));
+    MOEC_TRY(CUDA_CALL(driver, err, cuEventRecord, reader->drained[half], load->stream));
+    drop_second_copy(load->request, offset, bytes);
+    load->done_bytes += bytes;
+    return MOEC_OK;
 }
 
 static moec_status report_progress(const weight_load *load, moec_error *err)
 {
-    const executor_layout *layout = load->layout;
+    const executor_layout *layout = load->request->layout;
     if (layout->progress && !layout->progress(layout->progress_context, load->done_bytes,
-                                              load->plan->header.weight_bytes))
+                                              load->request->plan->header.weight_bytes))
         return moec_fail(err, MOEC_INTERRUPTED, "interrupted");
     return MOEC_OK;
 }
 
-static moec_status extent_job(void *context, size_t extent, int worker, moec_error *err)
+/* Job 0 is the caller's, and job 1 + i is extent i. */
+static moec_status run_job(void *context, size_t index, int worker, moec_error *err)
 {
     weight_load *load = context;
-    MOEC_TRY(cuda_session_enter(load->session, err));
-    moec_status status = copy_extent(load, &load->readers[worker], extent, err);
-    cuda_session_leave(load->session);
+    const weight_request *request = load->request;
+    MOEC_TRY(cuda_session_enter(request->session, err));
+    moec_status status = index == 0 ? request->meanwhile(request->meanwhile_context, err)
+                                    : copy_extent(load, &load->readers[worker], index - 1, err);
+    cuda_session_leave(request->session);
     MOEC_TRY(status);
-    load->done_bytes += load->plan->extents[extent].bytes;
     return worker == 0 ? report_progress(load, err) : MOEC_OK;
 }
 
-static int reader_count(const plan_file *plan, int threads)
+static int reader_count(const weight_request *request)
 {
-    int allowed = threads > 0 ? threads : parallel_processor_count();
-    uint64_t useful = plan->header.weight_bytes / BYTES_PER_READER + 1;
-    return (int)MOEC_MIN(useful, (uint64_t)MOEC_MIN(allowed, MAX_READERS));
+    int allowed = request->threads > 0 ? request->threads : parallel_processor_count();
+    allowed = MOEC_MIN(allowed, most_readers(request->session->facts.shares_host_memory));
+    uint64_t useful = request->plan->header.weight_bytes / BYTES_PER_READER + 1;
+    return (int)MOEC_MIN(useful, (uint64_t)allowed);
 }
 
-moec_status cuda_load_weights(const cuda_session *session, const plan_file *plan,
-                              cuda_address destination, int threads, const executor_layout *layout,
-                              moec_error *err)
+moec_status cuda_load_weights(const weight_request *request, moec_error *err)
 {
-    const cuda_driver *driver = &session->driver;
-    weight_load load = {session, plan, layout, destination};
+    const plan_file *plan = request->plan;
+    const cuda_driver *driver = &request->session->driver;
+    weight_load load = {request, driver};
     for (size_t i = 0; i < plan->extent_count; i++)
         load.half_bytes = MOEC_MAX(load.half_bytes, plan->extents[i].bytes);
+    MOEC_TRY(CUDA_CALL(driver, err, cuStreamCreate, &load.stream, DRIVER_STREAM_NON_BLOCKING));
 
     moec_status status =
-        parallel_run(extent_job, &load, plan->extent_count, reader_count(plan, threads), err);
+        parallel_run(run_job, &load, 1 + plan->extent_count, reader_count(request), err);
     if (status == MOEC_OK)
-        status = CUDA_CALL(driver, err, cuStreamSynchronize, session->stream);
+        status = CUDA_CALL(driver, err, cuStreamSynchronize, load.stream);
     if (status == MOEC_OK)
         status = report_progress(&load, err);
     else
-        driver->cuStreamSynchronize(session->stream); /* Copies may still read the pinned memory. */
+        driver->cuStreamSynchronize(load.stream); /* Copies may still read the pinned memory. */
     for (int i = 0; i < MAX_READERS; i++)
         reader_close(driver, &load.readers[i]);
+    driver->cuStreamDestroy_v2(load.stream);
+    drop_second_copy(request, 0, plan->header.weight_bytes);
     return status;
 }

@@ -5,9 +5,22 @@
 #include "runtime/cuda/session.h"
 #include "runtime/plan/executor.h"
 
-/* Call it with the session entered. `threads` is as in executor_options. Leaves the stream idle. */
-MOEC_MUST_USE moec_status cuda_load_weights(const cuda_session *session, const plan_file *plan,
-                                            cuda_address destination, int threads,
-                                            const executor_layout *layout, moec_error *err);
+typedef struct {
+    const cuda_session *session;
+    const plan_file *plan;
+    const executor_layout *layout;
+    cuda_address destination;
+    int threads; /* As in executor_options. */
+    /* Runs once, with the session entered, on one of the reading threads while the others read.
+     * The session's own stream is left to it. If it fails, the reading stops. */
+    moec_status (*meanwhile)(void *context, moec_error *err);
+    void *meanwhile_context;
+} weight_request;
+
+/* Call it with the session entered. */
+MOEC_MUST_USE moec_status cuda_load_weights(const weight_request *request, moec_error *err);
+
+/* The most pinned memory that the above takes. */
+uint64_t cuda_weights_pinned_bytes(bool shares_host_memory);
 
 #endif

@@ -2,33 +2,10 @@
 
 #include "runtime/base/numbers.h"
 #include "runtime/engine/boundary.h"
+#include "runtime/engine/device.h"
 #include "runtime/engine/engine.h"
 
 static const uint64_t DEFAULT_HOST_IDLE_BYTES = 2ULL << 30;
-
-static bool is_for_cpu(const plan_file *file)
-{
-    return file->header.capability == 0;
-}
-
-static moec_status choose_sizes(const moerun_engine *engine, const moerun_load_options *options,
-                                engine_sizes *out_sizes, moec_error *err)
-{
-    uint64_t available = engine->device->available_bytes;
-    sizing_wishes wishes = {
-        .memory = options->memory ? MOEC_MIN(options->memory, available) : available,
-        .context = options->context,
-        .sequences = options->max_sequences,
-        .step_tokens = options->max_step_tokens,
-        .cache_tokens = options->cache_tokens,
-        .for_scoring = options->for_scoring,
-        .for_prefix_cache = !options->no_prefix_cache,
-    };
-    moec_status status = sizing_choose(engine->plan->file, &wishes, out_sizes, err);
-    if (status != MOEC_OK)
-        moec_error_prefix(err, "%s", engine->plan->file->path);
-    return status;
-}
 
 /* Host memory is taken only when it is first used, and other programs want it too. So unless the
  * caller has set a budget, old prefixes do not get to fill all of it. */
@@ -45,43 +22,18 @@ static uint32_t choose_idle_limit(const plan_file *file, const moerun_load_optio
     return (uint32_t)(DEFAULT_HOST_IDLE_BYTES / MOEC_MAX(page_bytes, 1));
 }
 
-static moec_status fill_device(moerun_engine *engine, const engine_sizes *sizes,
-                               const moerun_load_options *options, moec_error *err)
-{
-    const plan_file *file = engine->plan->file;
-    uint64_t *buffer_bytes = calloc(file->buffer_count, sizeof *buffer_bytes);
-    bool *program_used = calloc(file->program_count, sizeof *program_used);
-    moec_status status = buffer_bytes && program_used ? MOEC_OK : moec_out_of_memory(err);
-    if (status == MOEC_OK) {
-        for (size_t buffer = 0; buffer < file->buffer_count; buffer++)
-            buffer_bytes[buffer] = sizing_buffer_bytes(file, sizes, buffer);
-        for (size_t program = 0; program < file->program_count; program++)
-            program_used[program] = sizing_uses_program(sizes, &file->programs[program]);
-        executor_layout layout = {
-            .buffer_bytes = buffer_bytes,
-            .program_used = program_used,
-            .progress = options->progress,
-            .progress_context = options->progress_context,
-        };
-        status = engine->device->call->load(engine->device, &layout, err);
-    }
-    free(buffer_bytes);
-    free(program_used);
-    return status;
-}
-
 static moec_status set_up(moerun_engine *engine, const moerun_load_options *options,
                           moec_error *err)
 {
     const plan_file *file = engine->plan->file;
     engine_sizes sizes;
-    MOEC_TRY(choose_sizes(engine, options, &sizes, err));
+    MOEC_TRY(device_choose_sizes(engine->device, file, options, &sizes, err));
     MOEC_TRY(scheduler_open(&engine->scheduler, file->model, &sizes,
                             choose_idle_limit(file, options), err));
     MOEC_TRY(runway_open(&engine->runway, file, engine->device, &sizes, err));
     for (size_t index = 0; index < MOEC_COUNT(engine->flights); index++)
         MOEC_TRY(flight_open(&engine->flights[index], &engine->runway, err));
-    MOEC_TRY(fill_device(engine, &sizes, options, err));
+    MOEC_TRY(device_fill(engine->device, file, &sizes, options, err));
     engine->info = (moerun_engine_info){
         .device = engine->device->device_name,
         .context = sizes.context,
@@ -123,20 +75,9 @@ static moec_status load(const moerun_plan *plan, const moerun_load_options *give
                         moerun_engine **out_engine, moec_error *err)
 {
     moerun_load_options options;
-    MOEC_TRY(boundary_read(given, "moerun_load_options", &options, sizeof options, err));
-    if (options.device < 0 || options.threads < 0)
-        return moec_fail(err, MOEC_BAD_ARGUMENT, "device (%d) and threads (%d) cannot be negative",
-                         options.device, options.threads);
-    executor_options device_options = {
-        .device = options.device,
-        .threads = options.threads,
-        .no_overlap = options.no_dependent_launch,
-    };
+    MOEC_TRY(device_read_options(given, &options, err));
     executor *device = NULL;
-    if (is_for_cpu(plan->file))
-        MOEC_TRY(cpu_executor_open(plan->file, &device_options, &device, err));
-    else
-        MOEC_TRY(cuda_executor_open(plan->file, &device_options, &device, err));
+    MOEC_TRY(device_open(plan->file, &options, &device, err));
     return engine_load(plan, device, &options, out_engine, err);
 }
 

@@ -144,13 +144,27 @@ uint64_t sizing_role_bytes(const plan_file *plan, const engine_sizes *sizes, pla
     return total;
 }
 
+/* A decode body is prepared twice: with its head, and without. */
+static uint64_t prepared_launches(const plan_file *plan, const engine_sizes *sizes)
+{
+    uint64_t count = 0;
+    for (size_t index = 0; index < plan->program_count; index++) {
+        const plan_program *program = &plan->programs[index];
+        if (sizing_uses_program(sizes, program))
+            count += (program->kind == PLAN_PROGRAM_DECODE ? 2ULL : 1ULL) * program->launch_count;
+    }
+    return count;
+}
+
 uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes)
 {
-    uint64_t total = 0;
+    memory_overhead overhead = sizes->overhead;
+    uint64_t block_bytes = MOEC_MAX(overhead.page_bytes, PLAN_BUFFER_ALIGNMENT);
+    uint64_t total =
+        add_scaled(overhead.fixed_bytes, overhead.launch_bytes, prepared_launches(plan, sizes));
     for (size_t buffer = 0; buffer < plan->buffer_count; buffer++) {
         uint64_t bytes = sizing_buffer_bytes(plan, sizes, buffer);
-        uint64_t blocks = bytes / PLAN_BUFFER_ALIGNMENT + (bytes % PLAN_BUFFER_ALIGNMENT != 0);
-        total = add_scaled(total, PLAN_BUFFER_ALIGNMENT, blocks);
+        total = add_scaled(total, block_bytes, bytes / block_bytes + (bytes % block_bytes != 0));
     }
     return total;
 }
@@ -180,11 +194,12 @@ static void set_pages(const plan_file *plan, engine_sizes *sizes, uint64_t full_
     }
 }
 
-/* The choices that can give way when memory is short. */
+/* The choices that can give way when memory is short, and the overhead, which cannot. */
 typedef struct {
     uint32_t sequences;
     uint32_t prefill_rows;
     uint32_t scoring_rows;
+    memory_overhead overhead;
 } engine_shape;
 
 /* With a cache for one sequence of the whole context, which is the least that never fails. */
@@ -198,6 +213,7 @@ static engine_sizes least_sizes(const plan_file *plan, engine_shape shape, uint3
         .prefill_rows =
             bucket_for(plan, PLAN_PROGRAM_PREFILL, MOEC_MIN(most_rows, shape.prefill_rows)),
         .head_rows = bucket_for(plan, PLAN_PROGRAM_HEAD, MOEC_MIN(most_rows, shape.scoring_rows)),
+        .overhead = shape.overhead,
     };
     sizes.head_rows = MOEC_MAX(sizes.head_rows, sizes.decode_rows);
     set_pages(plan, &sizes, sizing_table_entries(&sizes), false);
@@ -298,6 +314,29 @@ static moec_status check_wishes(const plan_file *plan, const sizing_wishes *wish
     return MOEC_OK;
 }
 
+static engine_shape fullest_shape(const plan_file *plan, const sizing_wishes *wishes)
+{
+    return (engine_shape){
+        .sequences = wishes->sequences ? wishes->sequences : sizing_most_sequences(plan),
+        .prefill_rows = largest_up_to(plan, PLAN_PROGRAM_PREFILL,
+                                      wishes->step_tokens ? wishes->step_tokens : UINT32_MAX),
+        .scoring_rows = wishes->for_scoring ? STEP_MAX_HEAD_ROWS : 1,
+        .overhead = wishes->overhead,
+    };
+}
+
+engine_sizes sizing_least(const plan_file *plan, const sizing_wishes *wishes)
+{
+    uint32_t context = wishes->context;
+    if (context == 0)
+        context = MOEC_MIN(PAGE_TOKENS, plan->model->max_context);
+    engine_shape shape = fullest_shape(plan, wishes);
+    bool can_shrink = true;
+    while (can_shrink)
+        can_shrink = shrink(plan, wishes, context, &shape);
+    return least_sizes(plan, shape, context);
+}
+
 static moec_status refuse(const plan_file *plan, const sizing_wishes *wishes, engine_shape shape,
                           uint32_t fitting_context, moec_error *err)
 {
@@ -309,14 +348,11 @@ static moec_status refuse(const plan_file *plan, const sizing_wishes *wishes, en
                          wishes->context, shape.sequences, plural,
                          size_in_words(least_bytes(plan, shape, wishes->context)).text,
                          size_in_words(wishes->memory).text, fitting_context);
-    uint32_t context = MOEC_MIN(PAGE_TOKENS, plan->model->max_context);
-    if (wishes->context)
-        context = wishes->context;
-    engine_sizes least = least_sizes(plan, shape, context);
+    engine_sizes least = sizing_least(plan, wishes);
     return moec_fail(err, MOEC_NO_MEMORY,
                      "too little memory: with %u sequence%s and a context of %u tokens the plan "
                      "needs %s, of which %s are weights, and there is %s",
-                     shape.sequences, plural, context,
+                     shape.sequences, plural, least.context,
                      size_in_words(sizing_total_bytes(plan, &least)).text,
                      size_in_words(sizing_role_bytes(plan, &least, PLAN_BUFFER_WEIGHTS)).text,
                      size_in_words(wishes->memory).text);
@@ -330,12 +366,7 @@ moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
     if (wishes->cache_tokens)
         longest = (uint32_t)MOEC_MIN(longest, wishes->cache_tokens);
     uint32_t needed = wishes->context ? longest : MOEC_MIN(longest, USEFUL_CONTEXT);
-    engine_shape shape = {
-        .sequences = wishes->sequences ? wishes->sequences : sizing_most_sequences(plan),
-        .prefill_rows = largest_up_to(plan, PLAN_PROGRAM_PREFILL,
-                                      wishes->step_tokens ? wishes->step_tokens : UINT32_MAX),
-        .scoring_rows = wishes->for_scoring ? STEP_MAX_HEAD_ROWS : 1,
-    };
+    engine_shape shape = fullest_shape(plan, wishes);
     bool can_shrink = true;
     while (can_shrink && least_bytes(plan, shape, needed) > wishes->memory)
         can_shrink = shrink(plan, wishes, needed, &shape);

@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "runtime/plan/plan.h"
+#include "runtime/plan/executor.h"
 
 /* Zero leaves a choice open, except for `memory`. */
 typedef struct {
@@ -18,6 +18,7 @@ typedef struct {
     uint64_t cache_tokens;
     bool for_scoring;
     bool for_prefix_cache; /* Gives sliding layers spare pages, if the context leaves room. */
+    memory_overhead overhead;
 } sizing_wishes;
 
 typedef struct {
@@ -28,11 +29,15 @@ typedef struct {
     uint32_t prefill_rows; /* 0 in a plan without prefill buckets. */
     uint32_t head_rows;
     uint32_t pages[STEP_MAX_CACHE_KINDS];
+    memory_overhead overhead;
 } engine_sizes;
 
 /* MOEC_NO_MEMORY says what would fit. */
 MOEC_MUST_USE moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
                                         engine_sizes *out_sizes, moec_error *err);
+
+/* The smallest sizes that meet the wishes, whatever their memory. An open context is one page. */
+engine_sizes sizing_least(const plan_file *plan, const sizing_wishes *wishes);
 
 uint32_t sizing_most_sequences(const plan_file *plan);
 
@@ -48,7 +53,7 @@ uint64_t sizing_cache_tokens(const plan_file *plan, const engine_sizes *sizes);
 
 uint64_t sizing_buffer_bytes(const plan_file *plan, const engine_sizes *sizes, size_t buffer);
 uint64_t sizing_role_bytes(const plan_file *plan, const engine_sizes *sizes, plan_buffer_role role);
-/* All buffers, each aligned. */
+/* All buffers, each aligned, and the overhead. */
 uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes);
 
 #endif

@@ -8,6 +8,11 @@
  *   On an engine, the functions marked "any thread" may be called at any time, also from a
  *   callback. The others must not overlap each other, and a callback must not call them.
  *   Callbacks run inside moerun_step, moerun_run and moerun_unload, on the caller's thread.
+ *   Engines are independent of each other, also on one device.
+ *
+ * CUDA
+ *   An engine works in the device's primary context, on streams of its own, and leaves the calling
+ *   thread's current context as it was. So it can run beside the program's own CUDA work.
  *
  * Structs that start with `size` may gain fields at their end. Set `size` to the struct's sizeof
  * and zero what you do not use: zero is always the default. Structs that the library hands out by
@@ -117,10 +122,13 @@ typedef struct {
     uint32_t max_sequences;
     uint32_t max_step_tokens; /* Leaves out larger prefill buckets, for evener latency. */
     int32_t device;
-    int32_t threads;       /* For a CPU plan. 0: one per processor. */
-    uint64_t memory;       /* Bytes on the device, without the driver's own. 0: all that is free. */
+    int32_t threads; /* That run a CPU plan, and that read any plan. 0: one per processor. */
+    /* Bytes on the device, loading included and the driver's context not. 0: all that is free.
+     * What does not fit gives MOERUN_NO_MEMORY before any weight is read. */
+    uint64_t memory;
     uint64_t cache_tokens; /* At most this many tokens of KV cache, over all sequences. */
-    /* Called while the weights are read; returning false gives MOERUN_INTERRUPTED. */
+    /* Called on the loading thread while the weights are read; returning false gives
+     * MOERUN_INTERRUPTED. */
     bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
     void *progress_context;
     bool for_scoring; /* Keeps room for many rows of logits, so that prompts are scored faster. */
@@ -137,7 +145,7 @@ typedef struct {
     /* Tokens that all sequences together can hold. Beyond it the newest sequence is paused. When
      * there is room, it goes on from what is still cached. */
     uint64_t cache_tokens;
-    uint64_t memory_bytes; /* All of it; the engine takes no more device memory after load. */
+    uint64_t memory_bytes; /* At most; the engine takes no more device memory after load. */
     uint64_t cache_bytes;
     uint64_t scratch_bytes;
 } moerun_engine_info;
@@ -349,6 +357,32 @@ MOERUN_API bool moerun_read_kernel_profile(const moerun_engine *engine, moerun_p
  * The engine must have no unfinished request. */
 MOERUN_API moerun_status moerun_measure_bandwidth(moerun_engine *engine, double *out_bytes_per_s,
                                                   moerun_error *err);
+
+/* ---- Verification. ---- */
+
+/* One bucket, against the answers that the compiler worked out on the CPU for the first layers.
+ * It and all that it points to are valid only during the callback. */
+typedef struct {
+    const char *device;
+    uint32_t layers;
+    moerun_phase phase;
+    uint32_t bucket;      /* Its number of rows. */
+    const char *backends; /* The MoE backends that ran, with commas between; empty if none did. */
+    uint32_t rows;        /* Those whose logits were read. */
+    /* Those of them that chose the answer's experts. Rounding may tip a near tie the other way. */
+    uint32_t compared_rows;
+    float median_error; /* Of |logits - answer| / |answer|, over the compared rows. */
+    float worst_error;
+    const char *failure; /* NULL when the bucket is right. */
+} moerun_check;
+
+/* Loads the plan, which tests every checksum, runs its known answers through each bucket that
+ * moerun_load would use with these options, and unloads it. Damage is MOERUN_BAD_PLAN, and a wrong
+ * answer MOERUN_DEVICE. A plan without known answers makes no call. Both `options` and `on_check`
+ * may be NULL. */
+MOERUN_API moerun_status moerun_verify(const moerun_plan *plan, const moerun_load_options *options,
+                                       void (*on_check)(void *context, const moerun_check *check),
+                                       void *context, moerun_error *err);
 
 #ifdef __cplusplus
 }

@@ -28,6 +28,13 @@ typedef struct {
     void *progress_context;
 } executor_layout;
 
+/* What a load takes on the device beside the bytes of its buffers. */
+typedef struct {
+    uint64_t fixed_bytes;
+    uint32_t page_bytes;   /* Each buffer is rounded up to a multiple of this, unless it is 0. */
+    uint32_t launch_bytes; /* For each launch of each prepared program. */
+} memory_overhead;
+
 typedef struct executor executor;
 
 typedef struct {
@@ -51,7 +58,8 @@ typedef struct {
 struct executor {
     const executor_functions *call;
     char device_name[128];
-    uint64_t available_bytes; /* For buffers, after what the executor itself will need. */
+    uint64_t available_bytes; /* For the buffers and the overhead. */
+    memory_overhead overhead;
 };
 
 /* Each checks that the plan can run here, and allocates nothing large. `plan` must outlive it. */

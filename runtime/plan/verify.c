@@ -208,6 +208,9 @@ static moec_status verify_answers(plan_file *plan, moec_error *err)
         return MOEC_OK;
     if (!sizes || plan->answer_bytes.size < sizeof *sizes || plan->check_count == 0)
         return plan_damaged(err, "it has only a part of its known answers");
+    size_t next = plan->check_count;
+    if (next < plan->program_count && plan->programs[next].kind <= PLAN_PROGRAM_PREFILL)
+        return plan_damaged(err, "program %zu has no check", next);
     MOEC_TRY(check_count("the answers' tokens", sizes->tokens, 1, PLAN_MAX_ANSWER_TOKENS, err));
     MOEC_TRY(check_count("the answers' MoE layers", sizes->moe_layers, 0, model->moe_layers, err));
     MOEC_TRY(check_count("the answers' logits", sizes->logits, 1, model->vocabulary, err));

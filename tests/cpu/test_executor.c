@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/base/file.h"
-#include "runtime/cpu/host.h"
+#include "runtime/base/host.h"
 #include "runtime/plan/executor.h"
 #include "tests/cpu/fixture.h"
 #include "tests/plan/sample_plan.h"

@@ -91,6 +91,24 @@ static void wishes_beyond_the_plan_are_refused_with_its_limit(void **state)
     }
 }
 
+static void the_overhead_counts_whole_pages_and_the_launches_in_use(void **state)
+{
+    mock_plan *plan = *state;
+    for (size_t index = 0; index < plan->file.program_count; index++)
+        plan->programs[index].launch_count = 10;
+    engine_sizes sizes = choose(plan, (sizing_wishes){PLENTY, .context = 64, .sequences = 1});
+    uint64_t in_pages = 0;
+    for (size_t buffer = 0; buffer < plan->file.buffer_count; buffer++)
+        in_pages += round_up(sizing_buffer_bytes(&plan->file, &sizes, buffer), 1 << 21);
+    sizes.overhead = (memory_overhead){.fixed_bytes = 5, .page_bytes = 1 << 21};
+    assert_int_equal(sizing_total_bytes(&plan->file, &sizes), 5 + in_pages);
+    sizes.overhead.launch_bytes = 1;
+    uint64_t with_one_prefill = sizing_total_bytes(&plan->file, &sizes);
+    assert_true(with_one_prefill >= 5 + in_pages + 40);
+    sizes.prefill_rows = 0;
+    assert_true(sizing_total_bytes(&plan->file, &sizes) <= with_one_prefill - 10);
+}
+
 /* Returns whether the message names a context, which must then be the longest that fits. */
 static bool check_advice(const mock_plan *plan, sizing_wishes wishes, const char *message)
 {
@@ -118,6 +136,7 @@ static void any_budget_is_kept_and_the_advice_in_a_refusal_holds(void **state)
             .context = mix_bits(seed + 1) % 2 ? mix_bits(seed + 2) % MOCK_MAX_CONTEXT : 0,
             .sequences = seed % 3 ? mix_bits(seed + 3) % 65 : 0,
             .for_scoring = seed % 5 == 0,
+            .overhead = seed % 7 ? (memory_overhead){0} : (memory_overhead){1 << 20, 1 << 16, 4096},
             .for_prefix_cache = seed % 7 != 0,
         };
         engine_sizes sizes;
@@ -144,6 +163,7 @@ int main(void)
         cmocka_unit_test(buckets_that_are_ruled_out_take_no_scratch),
         cmocka_unit_test(scoring_keeps_the_largest_head_for_one_sequence),
         cmocka_unit_test(wishes_beyond_the_plan_are_refused_with_its_limit),
+        cmocka_unit_test(the_overhead_counts_whole_pages_and_the_launches_in_use),
         cmocka_unit_test(any_budget_is_kept_and_the_advice_in_a_refusal_holds),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

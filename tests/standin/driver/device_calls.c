@@ -69,6 +69,8 @@ cuda_result cuDeviceGetAttribute(int *out_value, unsigned attribute, int device)
         return answer(out_value, settings.capability % 10);
     case DRIVER_DEVICE_MULTIPROCESSORS:
         return answer(out_value, 132);
+    case DRIVER_DEVICE_INTEGRATED:
+        return answer(out_value, settings.shares_host_memory);
     case DRIVER_DEVICE_SHARED_BYTES:
         return answer(out_value, device_shared_bytes());
     default:
@@ -121,7 +123,8 @@ cuda_result cuCtxPopCurrent_v2(cuda_context *out_context)
 cuda_result cuMemGetInfo_v2(size_t *out_free_bytes, size_t *out_total_bytes)
 {
     BEGIN(CALL_IN_CONTEXT);
-    *out_free_bytes = memory_free_bytes();
+    /* As if cached files filled the memory that it shares. */
+    *out_free_bytes = settings.shares_host_memory ? 0 : memory_free_bytes();
     *out_total_bytes = settings.memory_bytes;
     return call_end(DRIVER_SUCCESS, 0);
 }

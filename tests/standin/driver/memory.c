@@ -15,15 +15,31 @@ enum {
 static allocation *allocations;
 static allocation *last_touched;
 static uint64_t used_bytes;
+static uint64_t peak_bytes;
 
 static size_t mapping_bytes(size_t size)
 {
     return round_up(size, PAGE_BYTES) * (1 + sizeof(word_record) / 4) + GAP_BYTES;
 }
 
+static uint64_t device_bytes(size_t size, bool pinned)
+{
+    return pinned && !settings.shares_host_memory ? 0 : size;
+}
+
+static void note_peak(void)
+{
+    FILE *file = settings.peak && used_bytes > peak_bytes ? fopen(settings.peak, "we") : NULL;
+    if (!file)
+        return;
+    peak_bytes = used_bytes;
+    fprintf(file, "%llu\n", (unsigned long long)peak_bytes);
+    fclose(file);
+}
+
 void *memory_allocate(size_t size, bool pinned)
 {
-    if (!pinned && size > memory_free_bytes())
+    if (device_bytes(size, pinned) > memory_free_bytes())
         return NULL;
     char *data = mmap(NULL, mapping_bytes(size), PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -39,7 +55,8 @@ void *memory_allocate(size_t size, bool pinned)
         .page_poisoned = must_have(calloc(size / PAGE_BYTES + 1, sizeof(bool))),
     };
     allocations = made;
-    used_bytes += pinned ? 0 : size;
+    used_bytes += device_bytes(size, pinned);
+    note_peak();
     return data;
 }
 
@@ -51,7 +68,7 @@ bool memory_free(void *data, bool pinned)
             continue;
         *link = found->next;
         last_touched = NULL;
-        used_bytes -= pinned ? 0 : found->size;
+        used_bytes -= device_bytes(found->size, pinned);
         munmap(found->data, mapping_bytes(found->size));
         free(found->page_poisoned);
         free(found);

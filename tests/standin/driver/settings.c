@@ -52,6 +52,7 @@ void settings_read(void)
         .dump = text_setting("MOEC_STANDIN_DUMP", NULL),
         .cache = text_setting("MOEC_STANDIN_CACHE", STANDIN_CACHE),
         .trace = text_setting("MOEC_STANDIN_TRACE", NULL),
+        .peak = text_setting("MOEC_STANDIN_PEAK", NULL),
         .devices = number_setting("MOEC_STANDIN_DEVICES", 1),
         .capability = number_setting("MOEC_STANDIN_CAPABILITY", capability_of_open_plan(90)),
         .driver_version = number_setting("MOEC_STANDIN_DRIVER", 99000),
@@ -60,6 +61,7 @@ void settings_read(void)
         .failing_call = number_setting("MOEC_STANDIN_FAIL", 0),
         .losing_call = number_setting("MOEC_STANDIN_LOSE", 0),
         .finds_races = number_setting("MOEC_STANDIN_RACES", 1) != 0,
+        .shares_host_memory = number_setting("MOEC_STANDIN_INTEGRATED", 0) != 0,
     };
     snprintf(settings.twins, sizeof settings.twins, "%s/tests/standin/twins",
              text_setting("MOEC_SOURCE_DIR", MOEC_SOURCE_DIR));

@@ -13,6 +13,7 @@ typedef struct {
     const char *dump;
     const char *cache;
     const char *trace;
+    const char *peak;
     uint64_t devices;
     uint64_t capability;
     uint64_t driver_version;
@@ -21,6 +22,7 @@ typedef struct {
     uint64_t failing_call;
     uint64_t losing_call;
     bool finds_races;
+    bool shares_host_memory;
 } standin_settings;
 
 extern standin_settings settings;

@@ -1,4 +1,4 @@
-#include "runtime/cpu/host.h"
+#include "runtime/base/host.h"
 
 #include <limits.h>
 #include <stdbool.h>

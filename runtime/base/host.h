@@ -1,6 +1,6 @@
 /* What Linux says about this machine. `root` is where /proc and /sys are: "" but in tests. */
-#ifndef MOEC_CPU_HOST_H
-#define MOEC_CPU_HOST_H
+#ifndef MOEC_BASE_HOST_H
+#define MOEC_BASE_HOST_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,0 +1,20 @@
+/* As much of a plan as runtime/engine/sizing.h reads, for a module that is not written yet. */
+#ifndef MOEC_WRITER_OUTLINE_H
+#define MOEC_WRITER_OUTLINE_H
+
+#include "passes/module.h"
+#include "runtime/plan/plan.h"
+
+/* It points into itself and into the module. */
+typedef struct {
+    plan_file plan;
+    plan_program programs[PLAN_PROGRAM_KINDS * MODULE_MAX_BUCKETS];
+} plan_outline;
+
+/* After the passes. */
+void outline_module(const moec_module *module, plan_outline *out_outline);
+
+/* Without its first_launch. */
+plan_program outline_program(const module_program *program);
+
+#endif

@@ -1,0 +1,41 @@
+#include "runtime/cuda/budget.h"
+
+#include "runtime/base/host.h"
+#include "runtime/base/numbers.h"
+#include "runtime/cuda/staging.h"
+#include "runtime/cuda/weights.h"
+
+/* The driver does not say beforehand what it will take, so the first three are upper estimates.
+ * bench/start.py holds them against a real device. */
+enum {
+    CODE_BYTES = 64 << 20,
+    GRAPH_BYTES_PER_LAUNCH = 8 << 10,
+    ALLOCATION_PAGE_BYTES = 2 << 20,
+    /* Of what is free, this is left alone. In the host's memory, so is a sixteenth of it. */
+    SPARE_BYTES = 64 << 20,
+};
+
+memory_overhead cuda_overhead(bool shares_host_memory)
+{
+    uint64_t pinned_bytes = STAGING_RING_BYTES + cuda_weights_pinned_bytes(shares_host_memory);
+    return (memory_overhead){
+        .fixed_bytes = CODE_BYTES + (shares_host_memory ? pinned_bytes : 0),
+        .page_bytes = ALLOCATION_PAGE_BYTES,
+        .launch_bytes = GRAPH_BYTES_PER_LAUNCH,
+    };
+}
+
+moec_status cuda_available_bytes(const cuda_session *session, uint64_t *out_bytes, moec_error *err)
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    if (session->facts.shares_host_memory) {
+        /* The driver would count cached files as used, though they give way. */
+        free_bytes = host_available_bytes("");
+        free_bytes -= free_bytes / 16;
+    } else {
+        MOEC_TRY(CUDA_CALL(&session->driver, err, cuMemGetInfo_v2, &free_bytes, &total_bytes));
+    }
+    *out_bytes = free_bytes - MOEC_MIN(free_bytes, (size_t)SPARE_BYTES);
+    return MOEC_OK;
+}

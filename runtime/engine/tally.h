@@ -1,0 +1,28 @@
+/* How far one bucket's results are from the known answers, and whether that is too far.
+ *
+ * A row's error is |logits - answer| / |answer|. Rounding tips a router's near ties either way, so
+ * only rows that chose the answer's experts have one. */
+#ifndef MOEC_ENGINE_TALLY_H
+#define MOEC_ENGINE_TALLY_H
+
+#include "runtime/base/bytes.h"
+#include "runtime/include/moerun.h"
+#include "runtime/plan/executor.h"
+
+/* Start from {0}; free `errors`. */
+typedef struct {
+    moec_bytes errors; /* f32 */
+    uint32_t rows;
+    bool has_nan;
+    bool has_wrong_draw;
+} tally;
+
+void tally_add_row(tally *self, const plan_file *plan, uint32_t position, const int32_t *experts,
+                   const float *logits);
+/* `token` was drawn greedily from a whole row of logits. */
+void tally_add_draw(tally *self, const plan_file *plan, const float *logits, int32_t token);
+
+/* Fills in the rows, the errors and the failure. */
+void tally_judge(tally *self, moerun_check *out_check);
+
+#endif
