@@ -47,6 +47,9 @@ static moec_status add_text(cJSON *object, const char *key, const moec_bytes *te
 static moec_status add_template(collector *collect, const char *key, const moec_bytes *source,
                                 moec_error *err)
 {
+    if (strspn(bytes_text(source), " \t\r\n") == source->size)
+        return moec_fail(err, MOEC_UNSUPPORTED, "%s: the chat template is empty",
+                         collect->path.data);
     jinja_template *parsed = NULL;
     moec_status status = jinja_parse(bytes_text(source), source->size, &parsed, err);
     jinja_template_free(parsed);

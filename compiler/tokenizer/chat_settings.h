@@ -5,7 +5,7 @@
 #include "runtime/base/bytes.h"
 
 /* Writes the JSON that chat_format_open reads. MOEC_NOT_FOUND when `folder` has no template;
- * MOEC_UNSUPPORTED when the runtime cannot parse the one it has. */
+ * MOEC_UNSUPPORTED when the one it has is empty, or the runtime cannot parse it. */
 MOEC_MUST_USE moec_status chat_settings_build(const char *folder, moec_bytes *out_settings,
                                               moec_error *err);
 

@@ -1,9 +1,14 @@
 #include "runtime/base/json.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/base/file.h"
+
+enum {
+    ESCAPE_BYTES = 6
+};
 
 static const char STORED_NUL[] = "\xC0\x80";
 static const char ESCAPED_NUL[] = "\\u0000";
@@ -28,7 +33,30 @@ static moec_status fail_at(const char *text, size_t offset, const char *what, mo
                      offset - line_start + 1);
 }
 
-static moec_status store_nuls(const char *text, size_t size, moec_bytes *out, moec_error *err)
+/* Whether the text starts with \uDXYY, where X is one of `digits`. */
+static bool starts_with_surrogate(const char *text, size_t size, const char *digits)
+{
+    return size >= ESCAPE_BYTES && starts_with(text, size, "\\u") &&
+           tolower((unsigned char)text[2]) == 'd' && isxdigit((unsigned char)text[3]) &&
+           strchr(digits, tolower((unsigned char)text[3])) && isxdigit((unsigned char)text[4]) &&
+           isxdigit((unsigned char)text[5]);
+}
+
+static bool starts_with_pair(const char *text, size_t size)
+{
+    return starts_with_surrogate(text, size, "89ab") &&
+           starts_with_surrogate(text + ESCAPE_BYTES, size - ESCAPE_BYTES, "cdef");
+}
+
+/* What cJSON gets in place of the escape that the text starts with. NULL: the escape itself. */
+static const char *replacement_for(const char *text, size_t size)
+{
+    if (starts_with(text, size, ESCAPED_NUL))
+        return STORED_NUL;
+    return starts_with_surrogate(text, size, "89abcdef") ? "\\ufffd" : NULL;
+}
+
+static moec_status mend_escapes(const char *text, size_t size, moec_bytes *out, moec_error *err)
 {
     size_t copied = 0;
     for (size_t at = 0; at < size; at++) {
@@ -36,10 +64,13 @@ static moec_status store_nuls(const char *text, size_t size, moec_bytes *out, mo
             return fail_at(text, at, "not JSON in UTF-8: a stray byte", err);
         if (text[at] != '\\')
             continue;
-        if (starts_with(text + at, size - at, ESCAPED_NUL)) {
+        const char *replacement = replacement_for(text + at, size - at);
+        if (starts_with_pair(text + at, size - at)) {
+            at += ESCAPE_BYTES;
+        } else if (replacement) {
             bytes_append(out, text + copied, at - copied);
-            bytes_append_text(out, STORED_NUL);
-            copied = at + strlen(ESCAPED_NUL);
+            bytes_append_text(out, replacement);
+            copied = at + ESCAPE_BYTES;
         }
         at++; /* An escaped backslash starts no escape. */
     }
@@ -52,7 +83,7 @@ moec_status json_parse(const char *text, size_t size, cJSON **out_root, moec_err
     *out_root = NULL;
     size_t skipped = starts_with(text, size, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     moec_bytes stored = {0};
-    moec_status status = store_nuls(text + skipped, size - skipped, &stored, err);
+    moec_status status = mend_escapes(text + skipped, size - skipped, &stored, err);
     if (status == MOEC_OK) {
         const char *end = stored.data;
         *out_root = cJSON_ParseWithLengthOpts(stored.data, stored.size + 1, &end, true);

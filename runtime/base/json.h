@@ -1,7 +1,9 @@
 /* cJSON, with its gaps closed.
  *
  * cJSON's strings end at a NUL. Trees parsed here keep \u0000 as the two bytes C0 80, which valid
- * UTF-8 never holds; json_text and json_create_text convert, and json_print writes \u0000. */
+ * UTF-8 never holds; json_text and json_create_text convert, and json_print writes \u0000.
+ * cJSON also refuses half of a surrogate pair, which is what JavaScript writes for a text that was
+ * cut inside an emoji. Here it becomes U+FFFD. */
 #ifndef MOEC_BASE_JSON_H
 #define MOEC_BASE_JSON_H
 

@@ -100,11 +100,16 @@ static void finish_assistant(jinja_run *run, const chat_dialect *dialect, jinja_
                              size_t index, jinja_value *message)
 {
     jinja_value content = jinja_member(run, *message, "content");
+    jinja_value refusal = jinja_member(run, given, "refusal");
+    if (!jinja_is_true(content) && refusal.kind == JINJA_STRING)
+        content = refusal;
     jinja_value reasoning = jinja_string(read_reasoning(run, given, index));
     jinja_list calls =
         chat_normalize_calls(run, dialect, jinja_member(run, given, "tool_calls"), index);
     if (calls.count > 0)
         chat_put(run, message, "tool_calls", jinja_collection(JINJA_LIST, calls));
+    else if (jinja_is_true(jinja_member(run, given, "function_call")))
+        jinja_fail(run, "messages[%zu].function_call is not supported; use tool_calls", index);
     if (!jinja_ok(run))
         return;
     /* Before a call, harmony's template has room for one text only. */

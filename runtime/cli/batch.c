@@ -49,7 +49,8 @@ static moec_status answer_all(const openai_service *service, batch_line *lines, 
             moerun_step(service->engine, NULL);
         MOEC_TRY(print_json(job_respond(job), err));
         if (job->status != MOEC_OK && failures++ == 0)
-            moec_error_set(&first_cause, "line %zu: %s", (size_t)job->number, job->cause.message);
+            moec_error_set(&first_cause, "line %zu: %s%s", (size_t)job->number, job->cause.message,
+                           job->request ? "" : "; each line must be one whole request");
         job_free(job);
     }
     if (failures == 0)

@@ -107,6 +107,15 @@ moec_status read_path(const char *path, moec_bytes *out_content, moec_error *err
     return status;
 }
 
+moec_status check_utf8(const char *name, const char *text, size_t size, moec_error *err)
+{
+    size_t valid = valid_text_size(text, size);
+    if (valid == size)
+        return MOEC_OK;
+    return moec_fail(err, MOEC_BAD_INPUT, "%s is not valid UTF-8: byte 0x%02X at offset %zu", name,
+                     (uint8_t)text[valid], valid);
+}
+
 void drop_byte_order_mark(moec_bytes *text)
 {
     static const char MARK[] = "\xEF\xBB\xBF";

@@ -48,6 +48,9 @@ openai_service program_service(const program *self);
 MOEC_MUST_USE moec_status read_stream(FILE *stream, const char *name, moec_bytes *out_content,
                                       moec_error *err);
 MOEC_MUST_USE moec_status read_path(const char *path, moec_bytes *out_content, moec_error *err);
+/* An error gives the offset in the user's own text, so check it before anything is cut off. */
+MOEC_MUST_USE moec_status check_utf8(const char *name, const char *text, size_t size,
+                                     moec_error *err);
 void drop_byte_order_mark(moec_bytes *text);
 
 /* One line on standard output. Deletes `root`, which is NULL when memory ran out. */

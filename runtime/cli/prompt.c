@@ -8,6 +8,7 @@ static moec_status read_prompt(const cli_options *options, moec_bytes *out_text,
         return bytes_check(out_text, err);
     }
     MOEC_TRY(read_stream(stdin, "standard input", out_text, err));
+    MOEC_TRY(check_utf8("standard input", bytes_text(out_text), out_text->size, err));
     drop_byte_order_mark(out_text);
     /* The line end that echo or an editor adds is no part of a message; raw text stays as it is. */
     if (!options->raw && out_text->size > 0 && out_text->data[out_text->size - 1] == '\n') {

@@ -77,6 +77,8 @@ static moec_status read_ids(program *self, moec_bytes *out_ids, moec_error *err)
         status = read_path(path, &text, err);
     else
         bytes_append_text(&text, tokens);
+    if (status == MOEC_OK && !tokens)
+        status = check_utf8(path, bytes_text(&text), text.size, err);
     drop_byte_order_mark(&text);
     if (status == MOEC_OK)
         status = tokens ? parse_ids(path ? path : "--tokens", &text, out_ids, err)

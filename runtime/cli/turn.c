@@ -6,6 +6,9 @@
 
 moec_status turn_check_plan(const program *self, moec_error *err)
 {
+    const char *system = self->options.system;
+    if (system)
+        MOEC_TRY(check_utf8("--system", system, strlen(system), err));
     if (!self->info->has_tokenizer)
         return moec_fail(err, MOEC_UNSUPPORTED,
                          "%s: the plan has no tokenizer and takes ids only; use bench, or score "
@@ -53,6 +56,7 @@ moec_status turn_prompt(program *self, cJSON *conversation, const moec_bytes *te
                         prompt_ids *out_prompt, moec_error *err)
 {
     conversation_add(conversation, "user", text);
+    MOEC_TRY(check_utf8("the prompt", bytes_text(text), text->size, err));
     if (self->options.raw)
         return program_check(self,
                              moerun_tokenize(self->plan, bytes_text(text), text->size,

@@ -154,7 +154,7 @@ void page_pool_adopt(page_pool *pool, uint32_t slot, uint32_t first, const prefi
     int32_t *table = page_pool_table(pool, slot);
     page_pool_slide(pool, slot, last->depth * PAGE_TOKENS);
     first = MOEC_MAX(first, span->first);
-    for (const prefix_block *each = last; prefix_block_depth(each) > first; each = each->parent) {
+    for (const prefix_block *each = last; each->depth > first; each = each->parent) {
         uint32_t entry = each->depth - 1;
         int32_t page = each->pages[pool->shape.kind];
         hold(pool, page);

@@ -2,6 +2,8 @@
 
 #include "runtime/base/numbers.h"
 
+_Static_assert((int)MOERUN_MAX_SALT_BYTES == (int)PREFIX_BLOCK_BYTES, "a salt is a root's content");
+
 moec_status prefix_cache_open(prefix_cache *self, const plan_model *model,
                               const engine_sizes *sizes, uint32_t idle_limit, moec_error *err)
 {
@@ -36,6 +38,11 @@ static bool serves(const prefix_cache *self, const sequence *owner)
     return self->is_on && !owner->request.score_prompt && !owner->request.score_only;
 }
 
+static const int32_t *tokens_after(const prefix_block *block, const sequence *owner)
+{
+    return owner->tokens.ids + (size_t)block->depth * PAGE_TOKENS;
+}
+
 static bool has_full_pages(const prefix_cache *self, const prefix_block *block)
 {
     for (uint32_t kind = 0; kind < self->kind_count; kind++) {
@@ -49,7 +56,7 @@ static bool has_full_pages(const prefix_cache *self, const prefix_block *block)
 static bool has_window(const page_pool *pool, uint32_t first, const prefix_block *last)
 {
     first = MOEC_MAX(first, page_pool_first_in_sight(pool, last->depth * PAGE_TOKENS));
-    for (const prefix_block *each = last; prefix_block_depth(each) > first; each = each->parent) {
+    for (const prefix_block *each = last; each->depth > first; each = each->parent) {
         if (each->pages[pool->shape.kind] == NO_PAGE)
             return false;
     }
@@ -72,19 +79,19 @@ typedef struct {
 
 static prefix_match find_match(const prefix_cache *self, const sequence *owner, prefix_block *start)
 {
-    if (!serves(self, owner))
+    if (!start)
         return (prefix_match){0};
     uint32_t most_depth = MOEC_MIN(owner->prefill_end, owner->tokens.count - 1) / PAGE_TOKENS;
     prefix_block *last = start;
-    while (prefix_block_depth(last) < most_depth) {
-        prefix_block *next = prefix_tree_find(&self->tree, last, owner->tokens.ids);
+    while (last->depth < most_depth) {
+        prefix_block *next = prefix_tree_find(&self->tree, last, tokens_after(last, owner));
         if (!next || !has_full_pages(self, next))
             break;
         last = next;
     }
     prefix_match match = {.known_depth = last == start ? 0 : last->depth};
     uint32_t first = owner->computed / PAGE_TOKENS;
-    for (; prefix_block_depth(last) > first && !match.usable; last = last->parent) {
+    for (; last->depth > first && !match.usable; last = last->parent) {
         if (has_windows(self, first, last))
             match.usable = last;
     }
@@ -94,8 +101,12 @@ static prefix_match find_match(const prefix_cache *self, const sequence *owner, 
 uint32_t prefix_cache_count_shared(const prefix_cache *self, const sequence *newcomer,
                                    uint32_t kind)
 {
+    if (!serves(self, newcomer))
+        return 0;
+    prefix_block *root = prefix_tree_find(&self->tree, NULL, newcomer->cache_salt);
+    prefix_block *last = find_match(self, newcomer, root).usable;
     uint32_t count = 0;
-    for (prefix_block *each = find_match(self, newcomer, NULL).usable; each; each = each->parent)
+    for (const prefix_block *each = last; each && each->parent; each = each->parent)
         count += self->pools[kind].records[each->pages[kind]].references > 0;
     return count;
 }
@@ -110,6 +121,8 @@ static void move_trail(prefix_trail *trail, prefix_block *last)
 uint32_t prefix_cache_skip(prefix_cache *self, const sequence *owner)
 {
     prefix_trail *trail = &self->trails[owner->slot];
+    if (!trail->last && serves(self, owner))
+        move_trail(trail, prefix_tree_add(&self->tree, NULL, owner->cache_salt));
     prefix_match match = find_match(self, owner, trail->last);
     trail->fork_depth = MOEC_MAX(trail->fork_depth, match.known_depth);
     if (!match.usable)
@@ -141,8 +154,9 @@ static void offer_new_pages(prefix_cache *self, const sequence *owner)
     prefix_trail *trail = &self->trails[owner->slot];
     /* The last row's token may be one that only the device knows so far. */
     uint32_t depth = MOEC_MIN(owner->computed, owner->tokens.count) / PAGE_TOKENS;
-    while (serves(self, owner) && prefix_block_depth(trail->last) < depth) {
-        prefix_block *next = prefix_tree_add(&self->tree, trail->last, owner->tokens.ids);
+    while (trail->last && trail->last->depth < depth) {
+        prefix_block *next =
+            prefix_tree_add(&self->tree, trail->last, tokens_after(trail->last, owner));
         if (!next)
             return;
         move_trail(trail, next);
@@ -164,7 +178,7 @@ void prefix_cache_leave(prefix_cache *self, const sequence *owner)
     prefix_trail *trail = &self->trails[owner->slot];
     for (page_pool *pool = self->pools; pool < self->pools + self->kind_count; pool++) {
         /* Again, since a block's page may have been another sequence's, which left earlier. */
-        for (prefix_block *each = trail->last; each; each = each->parent)
+        for (prefix_block *each = trail->last; each && each->parent; each = each->parent)
             page_pool_offer(pool, owner->slot, each, true);
         page_pool_clear(pool, owner->slot);
     }

@@ -16,7 +16,8 @@
 
 /* A running sequence's way through the tree. */
 typedef struct {
-    prefix_block *last;  /* It has the keys and values up to the end of this. */
+    prefix_block
+        *last; /* It has the keys and values up to the end of this. NULL: it bypasses the cache. */
     uint32_t fork_depth; /* Its prompt was known for this many blocks. */
 } prefix_trail;
 

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-static const size_t BLOCK_BYTES = PAGE_TOKENS * sizeof(int32_t);
-
 moec_status prefix_tree_open(prefix_tree *tree, uint32_t chain_count, moec_error *err)
 {
     *tree = (prefix_tree){calloc(chain_count, sizeof *tree->chains), chain_count};
@@ -17,32 +15,25 @@ void prefix_tree_close(prefix_tree *tree)
     free(tree->chains);
 }
 
-static const int32_t *tokens_after(const prefix_block *parent, const int32_t *tokens)
+static uint64_t hash_after(const prefix_block *parent, const void *content)
 {
-    return tokens + (size_t)prefix_block_depth(parent) * PAGE_TOKENS;
-}
-
-static uint64_t hash_after(const prefix_block *parent, const int32_t *tokens)
-{
-    return XXH3_64bits_withSeed(tokens_after(parent, tokens), BLOCK_BYTES,
-                                parent ? parent->hash : 0);
+    return XXH3_64bits_withSeed(content, PREFIX_BLOCK_BYTES, parent ? parent->hash : 0);
 }
 
 prefix_block *prefix_tree_find(const prefix_tree *tree, const prefix_block *parent,
-                               const int32_t *tokens)
+                               const void *content)
 {
-    const prefix_chain *chain = &tree->chains[hash_after(parent, tokens) % tree->chain_count];
+    const prefix_chain *chain = &tree->chains[hash_after(parent, content) % tree->chain_count];
     for (prefix_block *each = LIST_FIRST(chain); each; each = LIST_NEXT(each, chain_link)) {
-        if (each->parent == parent &&
-            memcmp(each->tokens, tokens_after(parent, tokens), BLOCK_BYTES) == 0)
+        if (each->parent == parent && memcmp(each->content, content, PREFIX_BLOCK_BYTES) == 0)
             return each;
     }
     return NULL;
 }
 
-prefix_block *prefix_tree_add(prefix_tree *tree, prefix_block *parent, const int32_t *tokens)
+prefix_block *prefix_tree_add(prefix_tree *tree, prefix_block *parent, const void *content)
 {
-    prefix_block *block = prefix_tree_find(tree, parent, tokens);
+    prefix_block *block = prefix_tree_find(tree, parent, content);
     if (block)
         return block;
     block = malloc(sizeof *block);
@@ -50,20 +41,15 @@ prefix_block *prefix_tree_add(prefix_tree *tree, prefix_block *parent, const int
         return NULL;
     *block = (prefix_block){
         .parent = parent,
-        .depth = prefix_block_depth(parent) + 1,
-        .hash = hash_after(parent, tokens),
+        .depth = parent ? parent->depth + 1 : 0,
+        .hash = hash_after(parent, content),
     };
     for (uint32_t kind = 0; kind < STEP_MAX_CACHE_KINDS; kind++)
         block->pages[kind] = NO_PAGE;
-    memcpy(block->tokens, tokens_after(parent, tokens), BLOCK_BYTES);
+    memcpy(block->content, content, PREFIX_BLOCK_BYTES);
     prefix_block_hold(parent);
     LIST_INSERT_HEAD(&tree->chains[block->hash % tree->chain_count], block, chain_link);
     return block;
-}
-
-uint32_t prefix_block_depth(const prefix_block *block)
-{
-    return block ? block->depth : 0;
 }
 
 void prefix_block_hold(prefix_block *block)

@@ -1,8 +1,8 @@
 /* Names each prefix of whole pages that the cache knows.
  *
  * A block is one page of tokens after a certain parent block, so it stands for every token from
- * position 0 on. Hashes only pick the chain to search: a block is found by its parent and its
- * tokens, which makes a false hit impossible. */
+ * position 0 on. A root holds a request's salt in place of tokens. Hashes only pick the chain to
+ * search: a block is found by its parent and its content, which makes a false hit impossible. */
 #ifndef MOEC_ENGINE_PREFIX_TREE_H
 #define MOEC_ENGINE_PREFIX_TREE_H
 
@@ -13,17 +13,18 @@
 #include "runtime/plan/step.h"
 
 enum {
-    NO_PAGE = -1
+    NO_PAGE = -1,
+    PREFIX_BLOCK_BYTES = PAGE_TOKENS * sizeof(int32_t),
 };
 
 typedef struct prefix_block {
-    struct prefix_block *parent; /* NULL at position 0. */
-    uint32_t depth;              /* Blocks from position 0, this one included. */
+    struct prefix_block *parent; /* NULL for a root. */
+    uint32_t depth;              /* Pages of tokens up to its end; 0 for a root. */
     uint32_t references;         /* From children, pages and sequences. */
     uint64_t hash;
     LIST_ENTRY(prefix_block) chain_link;
     int32_t pages[STEP_MAX_CACHE_KINDS]; /* Where its keys and values are, or NO_PAGE. */
-    int32_t tokens[PAGE_TOKENS];
+    char content[PREFIX_BLOCK_BYTES];
 } prefix_block;
 
 typedef LIST_HEAD(prefix_chain, prefix_block) prefix_chain;
@@ -38,15 +39,13 @@ MOEC_MUST_USE moec_status prefix_tree_open(prefix_tree *tree, uint32_t chain_cou
 /* Once every block has been released. */
 void prefix_tree_close(prefix_tree *tree);
 
-/* The block after `parent` on the way of a sequence with these `tokens`, or NULL. The tokens start
- * at position 0 and reach the block's end. */
+/* The child of `parent`, or without one the root, that has this content. NULL if there is none. */
 prefix_block *prefix_tree_find(const prefix_tree *tree, const prefix_block *parent,
-                               const int32_t *tokens);
+                               const void *content);
 /* Makes that block if there is none. Hold it at once. NULL when memory ran out. */
-prefix_block *prefix_tree_add(prefix_tree *tree, prefix_block *parent, const int32_t *tokens);
+prefix_block *prefix_tree_add(prefix_tree *tree, prefix_block *parent, const void *content);
 
-/* These three accept NULL, the empty prefix. A block is freed with its last reference. */
-uint32_t prefix_block_depth(const prefix_block *block);
+/* These two accept NULL. A block is freed with its last reference. */
 void prefix_block_hold(prefix_block *block);
 void prefix_block_release(prefix_block *block);
 

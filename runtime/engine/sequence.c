@@ -66,6 +66,18 @@ static moec_status open_parser(sequence *self, const moerun_plan *plan, moec_err
     return MOEC_OK;
 }
 
+static moec_status read_salt(sequence *self, moec_error *err)
+{
+    const char *salt = self->request.cache_salt ? self->request.cache_salt : "";
+    size_t size = strlen(salt);
+    if (size > sizeof self->cache_salt)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "cache_salt has %zu bytes, more than the limit of %d", size,
+                         MOERUN_MAX_SALT_BYTES);
+    memcpy(self->cache_salt, salt, size);
+    return MOEC_OK;
+}
+
 static moec_status prepare(sequence *self, const moerun_plan *plan, uint32_t context,
                            moec_error *err)
 {
@@ -77,6 +89,7 @@ static moec_status prepare(sequence *self, const moerun_plan *plan, uint32_t con
     MOEC_TRY(read_prompt(plan, request, &self->tokens, err));
     MOEC_TRY(model_check_ids(plan, self->tokens.ids, self->tokens.count, err));
     MOEC_TRY(set_limits(self, context, err));
+    MOEC_TRY(read_salt(self, err));
     MOEC_TRY(stops_prepare(plan, request, &self->stops, err));
     if (request->min_tokens > 0)
         MOEC_TRY(sampling_ban(&self->sampling, &self->stops.tokens, err));
@@ -106,6 +119,7 @@ moec_status sequence_create(const moerun_plan *plan, uint32_t context,
     self->request.sampling = NULL;
     self->request.stop_texts = NULL;
     self->request.stop_tokens = NULL;
+    self->request.cache_salt = NULL;
     *out_sequence = self;
     return MOEC_OK;
 }

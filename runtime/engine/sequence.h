@@ -18,7 +18,8 @@ typedef struct sequence {
     moerun_request request; /* Its pointers to the caller's data are cleared. */
     sampling_settings sampling;
     stop_rules stops;
-    reply_parser *parser; /* NULL when no text is wanted or possible. */
+    reply_parser *parser;                   /* NULL when no text is wanted or possible. */
+    char cache_salt[MOERUN_MAX_SALT_BYTES]; /* Padded with zeros. */
     atomic_bool cancelled;
 
     token_list tokens; /* The prompt, then the output that the host has read. */

@@ -164,7 +164,8 @@ enum {
     MOERUN_MAX_BIASES = 1023,
     MOERUN_MAX_TOP_LOGPROBS = 20,
     MOERUN_MAX_STOPS = 64, /* Texts, and as many tokens. */
-    MOERUN_MAX_STOP_BYTES = 256
+    MOERUN_MAX_STOP_BYTES = 256,
+    MOERUN_MAX_SALT_BYTES = 256
 };
 
 typedef struct {
@@ -274,6 +275,8 @@ typedef struct {
     uint32_t min_tokens; /* Until there are this many, nothing but the limit ends the output. */
     bool offers_tools;   /* With tokens_are_chat: the request had tools, so look for calls. */
     bool skip_special_tokens; /* Leaves their spelling out of a continued text. */
+    /* Only requests with the same salt share cached prefixes. NULL is the empty one. */
+    const char *cache_salt;
 } moerun_request;
 
 /* Any thread. Copies what it needs. A refused request gets no event. `out_id` may be NULL. */

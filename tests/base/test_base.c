@@ -100,6 +100,25 @@ static void json_takes_a_byte_order_mark_and_locates_errors(void **state)
     assert_mentions(err.message, "line 2, column 6");
 }
 
+static void json_replaces_half_of_a_surrogate_pair_and_nothing_else(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"\"a\\ud83d\"", "a\uFFFD"},
+        {"\"\\uDE80\\ud83d\\uD83D\\uDE80\\ude80\"", "\uFFFD\uFFFD\U0001F680\uFFFD"},
+        {"\"\\ud83d\\u0041\\ud7ff\"", "\uFFFDA\uD7FF"},
+        {"\"\\\\ud83d\"", "\\ud83d"},
+    };
+    for (size_t row = 0; row < MOEC_COUNT(cases); row++) {
+        cJSON *value = NULL;
+        for (size_t cut = 1; cut < strlen(cases[row][0]); cut++)
+            assert_int_equal(json_parse(cases[row][0], cut, &value, &err), MOEC_BAD_INPUT);
+        assert_int_equal(json_parse(cases[row][0], strlen(cases[row][0]), &value, &err), MOEC_OK);
+        assert_string_equal(cJSON_GetStringValue(value), cases[row][1]);
+        cJSON_Delete(value);
+    }
+}
+
 static void bf16_rounds_ties_to_even_and_keeps_nan(void **state)
 {
     (void)state;
@@ -144,6 +163,7 @@ int main(void)
         scratch_test(files_round_trip_and_errors_name_the_path),
         cmocka_unit_test(any_ascii_text_survives_printing_and_parsing),
         cmocka_unit_test(json_takes_a_byte_order_mark_and_locates_errors),
+        cmocka_unit_test(json_replaces_half_of_a_surrogate_pair_and_nothing_else),
         cmocka_unit_test(bf16_rounds_ties_to_even_and_keeps_nan),
         cmocka_unit_test(sizes_are_in_powers_of_1024),
         cmocka_unit_test(parallel_jobs_run_once_and_the_lowest_failure_wins),

@@ -405,10 +405,15 @@ def test_a_tied_table_is_stored_once_however_the_checkpoint_keeps_it(shop):
     assert len(plans.pop()) < len(untied)
 
 
-def test_a_template_that_cannot_be_parsed_is_only_a_warning(shop):
-    (shop.model / "chat_template.jinja").write_text("{% include 'other' %}")
+@pytest.mark.parametrize(
+    ("template", "word"), [("{% include 'other' %}", "include"), ("", "empty"), (" \r\n", "empty")]
+)
+def test_a_template_that_is_empty_or_cannot_be_parsed_is_only_a_warning(shop, template, word):
+    (shop.model / "chat_template.jinja").write_text(template)
     shop.compile()
-    assert "warning" in shop.messages
+    (warning,) = [line for line in shop.messages.splitlines() if "chat_template.jinja" in line]
+    assert "warning" in warning
+    assert word in warning.split("chat_template.jinja")[1]
     assert not shop.inspect()["chat_template"]
 
 

@@ -156,7 +156,7 @@ def test_batch_answers_a_bad_line_in_its_place_and_goes_on(toy_plan):
     first, *errors, last = responses
     assert first["choices"][0]["message"]["content"] == OSLO
     for response, word in zip(
-        errors, ["JSON", "temperature", "best_of", "context of 200", "messages"], strict=True
+        errors, ["JSON", "temperature", "best_of", "length is 200", "messages"], strict=True
     ):
         assert word in response["error"]["message"]
     assert errors[3]["error"]["code"] == "context_length_exceeded"
@@ -420,6 +420,20 @@ def test_a_default_context_shrinks_to_fit_and_an_explicit_one_fails(toy_plan):
     assert_fails(refusal, "too little memory", "would fit")
     fitting = refusal.stderr.split()[-3]
     assert toy_plan.run(*options, "--context", fitting).stdout == OSLO + "\n"
+
+
+def test_text_that_is_not_utf_8_is_refused_with_its_own_offset(toy_plan, tmp_path):
+    latin = "caf\udce9"
+    (tmp_path / "text").write_bytes(b"\xef\xbb\xbfcaf\xe9")
+    for command, options, stdin, name, offset in [
+        (None, (), latin, "standard input", 3),
+        (None, ("--raw",), "\ufeff" + latin, "standard input", 6),
+        (None, ("-p", latin), "", "the prompt", 3),
+        (None, ("-p", "Hi", "--system", latin), "", "--system", 3),
+        ("score", ("--text", tmp_path / "text"), "", tmp_path / "text", 6),
+    ]:
+        result = toy_plan.run(*options, command=command, stdin=stdin, check=False)
+        assert_fails(result, f"{name} is not valid UTF-8: byte 0xE9 at offset {offset}\n")
 
 
 def test_a_file_that_is_no_plan_is_refused_in_one_line(ids_plan, tmp_path):

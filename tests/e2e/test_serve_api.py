@@ -231,7 +231,33 @@ def test_a_limit_past_the_context_is_cut_and_only_a_long_prompt_is_refused(serve
     assert (cut["usage"]["total_tokens"], cut["choices"][0]["finish_reason"]) == (CONTEXT, "length")
     for stream in (False, True):
         request = {"prompt": [[1], [1] * CONTEXT], "stream": stream}
-        assert server.post(COMPLETIONS, request, 400)["error"]["code"] == "context_length_exceeded"
+        error = server.post(COMPLETIONS, request, 400)["error"]
+        assert error["code"] == "context_length_exceeded"
+        assert error["message"].startswith(
+            f"This model's maximum context length is {CONTEXT} tokens"
+        )
+
+
+def test_only_requests_with_the_same_salt_share_a_prefix(server):
+    salts = ["one", "two", None, "one", "x" * 256]
+    usages = [complete(server, prompt=[77] * 65, cache_salt=salt)["usage"] for salt in salts]
+    assert [usage["prompt_tokens_details"]["cached_tokens"] for usage in usages] == [0, 0, 0, 64, 0]
+
+
+def test_reasoning_is_left_out_on_request_and_still_counted(server, puppet):
+    request = HELLO | puppet.says("<think>", "a", "</think>", "b")
+    shown = server.post(CHAT, request)
+    hidden = server.post(CHAT, request | {"include_reasoning": False})
+    assert hidden["usage"] == shown["usage"]
+    assert hidden["usage"]["completion_tokens_details"]["reasoning_tokens"] == 2
+    assert chat(server, request | {"include_reasoning": False}) == ("b", "", [], "stop")
+
+
+def test_a_refusal_and_a_text_cut_inside_an_emoji_reach_the_model(server):
+    messages = [{"role": "user", "content": "a\ud83d"}, {"role": "assistant", "refusal": "No"}]
+    tokens = server.post("/tokenize", {"messages": messages})["tokens"]
+    prompt = server.post("/detokenize", {"tokens": tokens})["prompt"]
+    assert "user:a\ufffd<|im_end|><|im_start|>assistant:No<|im_end|>" in prompt
 
 
 @pytest.mark.parametrize(
@@ -251,6 +277,13 @@ def test_a_limit_past_the_context_is_cut_and_only_a_long_prompt_is_refused(serve
         (CHAT, "stream", "yes"),
         (CHAT, "reasoning_effort", "é" * 50),
         (CHAT, "messages", [{"role": "user", "content": [{"type": "image_url"}]}]),
+        (CHAT, "messages", [{"role": "assistant", "function_call": {"name": "look"}}]),
+        (CHAT, "separate_reasoning", False),
+        (CHAT, "cache_salt", 5),
+        (CHAT, "cache_salt", "x" * 257),
+        ("/tokenize", "continue_final_message", True),
+        (RESPONSES, "input", []),
+        (RESPONSES, "input", [{"role": "user", "content": [{"type": "input_image"}]}]),
         (COMPLETIONS, "suffix", "end"),
         (COMPLETIONS, "best_of", 3),
         (COMPLETIONS, "logprobs", 21),

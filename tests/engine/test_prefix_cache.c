@@ -161,6 +161,22 @@ static void equal_pages_after_a_different_token_are_no_hit_though_all_hashes_col
     scene_close(self);
 }
 
+static void only_requests_with_the_same_salt_share_a_prefix(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *salt;
+        uint32_t pages;
+    } TURNS[] = {{"a", 0}, {"ab", 0}, {"a", 2}, {"", 2}, {"ab", 2}, {"b", 0}};
+    scene *self = after_one_request(FULL, ALONE, 2 * PAGE + 1, 2);
+    for (size_t index = 0; index < MOEC_COUNT(TURNS); index++) {
+        client *salted = prepare_relative(self, 1, 2 * PAGE + 1, ALL);
+        salted->request.cache_salt = TURNS[index].salt;
+        assert_int_equal(run_alone(self, salted), TURNS[index].pages * PAGE);
+    }
+    scene_close(self);
+}
+
 static void equal_prompts_that_come_together_are_computed_once(void **state)
 {
     (void)state;
@@ -254,6 +270,7 @@ int main(void)
         cmocka_unit_test(a_prefix_is_evicted_from_its_end),
         cmocka_unit_test(the_prefix_that_was_used_last_is_evicted_last),
         cmocka_unit_test(equal_pages_after_a_different_token_are_no_hit_though_all_hashes_collide),
+        cmocka_unit_test(only_requests_with_the_same_salt_share_a_prefix),
         cmocka_unit_test(equal_prompts_that_come_together_are_computed_once),
         cmocka_unit_test(sequences_that_share_a_prefix_run_together_where_only_one_copy_fits),
         cmocka_unit_test(a_paused_sequence_goes_on_from_what_is_still_cached),

@@ -20,13 +20,16 @@ static bool take_score(openai_choice *self, const moerun_event *event)
     return true;
 }
 
-static bool take_text(openai_choice *self, const moerun_event *event)
+/* Tokens without text, such as a channel's header, count with the text that follows them. */
+static void count_reasoning(openai_choice *self, const moerun_event *event)
 {
-    /* Tokens without text, such as a channel's header, count with the text that follows them. */
     if (event->kind == MOERUN_EVENT_REASONING)
         self->reasoning_tokens += event->output_tokens - self->tokens_at_last_text;
     self->tokens_at_last_text = event->output_tokens;
+}
 
+static bool take_text(openai_choice *self, const moerun_event *event)
+{
     bool is_name = event->kind == MOERUN_EVENT_TOOL_NAME;
     size_t count = choice_part_count(self);
     choice_part *part = count ? choice_part_at(self, count - 1) : NULL;
@@ -64,6 +67,8 @@ static bool take_call(openai_choice *self, const openai_settings *settings,
 bool choice_take(openai_choice *self, const openai_settings *settings, const moerun_event *event)
 {
     self->cached_tokens = event->cached_tokens;
+    if (event->text_size > 0)
+        count_reasoning(self, event);
     switch (event->kind) {
     case MOERUN_EVENT_TOKEN:
         bytes_append(&self->token_ids, &event->token, sizeof event->token);
@@ -74,8 +79,9 @@ bool choice_take(openai_choice *self, const openai_settings *settings, const moe
     case MOERUN_EVENT_TOOL_ARGUMENTS:
         return take_call(self, settings, event);
     case MOERUN_EVENT_CONTENT:
-    case MOERUN_EVENT_REASONING:
         return take_text(self, event);
+    case MOERUN_EVENT_REASONING:
+        return !settings->includes_reasoning || take_text(self, event);
     case MOERUN_EVENT_DONE:
         self->is_done = true;
         self->finish = event->finish;

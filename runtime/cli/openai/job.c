@@ -32,10 +32,14 @@ static moec_status check_prompts(const openai_job *self, moec_error *err)
     uint64_t total = 0;
     for (size_t index = 0; index < prompt_count(self); index++) {
         size_t count = id_count(&prompt_at(self, index)->ids);
-        if (count > context)
+        /* Agents and proxies know an overflow by these first words, and then shorten the history.
+         */
+        if (count + !self->settings.only_scores > context)
             return moec_fail(err, MOEC_TOO_LONG,
-                             "the prompt has %zu tokens, more than the context of %u", count,
-                             context);
+                             "This model's maximum context length is %u tokens, and the prompt "
+                             "has %zu%s",
+                             context, count,
+                             count == context ? ", which leaves no room for an answer" : "");
         total += (uint64_t)count * self->settings.choices;
     }
     bool scores = self->settings.echo && self->settings.logprobs;
@@ -119,6 +123,7 @@ static void submit(openai_choice *choice, void (*on_event)(void *, const moerun_
         .min_tokens = settings->min_tokens,
         .offers_tools = settings->offers_tools,
         .skip_special_tokens = settings->skip_special_tokens,
+        .cache_salt = settings->cache_salt,
     };
     moerun_error error;
     moerun_status status = moerun_submit(job->service->engine, &request, &choice->request, &error);

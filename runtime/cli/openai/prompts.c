@@ -89,6 +89,7 @@ static moec_status add_text_or_chat(openai_job *job, const char *body, size_t si
 
 static moec_status read_tokenize(openai_job *job, const char *body, size_t size, moec_error *err)
 {
+    MOEC_TRY(settings_refuse_unsupported(job->request, err));
     bool spells = false;
     MOEC_TRY(read_switch(job->request, "return_token_strs", &spells, err));
     MOEC_TRY(add_text_or_chat(job, body, size, err));

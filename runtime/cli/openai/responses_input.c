@@ -57,8 +57,24 @@ static void add_result(conversation *self, const cJSON *item)
     put_content(message, json_member(item, "output"));
 }
 
+/* The chat layer refuses these too, but by a message's number, which the client never saw. */
+static moec_status refuse_media(const cJSON *item, size_t index, moec_error *err)
+{
+    const char *key = json_member(item, "output") ? "output" : "content";
+    const cJSON *parts = json_member(item, key);
+    for (const cJSON *part = parts ? parts->child : NULL; part; part = part->next) {
+        if (member_is(part, "type", "input_image") || member_is(part, "type", "input_file") ||
+            member_is(part, "type", "input_audio"))
+            return moec_fail(err, MOEC_BAD_ARGUMENT,
+                             "input[%zu].%s has an %s; only text is supported", index, key,
+                             member_text(part, "type"));
+    }
+    return MOEC_OK;
+}
+
 static moec_status add_item(conversation *self, const cJSON *item, size_t index, moec_error *err)
 {
+    MOEC_TRY(refuse_media(item, index, err));
     const char *type = member_text(item, "type");
     if (strcmp(type, "message") == 0 || (!*type && json_member(item, "role")))
         put_content(add_message(self, member_text(item, "role")), json_member(item, "content"));
@@ -91,8 +107,9 @@ static moec_status add_input(conversation *self, const cJSON *request, moec_erro
         put_content(add_message(self, "user"), input);
         return MOEC_OK;
     }
-    if (!cJSON_IsArray(input))
-        return moec_fail(err, MOEC_BAD_ARGUMENT, "input must be a string or a list of items");
+    if (!cJSON_IsArray(input) || (!input->child && cJSON_GetArraySize(self->messages) == 0))
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "input must be a string or a list of at least one item");
     size_t index = 0;
     for (const cJSON *item = input->child; item; item = item->next)
         MOEC_TRY(add_item(self, item, index++, err));

@@ -42,6 +42,7 @@ static const struct {
     {"prompt_logprobs", NULL},
     {"regex", NULL},
     {"return_tokens_as_token_ids", "false"},
+    {"separate_reasoning", "true"},
     {"stop_regex", NULL},
     {"structural_tag", NULL},
     {"structured_outputs", NULL},
@@ -62,7 +63,7 @@ static bool is_spelled(const cJSON *value, const char *spelling)
            strcmp(printed, spelling) == 0;
 }
 
-static moec_status refuse_unsupported(const cJSON *request, moec_error *err)
+moec_status settings_refuse_unsupported(const cJSON *request, moec_error *err)
 {
     for (size_t row = 0; row < MOEC_COUNT(UNSUPPORTED); row++) {
         const char *name = UNSUPPORTED[row].name;
@@ -171,14 +172,26 @@ static moec_status read_streaming(const cJSON *request, openai_settings *setting
     return read_switch(request, "stream", &settings->stream, err);
 }
 
+static moec_status read_salt(const cJSON *request, openai_settings *settings, moec_error *err)
+{
+    const cJSON *salt = json_member(request, "cache_salt");
+    settings->cache_salt = cJSON_GetStringValue(salt);
+    if (salt && !*member_text(request, "cache_salt"))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "cache_salt must be a string that is not empty");
+    return MOEC_OK;
+}
+
 moec_status settings_read(const cJSON *request, openai_settings *settings, moec_error *err)
 {
-    MOEC_TRY(refuse_unsupported(request, err));
+    MOEC_TRY(settings_refuse_unsupported(request, err));
     MOEC_TRY(read_sampling(request, &settings->sampling, err));
     MOEC_TRY(read_biases(request, settings, err));
     MOEC_TRY(read_stops(request, settings, err));
     MOEC_TRY(read_tool_choice(request, settings, err));
     MOEC_TRY(read_streaming(request, settings, err));
+    MOEC_TRY(read_salt(request, settings, err));
+    settings->includes_reasoning = true;
+    MOEC_TRY(read_switch(request, "include_reasoning", &settings->includes_reasoning, err));
     settings->choices = 1;
     MOEC_TRY(read_count(request, "n", 1, &settings->choices, err));
     return read_switch(request, "return_token_ids", &settings->return_token_ids, err);

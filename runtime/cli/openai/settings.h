@@ -10,6 +10,7 @@ typedef struct {
     moec_bytes biases;
     moec_bytes stop_texts;  /* const char *, into the request. */
     moec_bytes stop_tokens; /* int32_t */
+    const char *cache_salt; /* Into the request, or NULL. */
     uint32_t choices;       /* For each prompt. */
     uint32_t max_tokens;    /* 0: up to the context. */
     uint32_t min_tokens;
@@ -20,6 +21,7 @@ typedef struct {
     bool ignore_stop_tokens;
     bool skip_special_tokens;
     bool return_token_ids;
+    bool includes_reasoning;
     bool is_chat;
     bool offers_tools;
     bool declines_tools; /* tool_choice is none. */
@@ -33,6 +35,8 @@ typedef struct {
  * change the answer and is not supported. `request` must outlive the settings. */
 MOEC_MUST_USE moec_status settings_read(const cJSON *request, openai_settings *settings,
                                         moec_error *err);
+/* Only that refusal. */
+MOEC_MUST_USE moec_status settings_refuse_unsupported(const cJSON *request, moec_error *err);
 void settings_free(openai_settings *settings);
 
 #endif
