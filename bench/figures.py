@@ -84,19 +84,22 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(RUNS))
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--profile", action="store_true", help="also print each kernel's time")
+    parser.add_argument("--plans", type=Path, help="a folder to keep plans in, and take them from")
     arguments = parser.parse_args()
     notes = []
     print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
     for shape in arguments.models:
         with harness.plan_folder() as folder:
-            plan = Path(folder) / "model.plan"
-            notes.append(compile_plan(arguments.build, shape, plan))
+            plan = (arguments.plans or Path(folder)) / f"{shape}.plan"
+            if not plan.exists():
+                notes.append(compile_plan(arguments.build, shape, plan))
             for options in RUNS[shape]:
                 words = options.split() + (["--profile"] if arguments.profile else [])
                 report = harness.bench(arguments.build, plan, words)
                 print(table_row(shape, options, report), flush=True)
                 if arguments.profile:
-                    print(harness.kernel_times(report, "decode"), flush=True)
+                    for phase in ("decode", "prefill"):
+                        print(phase, harness.kernel_times(report, phase), flush=True)
         notes.append(f"{report['device']} read {report['read_bytes_per_s'] / 1e9:,.0f} GB/s.")
     print("", *notes, sep="\n")
 

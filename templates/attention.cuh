@@ -133,9 +133,9 @@ struct Softmax {
         }
     }
 
-    /* Turns one query's scores into probabilities, and rescales what it has summed so far. */
+    /* Turns one query's scores into probabilities. Returns the factor for its sums so far. */
     template <int PARTS>
-    DEVICE void exponentiate(float (&scores)[PARTS][4], int tile, int side, float scale)
+    DEVICE float exponentiate(float (&scores)[PARTS][4], int tile, int side, float scale)
     {
         float top = negative_infinity();
 #pragma unroll
@@ -153,6 +153,11 @@ struct Softmax {
             score = fast_exp2(score * scale - top);
             totals[tile][side] += score;
         }
+        return decay;
+    }
+
+    DEVICE void rescale(int tile, int side, float decay)
+    {
 #pragma unroll
         for (float(&part)[4] : sums[tile]) {
             part[2 * side] *= decay;
@@ -199,7 +204,7 @@ struct Softmax {
         }
 #pragma unroll
         for (int i = 0; i < 2 * TILES; i++)
-            exponentiate(scores[i / 2], i / 2, i % 2, scale * LOG2_E);
+            rescale(i / 2, i % 2, exponentiate(scores[i / 2], i / 2, i % 2, scale * LOG2_E));
         add_values(source, scores);
     }
 

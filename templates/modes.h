@@ -25,6 +25,7 @@ enum {
     SQUARES_GROUP = 16,    /* Columns behind each partial sum of a norm. */
     ROW_THREADS = 128,     /* Threads of the element-wise kernels, */
     THREAD_COLUMNS = 4,    /* each of which takes this many columns. */
+    SCALE_LANES = 8,       /* Threads for each row in row_scales.cu. */
     ROUTE_WARPS = 8,       /* Tokens in a block of route.cu. */
     SCAN_SLICE_BYTES = 32, /* What sample_scan.cu leaves for each slice. */
     EXPERT_TILE_BYTES = 16,

@@ -17,6 +17,11 @@ enum {
     ATTRIBUTE_HAS_PAYLOAD = 0x04,
     ATTRIBUTE_FRAME_BYTES = 0x11,
     ATTRIBUTE_REGISTERS = 0x2f,
+    INSTRUCTION_BYTES = 16,
+    OPCODE_BITS = 0xfff,
+    /* LDGSTS with a uniform register in its shared address. That takes the hint's place, and the
+     * assembler then fills in neither. */
+    BROKEN_COPY = 0xdae,
 };
 
 static bool read_at(const moec_bytes *cubin, uint64_t offset, void *out, size_t size)
@@ -101,4 +106,21 @@ moec_status cubin_read_resources(module_kernel *kernel, moec_error *err)
         return moec_fail(err, MOEC_INTERNAL, "kernel %s: its cubin does not say what it needs",
                          kernel->name);
     return MOEC_OK;
+}
+
+bool cubin_has_broken_copy(const moec_bytes *cubin)
+{
+    Elf64_Ehdr file;
+    Elf64_Shdr section;
+    if (!read_at(cubin, 0, &file, sizeof file))
+        return false;
+    for (size_t i = 0; read_section(cubin, &file, i, &section); i++) {
+        uint64_t size = section.sh_flags & SHF_EXECINSTR ? section.sh_size : 0;
+        uint16_t start = 0;
+        for (uint64_t at = 0; at < size; at += INSTRUCTION_BYTES)
+            if (read_at(cubin, section.sh_offset + at, &start, sizeof start) &&
+                (start & OPCODE_BITS) == BROKEN_COPY)
+                return true;
+    }
+    return false;
 }

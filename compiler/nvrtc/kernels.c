@@ -20,7 +20,7 @@ typedef struct {
     moec_module *module;
     const atomic_bool *interrupted;
     char architecture[48];
-    const char *options[3];
+    const char *options[4];
     int option_count;
     uint64_t templates_hash;
 } compilation;
@@ -56,6 +56,18 @@ static moec_status run_nvrtc(const compilation *work, module_kernel *kernel, moe
     return status;
 }
 
+/* See copy_async in templates/ptx/copy.cuh. */
+static moec_status compile_soundly(const compilation *work, module_kernel *kernel, moec_error *err)
+{
+    MOEC_TRY(run_nvrtc(work, kernel, err));
+    if (work->module->options.target->capability != 90 || !cubin_has_broken_copy(&kernel->cubin))
+        return MOEC_OK;
+    compilation plainer = *work;
+    plainer.options[plainer.option_count++] = "--define-macro=NO_CACHE_HINTS";
+    bytes_free(&kernel->cubin);
+    return run_nvrtc(&plainer, kernel, err);
+}
+
 static moec_status find_or_compile(const compilation *work, module_kernel *kernel, moec_error *err)
 {
     moec_bytes key = {0};
@@ -66,7 +78,7 @@ static moec_status find_or_compile(const compilation *work, module_kernel *kerne
     bytes_format(&key, "\n%s", kernel->source);
     moec_status status = MOEC_OK;
     if (!kernel_cache_find(&key, &kernel->cubin)) {
-        status = run_nvrtc(work, kernel, err);
+        status = compile_soundly(work, kernel, err);
         if (status == MOEC_OK)
             kernel_cache_keep(&key, &kernel->cubin);
     }

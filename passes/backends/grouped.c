@@ -1,17 +1,34 @@
 /* For many tokens: they are grouped by expert, so that each expert is read and widened once a tile.
- * Four launches: route, gate and up, down, combine. Two backends, which multiply with mma.sync and
- * with wgmma. */
+ * Four launches: route, gate and up, down, combine. Three backends: gemm.cu with mma.sync, gemm.cu
+ * with wgmma, and gemm_persistent.cu. */
 #include <math.h>
 
 #include "passes/backends/backend.h"
-#include "passes/cuda/tiles.h"
+#include "passes/cuda/persistent.h"
 #include "passes/cuda/values.h"
 #include "passes/strips.h"
 #include "templates/modes.h"
 
+typedef enum {
+    PRODUCTS_MMA,
+    PRODUCTS_WGMMA,
+    PRODUCTS_PERSISTENT,
+} product_kind;
+
 typedef struct {
-    gemm_constants up;
-    gemm_constants down;
+    const char *role;
+    const stored_weight *weight;
+    int tile_tokens;
+    union {
+        gemm_constants gemm;
+        gemm_persistent_constants persistent;
+    };
+} expert_product;
+
+typedef struct {
+    product_kind kind;
+    expert_product up;
+    expert_product down;
     uint64_t tile_count;
     operand tiles;
     operand pairs;
@@ -52,6 +69,11 @@ static double wgmma_microseconds(const moe_problem *problem)
     return estimate(problem, 0.95, 0.8 * problem->target->teraflops);
 }
 
+static double persistent_microseconds(const moe_problem *problem)
+{
+    return 6 + estimate(problem, 0.9, 0.95 * problem->target->teraflops);
+}
+
 /* Tokens enough for nearly every expert, if routing is uniform. */
 static int busy_expert_tokens(const lowering *lower, const ir_op *op)
 {
@@ -59,16 +81,29 @@ static int busy_expert_tokens(const lowering *lower, const ir_op *op)
     return MOEC_MIN(lower->program->rows, (int)ceil(mean + 2 * sqrt(mean)));
 }
 
-static grouping plan_grouping(lowering *lower, const ir_op *op, bool warpgroups)
+static expert_product plan_product(lowering *lower, const ir_op *op, product_kind kind, bool is_up)
 {
-    int tokens = busy_expert_tokens(lower, op);
-    matrix_shape up = matrix_shape_of(lower, op->stored_matrices[0], tokens);
-    matrix_shape down = matrix_shape_of(lower, op->stored_matrices[2], tokens);
-    grouping groups = {tile_expert_gemm(&up, warpgroups), tile_expert_gemm(&down, warpgroups)};
-    cuda_override(lower, &gemm_template, "experts_up", &groups.up);
-    cuda_override(lower, &gemm_template, "experts_down", &groups.down);
-    uint64_t tile_tokens = (uint64_t)gemm_block_tokens(&groups.up);
-    if (tile_tokens != (uint64_t)gemm_block_tokens(&groups.down))
+    expert_product product = {is_up ? "experts_up" : "experts_down",
+                              op->stored_matrices[is_up ? 0 : 2]};
+    matrix_shape shape = matrix_shape_of(lower, product.weight, busy_expert_tokens(lower, op));
+    if (kind == PRODUCTS_PERSISTENT) {
+        product.persistent = tile_expert_persistent(&shape);
+        cuda_override(lower, &gemm_persistent_template, product.role, &product.persistent);
+        product.tile_tokens = persistent_job_tokens(&product.persistent);
+    } else {
+        product.gemm = tile_expert_gemm(&shape, kind == PRODUCTS_WGMMA);
+        cuda_override(lower, &gemm_template, product.role, &product.gemm);
+        product.tile_tokens = gemm_block_tokens(&product.gemm);
+    }
+    return product;
+}
+
+static grouping plan_grouping(lowering *lower, const ir_op *op, product_kind kind)
+{
+    grouping groups = {kind, plan_product(lower, op, kind, true),
+                       plan_product(lower, op, kind, false)};
+    uint64_t tile_tokens = (uint64_t)groups.up.tile_tokens;
+    if (groups.up.tile_tokens != groups.down.tile_tokens)
         lower_fail(lower, MOEC_BAD_ARGUMENT, "an expert's two kernels must take as many tokens");
     uint64_t rows = (uint64_t)lower->program->rows;
     uint64_t experts = (uint64_t)op->matrices[0]->experts;
@@ -88,7 +123,7 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
     int experts = op->matrices[0]->experts;
     launch_route(lower,
                  (launch_shape){.grid = {divide_up((uint64_t)lower->program->rows, ROUTE_WARPS)}},
-                 (route_constants){{experts, op->top_k}, gemm_block_tokens(&groups->up)},
+                 (route_constants){{experts, op->top_k}, groups->up.tile_tokens},
                  (route_arguments){
                      .step = lower_buffer(PLAN_BUFFER_STEP),
                      .logits = lower_input(lower, op->inputs[1]),
@@ -106,33 +141,44 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
 static void lower_product(lowering *lower, const ir_op *op, const grouping *groups, bool is_up,
                           matrix_input input, product_output output)
 {
-    const stored_weight *weight = op->stored_matrices[is_up ? 0 : 2];
-    gemm_constants constants = is_up ? groups->up : groups->down;
+    const expert_product *product = is_up ? &groups->up : &groups->down;
+    int source = is_up ? SOURCE_EXPERT_TOKENS : SOURCE_EXPERT_PAIRS;
+    launch_shape shape = {
+        product->role,
+        .traffic = lower_expert_traffic(lower, op, needed_bytes(product->weight)),
+    };
+    gemm_arguments arguments = {
+        .step = lower_buffer(PLAN_BUFFER_STEP),
+        .weights = lower_weight(product->weight),
+        .tiles = groups->tiles,
+        .pairs = groups->pairs,
+        .input = input,
+        .output = output.arguments,
+    };
+    if (groups->kind == PRODUCTS_PERSISTENT) {
+        gemm_persistent_constants constants = product->persistent;
+        constants.output = output.constants;
+        constants.source = source;
+        constants.normed = is_up;
+        constants.top_k = op->top_k;
+        cuda_launch_persistent(lower, shape, constants, &arguments, (int)groups->tile_count);
+        return;
+    }
+    gemm_constants constants = product->gemm;
     constants.output = output.constants;
-    constants.source = is_up ? SOURCE_EXPERT_TOKENS : SOURCE_EXPERT_PAIRS;
+    constants.source = source;
     constants.normed = is_up;
     constants.top_k = op->top_k;
-    launch_shape shape = {
-        is_up ? "experts_up" : "experts_down",
-        {gemm_strip_blocks(&constants), groups->tile_count},
-        lower_expert_traffic(lower, op, needed_bytes(weight)),
-    };
-    launch_gemm(lower, shape, constants,
-                (gemm_arguments){
-                    .step = lower_buffer(PLAN_BUFFER_STEP),
-                    .weights = lower_weight(weight),
-                    .tiles = groups->tiles,
-                    .pairs = groups->pairs,
-                    .input = input,
-                    .output = output.arguments,
-                });
+    shape.grid[0] = gemm_strip_blocks(&constants);
+    shape.grid[1] = groups->tile_count;
+    launch_gemm(lower, shape, constants, arguments);
 }
 
-static void lower_layer(lowering *lower, const ir_op *op, bool warpgroups)
+static void lower_layer(lowering *lower, const ir_op *op, product_kind kind)
 {
     uint64_t pairs = (uint64_t)lower->program->rows * (uint64_t)op->top_k;
     int width = padded_width(op->matrices[2]->rows);
-    grouping groups = plan_grouping(lower, op, warpgroups);
+    grouping groups = plan_grouping(lower, op, kind);
     operand activations = lower_temporary(lower, "activations", pairs * cuda_glu_row_bytes(op));
     operand results = lower_temporary(lower, "results", pairs * (uint64_t)width * sizeof(float));
     lower_route(lower, op, &groups);
@@ -152,15 +198,22 @@ static void lower_layer(lowering *lower, const ir_op *op, bool warpgroups)
 
 static void lower_grouped(lowering *lower, const ir_op *op)
 {
-    lower_layer(lower, op, false);
+    lower_layer(lower, op, PRODUCTS_MMA);
 }
 
 static void lower_wgmma(lowering *lower, const ir_op *op)
 {
-    lower_layer(lower, op, true);
+    lower_layer(lower, op, PRODUCTS_WGMMA);
+}
+
+static void lower_persistent(lowering *lower, const ir_op *op)
+{
+    lower_layer(lower, op, PRODUCTS_PERSISTENT);
 }
 
 const moe_backend grouped_backend = {"grouped", LAYOUT_STRIPS, why_not_grouped,
                                      grouped_microseconds, lower_grouped};
 const moe_backend wgmma_backend = {"wgmma", LAYOUT_STRIPS, why_not_wgmma, wgmma_microseconds,
                                    lower_wgmma};
+const moe_backend persistent_backend = {"persistent", LAYOUT_STRIPS, why_not_wgmma,
+                                        persistent_microseconds, lower_persistent};

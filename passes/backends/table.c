@@ -7,13 +7,12 @@
 extern const moe_backend stream_backend;
 extern const moe_backend grouped_backend;
 extern const moe_backend wgmma_backend;
+extern const moe_backend persistent_backend;
 extern const moe_backend cpu_backend;
 
 const moe_backend *const moe_backends[] = {
 #if MOEC_HAS_CUDA
-    &stream_backend,
-    &grouped_backend,
-    &wgmma_backend,
+    &stream_backend, &grouped_backend, &wgmma_backend, &persistent_backend,
 #endif
     &cpu_backend,
 };

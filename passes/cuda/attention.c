@@ -7,6 +7,7 @@
 enum {
     MAX_HEAD_SIZE = 128,
     MAX_SPLITS = 16,
+    LONG_WINDOW = 512,
 };
 
 static attend_decode_constants tile_decode(const lowering *lower, attention_constants attention,
@@ -52,10 +53,44 @@ static void lower_decode(lowering *lower, attention_constants attention, attenti
     launch_attend_decode(lower, shape, constants, arguments);
 }
 
+/* Each sequence may end in a block that is not full. */
+static launch_shape query_grid(const lowering *lower, attention_constants attention, int tiles,
+                               launch_shape shape)
+{
+    uint64_t rows = (uint64_t)lower->program->rows;
+    shape.grid[0] = (uint64_t)attention.kv_heads;
+    shape.grid[1] = rows * (uint64_t)attention.group / ((uint64_t)tiles * QUERY_TILE) +
+                    MOEC_MIN(rows, STEP_MAX_SEQUENCES);
+    return shape;
+}
+
+/* A short window is over before a pipeline has filled. */
+static bool suits_wgmma(const lowering *lower, attention_constants attention)
+{
+    return lower->module->options.target->warpgroups && attention.head_size % TILE_COLUMNS == 0 &&
+           (attention.window == 0 || attention.window >= LONG_WINDOW);
+}
+
+static void lower_wgmma(lowering *lower, attention_constants attention, attention_data data,
+                        launch_shape shape)
+{
+    attend_wgmma_constants constants = {
+        .attention = attention,
+        .warpgroups = 2,
+        .keys = 2 * PAGE_TOKENS,
+        .stages = 3,
+        .overlap = 1,
+        .turns = 1,
+        .fence = 1,
+    };
+    cuda_override(lower, &attend_wgmma_template, shape.role, &constants);
+    launch_attend_wgmma(lower, query_grid(lower, attention, 4 * constants.warpgroups, shape),
+                        constants, (attend_wgmma_arguments){data});
+}
+
 static void lower_prefill(lowering *lower, attention_constants attention, attention_data data,
                           launch_shape shape)
 {
-    uint64_t rows = (uint64_t)lower->program->rows;
     attend_prefill_constants constants = {
         .attention = attention,
         .warps = 4,
@@ -63,11 +98,7 @@ static void lower_prefill(lowering *lower, attention_constants attention, attent
         .keys = PAGE_TOKENS,
     };
     cuda_override(lower, &attend_prefill_template, shape.role, &constants);
-    uint64_t block_queries =
-        (uint64_t)constants.warps * (uint64_t)constants.warp_tiles * QUERY_TILE;
-    shape.grid[0] = (uint64_t)attention.kv_heads;
-    shape.grid[1] =
-        rows * (uint64_t)attention.group / block_queries + MOEC_MIN(rows, STEP_MAX_SEQUENCES);
+    shape = query_grid(lower, attention, constants.warps * constants.warp_tiles, shape);
     launch_attend_prefill(lower, shape, constants, (attend_prefill_arguments){data});
 }
 
@@ -101,6 +132,8 @@ void cuda_lower_attention(lowering *lower, const ir_op *op)
                           .traffic = lower_cache_traffic(lower, op)};
     if (lower->program->kind == PLAN_PROGRAM_DECODE)
         lower_decode(lower, attention, data, shape);
+    else if (suits_wgmma(lower, attention))
+        lower_wgmma(lower, attention, data, shape);
     else
         lower_prefill(lower, attention, data, shape);
 }

@@ -1,6 +1,6 @@
 /* Dense matrices: streamed for a few tokens, tiled for more. */
 #include "passes/cuda/parts.h"
-#include "passes/cuda/tiles.h"
+#include "passes/cuda/persistent.h"
 #include "passes/cuda/values.h"
 #include "passes/strips.h"
 #include "templates/modes.h"
@@ -94,6 +94,16 @@ static void lower_as_matvec(lowering *lower, const dense_product *product,
                   });
 }
 
+static gemm_arguments gemm_arguments_of(const dense_product *product)
+{
+    return (gemm_arguments){
+        .step = lower_buffer(PLAN_BUFFER_STEP),
+        .weights = lower_weight(product->weight),
+        .input = product->input,
+        .output = product->output.arguments,
+    };
+}
+
 static void lower_as_gemm(lowering *lower, const dense_product *product, const matrix_shape *shape)
 {
     gemm_constants constants = tile_dense_gemm(shape);
@@ -104,12 +114,25 @@ static void lower_as_gemm(lowering *lower, const dense_product *product, const m
     uint64_t token_blocks =
         divide_up((uint64_t)shape->tokens, (uint64_t)gemm_block_tokens(&constants));
     launch_gemm(lower, shape_of(product, token_blocks, gemm_strip_blocks(&constants)), constants,
-                (gemm_arguments){
-                    .step = lower_buffer(PLAN_BUFFER_STEP),
-                    .weights = lower_weight(product->weight),
-                    .input = product->input,
-                    .output = product->output.arguments,
-                });
+                gemm_arguments_of(product));
+}
+
+static bool has_whole_strips(const dense_product *product)
+{
+    return product->output.constants.width % STRIP_ROWS == 0;
+}
+
+static void lower_as_persistent(lowering *lower, const dense_product *product,
+                                const matrix_shape *shape)
+{
+    gemm_persistent_constants constants = tile_dense_persistent(shape);
+    constants.output = product->output.constants;
+    constants.source = product->source;
+    constants.normed = product->input.squares.kind != OPERAND_NONE;
+    cuda_override(lower, &gemm_persistent_template, product->role, &constants);
+    gemm_arguments arguments = gemm_arguments_of(product);
+    cuda_launch_persistent(lower, shape_of(product, 0, 0), constants, &arguments,
+                           parts_of(shape->tokens, persistent_job_tokens(&constants)));
 }
 
 void cuda_lower_dense(lowering *lower, const ir_op *op)
@@ -119,6 +142,9 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
     if (shape.tokens <= MATVEC_MAX_TOKENS &&
         stream_input_fits(shape.target, shape.tokens, shape.tiles))
         lower_as_matvec(lower, &product, &shape);
+    else if (lower->program->kind == PLAN_PROGRAM_PREFILL && has_whole_strips(&product) &&
+             prefers_persistent(&shape))
+        lower_as_persistent(lower, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);
 }

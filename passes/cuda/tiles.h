@@ -73,4 +73,14 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups);
 int gemm_block_tokens(const gemm_constants *gemm);
 uint64_t gemm_strip_blocks(const gemm_constants *gemm);
 
+/* The same for gemm_persistent.cu. The stages stay 0 too, to follow whatever is tuned. */
+gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape);
+gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape);
+
+/* Whether it is the quicker of the two for a dense layer. */
+bool prefers_persistent(const matrix_shape *shape);
+int persistent_job_tokens(const gemm_persistent_constants *gemm);
+int persistent_job_strips(const gemm_persistent_constants *gemm);
+int persistent_stages(const moec_target *target, const gemm_persistent_constants *gemm);
+
 #endif

@@ -39,7 +39,8 @@ static moec_status allocate_buffer(cuda_executor *self, size_t index, uint64_t b
     MOEC_TRY(CUDA_CALL(driver, err, cuMemAlloc_v2, &address, MOEC_MAX(bytes, 1)));
     self->buffer_addresses[index] = address;
     self->buffer_bytes[index] = bytes;
-    if (index == PLAN_BUFFER_COUNTERS && bytes > 0)
+    /* Results are read back whole, though a step may fill only part of each. */
+    if ((index == PLAN_BUFFER_COUNTERS || index == PLAN_BUFFER_RESULTS) && bytes > 0)
         return CUDA_CALL(driver, err, cuMemsetD8Async, address, 0, bytes, self->session.stream);
     return MOEC_OK;
 }

@@ -4,7 +4,7 @@
 #define __forceinline__ inline
 #define __maxnreg__(count)
 
-extern const struct BlockIndex {
+extern const struct Index {
     unsigned x, y, z;
-} blockIdx;
+} threadIdx, blockIdx, gridDim;
 int min(int a, int b);

@@ -32,12 +32,18 @@ DEVICE u64 read_once_policy()
     return policy;
 }
 
-DEVICE void copy_async(void *shared, const void *global, u64 policy)
+/* NVRTC sometimes makes an illegal instruction of the hint. The compiler knows that by
+ * its sm_90 encoding and then defines NO_CACHE_HINTS, so other targets go without. */
+DEVICE void copy_async(void *shared, const void *global, [[maybe_unused]] u64 policy)
 {
+#if __CUDA_ARCH__ == 900 && !defined(NO_CACHE_HINTS)
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
                      shared_address(shared)),
                  "l"(global), "l"(policy)
                  : "memory");
+#else
+    copy_async(shared, global);
+#endif
 }
 
 /* Closes a group of this thread's copies; it may be empty. */

@@ -12,8 +12,22 @@
 #define HOPPER_ASM(...)
 #endif
 
-/* Between a thread's writes to shared memory, copies included, and the barrier after which
- * warpgroup_multiply_add reads them. */
+/* A warpgroup's registers for each thread, in eights. Taking waits until others have given up
+ * enough. */
+template <int REGISTERS>
+DEVICE void give_up_registers()
+{
+    HOPPER_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS>
+DEVICE void take_registers()
+{
+    HOPPER_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+/* Between a thread's writes to shared memory, copies included, and the products that read
+ * them: on either side of the barrier. */
 DEVICE void publish_to_warpgroups()
 {
     HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory");
@@ -50,16 +64,36 @@ DEVICE void warpgroup_wait()
 #define SUMS_12 SUMS_10 ", %45, %46, %47, %48, %49, %50, %51, %52"
 #define SUMS_14 SUMS_12 ", %53, %54, %55, %56, %57, %58, %59, %60"
 #define SUMS_16 SUMS_14 ", %61, %62, %63, %64, %65, %66, %67, %68"
+#define SUMS_18 SUMS_16 ", %69, %70, %71, %72, %73, %74, %75, %76"
+#define SUMS_20 SUMS_18 ", %77, %78, %79, %80, %81, %82, %83, %84"
+#define SUMS_22 SUMS_20 ", %85, %86, %87, %88, %89, %90, %91, %92"
+#define SUMS_24 SUMS_22 ", %93, %94, %95, %96, %97, %98, %99, %100"
+#define SUMS_26 SUMS_24 ", %101, %102, %103, %104, %105, %106, %107, %108"
+#define SUMS_28 SUMS_26 ", %109, %110, %111, %112, %113, %114, %115, %116"
+#define SUMS_30 SUMS_28 ", %117, %118, %119, %120, %121, %122, %123, %124"
+#define SUMS_32 SUMS_30 ", %125, %126, %127, %128, %129, %130, %131, %132"
 #define BIND_GROUP(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define BIND_2(i) BIND_GROUP(i), BIND_GROUP(i + 1)
 #define BIND_4(i) BIND_2(i), BIND_2(i + 2)
 #define BIND_8(i) BIND_4(i), BIND_4(i + 4)
-#define WGMMA(groups, tokens, ...)                                                                 \
+#define BIND_16(i) BIND_8(i), BIND_8(i + 8)
+/* The flags: whether to add to the sums, the two operands' signs, whether b is transposed. */
+#define ADDING "1, 1, 1, 0"
+#define REPLACING "0, 1, 1, 0"
+#define ADDING_ROWS "1, 1, 1, 1"
+#define WGMMA(groups, tokens, flags, ...)                                                          \
     if constexpr (GROUPS == groups)                                                                \
     HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #tokens "k16.f32.bf16.bf16 {" SUMS_##groups     \
-               "}, {%0, %1, %2, %3}, %4, 1, 1, 1, 0;"                                              \
+               "}, {%0, %1, %2, %3}, %4, " flags ";"                                               \
                : "+r"(a.word[0]), "+r"(a.word[1]), "+r"(a.word[2]), "+r"(a.word[3]),               \
                  "+l"(descriptor), __VA_ARGS__)
+
+/* A 128-byte swizzle, 1024 bytes between groups of rows, and addresses in units of 16 bytes. */
+DEVICE u64 describe_tile(const void *tile, u32 pieces)
+{
+    constexpr u64 LAYOUT = 1ULL << 62 | 64ULL << 32 | 1ULL << 16;
+    return LAYOUT | ((shared_address(tile) >> 4 & 0x3fffU) + pieces);
+}
 
 /* For each warp and each of GROUPS groups of 8 rows of `tile`, starts what multiply_add does, with
  * 16 columns from 16 * step of those rows as b.
@@ -69,14 +103,34 @@ DEVICE void warpgroup_wait()
 template <int GROUPS>
 DEVICE void warpgroup_multiply_add(float (*sums)[4], Words a, const void *tile, int step)
 {
-    static_assert(GROUPS % (GROUPS > 8 ? 4 : 2) == 0 && GROUPS <= 16, "a width that is listed");
-    /* A 128-byte swizzle, 1024 bytes between groups, and addresses in units of 16 bytes. */
-    constexpr u64 LAYOUT = 1ULL << 62 | 64ULL << 32 | 1ULL << 16;
-    [[maybe_unused]] u64 descriptor = LAYOUT | ((shared_address(tile) >> 4 & 0x3fffU) + 2 * step);
-    WGMMA(2, 16, BIND_2(0));
-    WGMMA(4, 32, BIND_4(0));
-    WGMMA(6, 48, BIND_4(0), BIND_2(4));
-    WGMMA(8, 64, BIND_8(0));
-    WGMMA(12, 96, BIND_8(0), BIND_4(8));
-    WGMMA(16, 128, BIND_8(0), BIND_8(8));
+    static_assert(GROUPS % (GROUPS > 8 ? 4 : 2) == 0 && GROUPS <= 32, "a width that is listed");
+    [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
+    WGMMA(2, 16, ADDING, BIND_2(0));
+    WGMMA(4, 32, ADDING, BIND_4(0));
+    WGMMA(6, 48, ADDING, BIND_4(0), BIND_2(4));
+    WGMMA(8, 64, ADDING, BIND_8(0));
+    WGMMA(12, 96, ADDING, BIND_8(0), BIND_4(8));
+    WGMMA(16, 128, ADDING, BIND_16(0));
+    WGMMA(20, 160, ADDING, BIND_16(0), BIND_4(16));
+    WGMMA(24, 192, ADDING, BIND_16(0), BIND_8(16));
+    WGMMA(28, 224, ADDING, BIND_16(0), BIND_8(16), BIND_4(24));
+    WGMMA(32, 256, ADDING, BIND_16(0), BIND_16(16));
+}
+
+/* The same, but what the sums held is dropped. */
+template <int GROUPS>
+DEVICE void warpgroup_multiply(float (*sums)[4], Words a, const void *tile, int step)
+{
+    static_assert(GROUPS == 8 || GROUPS == 16, "a width that is listed");
+    [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
+    WGMMA(8, 64, REPLACING, BIND_8(0));
+    WGMMA(16, 128, REPLACING, BIND_16(0));
+}
+
+/* With the tile transposed: for each of its 8 groups of columns, b is 16 rows from 16 * step. */
+DEVICE void warpgroup_multiply_add_rows(float (*sums)[4], Words a, const void *tile, int step)
+{
+    [[maybe_unused]] constexpr int GROUPS = 8;
+    [[maybe_unused]] u64 descriptor = describe_tile(tile, 16 * 8 * step);
+    WGMMA(8, 64, ADDING_ROWS, BIND_8(0));
 }

@@ -23,6 +23,7 @@ test_rig *rig_start(int vocabulary)
 {
     test_rig *rig = calloc(1, sizeof *rig);
     assert_non_null(rig);
+    rig->target = *device.target;
     ir_graph *graph = &rig->module.graph;
     matrix_wish wish = {
         .rows = vocabulary, .columns = shape.hidden, .gain = sqrtf(shape.hidden) / 4};
@@ -77,7 +78,7 @@ static void size_buffers(test_rig *rig)
 static void compile(test_rig *rig, const char *path)
 {
     moec_module *module = &rig->module;
-    module->options.target = device.target;
+    module->options.target = &rig->target;
     module->options.max_context = RIG_SEQUENCE_PAGES * PAGE_TOKENS;
     module->options.dump_folder = device.folder;
     assert_ok(module_compile(module, &err));

@@ -17,6 +17,8 @@
 
 enum {
     RIG_SEQUENCE_PAGES = 16,
+    /* With so few, small matrices get persistent kernels, whose blocks have several jobs each. */
+    RIG_FEW_MULTIPROCESSORS = 2,
     RIG_BAIT_PAGE = 0, /* No sequence owns it; padded rows point at it. */
     RIG_PAGES = REFERENCE_MAX_SEQUENCES * RIG_SEQUENCE_PAGES + 1,
 };
@@ -42,7 +44,8 @@ extern model_shape shape;
 
 typedef struct {
     moec_module module;
-    ir_id residual; /* While the graph is being built. */
+    moec_target target; /* The device's, which a test may change before the load. */
+    ir_id residual;     /* While the graph is being built. */
     ir_id normed;
     const ir_matrix *head;
     reference expected;

@@ -1,4 +1,4 @@
-/* position.cu, attend_decode.cu, attend_prefill.cu, and the projections that fill the cache. */
+/* position.cu, the attention kernels, and the projections that fill the cache. */
 #include <math.h>
 
 #include "tests/kernels/steps.h"
@@ -29,6 +29,8 @@ static test_rig *load(int window, bool has_sinks)
     matrix_wish out = {WEIGHT_BF16, 0, shape.hidden, shape.heads * shape.head_size, 2};
     rig_add_branch(rig, ir_linear(graph, mixed, random_matrix(graph, out)));
     rig_add_head(rig);
+    if (window > 0)
+        rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
     rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{136}, 1}, NULL);
     return rig;
 }

@@ -1,9 +1,9 @@
-/* embed.cu, and matvec.cu and gemm.cu on dense matrices. */
+/* embed.cu, and matvec.cu, gemm.cu and gemm_persistent.cu on dense matrices. */
 #include "tests/kernels/steps.h"
 
-static int load(void **state)
+static test_rig *build(void)
 {
-    test_rig *rig = *state = rig_start(shape.vocabulary);
+    test_rig *rig = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
     matrix_wish up = {WEIGHT_BF16, 0, shape.intermediate, shape.hidden, 1};
     matrix_wish down = {WEIGHT_BF16, 0, shape.hidden, shape.intermediate, 2};
@@ -12,7 +12,21 @@ static int load(void **state)
     ir_id activations = ir_activate(graph, gates, ups, (ir_glu){GLU_SILU});
     rig_add_branch(rig, ir_linear(graph, activations, random_matrix(graph, down)));
     rig_add_head(rig);
-    rig_load(rig, (bucket_list){{1, 4, 32}, 3}, (bucket_list){{136}, 1}, NULL);
+    return rig;
+}
+
+static int load(void **state)
+{
+    *state = build();
+    rig_load(*state, (bucket_list){{1, 4, 32}, 3}, (bucket_list){{136}, 1}, NULL);
+    return 0;
+}
+
+static int load_for_a_small_card(void **state)
+{
+    test_rig *rig = *state = build();
+    rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
+    rig_load(rig, (bucket_list){{1}, 1}, (bucket_list){{400}, 1}, NULL);
     return 0;
 }
 
@@ -36,6 +50,13 @@ static void prefill_matches_the_reference_on_both_sides_of_a_tile(void **state)
         check_prefill(*state, rows[i], PRODUCT_TOLERANCE);
 }
 
+static void prefill_matches_the_reference_when_blocks_take_many_tiles(void **state)
+{
+    static const int rows[] = {1, 160, 353};
+    for (size_t i = 0; i < MOEC_COUNT(rows); i++)
+        check_prefill(*state, rows[i], PRODUCT_TOLERANCE);
+}
+
 int test_dense(void)
 {
     const struct CMUnitTest tests[] = {
@@ -43,5 +64,9 @@ int test_dense(void)
         cmocka_unit_test(full_and_padded_decode_buckets_match_the_reference),
         cmocka_unit_test(prefill_matches_the_reference_on_both_sides_of_a_tile),
     };
-    return cmocka_run_group_tests_name("dense", tests, load, rig_close);
+    const struct CMUnitTest crowded[] = {
+        cmocka_unit_test(prefill_matches_the_reference_when_blocks_take_many_tiles),
+    };
+    return cmocka_run_group_tests_name("dense", tests, load, rig_close) +
+           cmocka_run_group_tests_name("small card", crowded, load_for_a_small_card, rig_close);
 }

@@ -37,6 +37,8 @@ static int load(void **state)
     ir_glu glu = {GLU_CLAMPED, 1.702F, 1.25F}; /* A limit that many values reach. */
     rig_add_branch(rig, ir_experts(graph, rig->normed, routing, gates, ups, downs, glu));
     rig_add_head(rig);
+    if (strcmp(backend, "persistent") == 0)
+        rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
     rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{136}, 1}, backend);
     return 0;
 }

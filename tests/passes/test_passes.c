@@ -145,7 +145,7 @@ static void one_token_streams_and_many_are_grouped_with_a_reason_for_each_loser(
         if (choice->tokens == 32)
             assert_string_equal(chosen, "grouped");
         if (choice->tokens == 4096)
-            assert_string_equal(chosen, "wgmma");
+            assert_string_equal(chosen, "persistent");
         for (size_t k = 0; k < moe_backend_count; k++)
             assert_int_equal(choice->rejected[k] == NULL, k == choice->backend);
     }

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "compiler/nvrtc/cubin.h"
 #include "tests/standin/device.h"
 
 enum {
@@ -46,8 +47,11 @@ static const mistake mistakes[] = {
     {"an_early_start_leaves_the_launch_before_unfinished", "that was launch 2"},
     {"an_overlapping_launch_that_never_waits_is_reported", "no thread waited"},
     {"a_shift_by_the_width_is_reported", "shift by"},
+    {"a_missing_wait_for_a_phase_is_reported", "with no barrier since"},
+    {"a_barrier_with_too_few_arrivals_is_a_deadlock", "deadlock at a barrier in shared memory"},
 };
 
+static test_device device;
 static module_kernel kernel;
 static uint32_t words[WORD_COUNT];
 static char report[4096];
@@ -109,6 +113,21 @@ static void a_report_names_the_kernel_and_the_line(void **state)
     assert_non_null(strstr(report, ".cu:"));
 }
 
+/* NVRTC 13.0 makes one of these for wrappers.cu, and an H100 then stops. */
+static void an_illegal_copy_instruction_is_found_and_never_shipped(void **state)
+{
+    (void)state;
+    static const uint64_t illegal[2] = {0x0180000008057dae, 0x000fe8000b901c40};
+    static const uint64_t padding[2] = {0x0000000000007918, 0x000fc00000000000};
+    moec_bytes cubin = compile_test_kernel(&device, "wrappers").cubin;
+    assert_false(cubin_has_broken_copy(&cubin));
+    char *instruction = memmem(cubin.data, cubin.size, padding, sizeof padding);
+    assert_non_null(instruction);
+    memcpy(instruction, illegal, sizeof illegal);
+    assert_true(cubin_has_broken_copy(&cubin));
+    bytes_free(&cubin);
+}
+
 static void mistake_is_reported(void **state)
 {
     const mistake *made = *state;
@@ -122,17 +141,17 @@ static void mistake_is_reported(void **state)
 int main(void)
 {
     use_standin();
-    test_device device;
     if (!test_device_open(&device))
         return EXIT_SKIPPED;
     kernel = compile_test_kernel(&device, "faulty");
-    struct CMUnitTest tests[3 + MOEC_COUNT(mistakes)] = {
+    struct CMUnitTest tests[4 + MOEC_COUNT(mistakes)] = {
         cmocka_unit_test(a_sound_kernel_gives_its_result_under_every_seed),
         cmocka_unit_test(unwritten_shared_memory_holds_poison),
         cmocka_unit_test(a_report_names_the_kernel_and_the_line),
+        cmocka_unit_test(an_illegal_copy_instruction_is_found_and_never_shipped),
     };
     for (size_t i = 0; i < MOEC_COUNT(mistakes); i++)
-        tests[3 + i] = (struct CMUnitTest){mistakes[i].claim, mistake_is_reported,
+        tests[4 + i] = (struct CMUnitTest){mistakes[i].claim, mistake_is_reported,
                                            .initial_state = (void *)&mistakes[i]};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     bytes_free(&kernel.cubin);

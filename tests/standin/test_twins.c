@@ -32,7 +32,10 @@ static const wrapper_result results[] = {
     {"load_matrices_matches_the_hardware"},
     {"load_matrices_transposed_matches_the_hardware"},
     {"multiply_add_matches_the_hardware"},
-    {"warpgroup_multiply_add_matches_the_hardware"}, /* On Hopper only. */
+    {"warpgroup_multiply_add_matches_the_hardware"}, /* These three on Hopper only. */
+    {"warpgroup_multiply_matches_the_hardware"},
+    {"warpgroup_multiply_add_rows_matches_the_hardware"},
+    {"barriers_and_bulk_copies_match_the_hardware"}, /* From sm_90 on. */
     {"shuffles_and_warp_max_match_the_hardware"},
     {"atomics_match_the_hardware"},
     {"sincospif_and_rsqrtf_match_the_hardware", 3}, /* 2, and the twin's own two roundings. */

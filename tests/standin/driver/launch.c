@@ -8,6 +8,7 @@
 
 #include "runtime/base/numbers.h"
 #include "runtime/base/units.h"
+#include "tests/standin/driver/barriers.h"
 #include "tests/standin/driver/copies.h"
 #include "tests/standin/driver/fiber.h"
 #include "tests/standin/driver/memory.h"
@@ -22,6 +23,7 @@ typedef enum {
     THREAD_READY,
     THREAD_AT_WARP_STEP,
     THREAD_AT_BARRIER,
+    THREAD_GIVING_WAY,
     THREAD_ENDED,
 } thread_state;
 
@@ -94,6 +96,11 @@ static void meet_block(const void *site)
     stop_at(THREAD_AT_BARRIER, site);
 }
 
+static void give_way(const void *site)
+{
+    stop_at(THREAD_GIVING_WAY, site);
+}
+
 static void report_thread(unsigned thread, const char *message, const void *site)
 {
     report("%s, block (%u, %u, %u), thread %u: %s", running->module->name, machine.block[0],
@@ -136,6 +143,10 @@ standin_machine machine = {
     .start_copy = copies_start,
     .commit_copies = copies_commit,
     .wait_for_copies = copies_wait,
+    .start_barrier = barriers_start,
+    .count_at_barrier = barriers_count,
+    .phase_has_ended = barriers_phase_has_ended,
+    .give_way = give_way,
     .arrive = races_arrive,
     .wait_for_previous_launch = races_wait_for_previous_launch,
     .let_next_launch_start = races_let_next_launch_start,
@@ -148,6 +159,7 @@ static bool take_warp_step(unsigned warp)
     static const char *const elsewhere[] = {
         [THREAD_AT_WARP_STEP] = "this lane waits at another one",
         [THREAD_AT_BARRIER] = "this lane waits at the block's barrier",
+        [THREAD_GIVING_WAY] = "this lane waits at a barrier in shared memory",
         [THREAD_ENDED] = "this lane has ended",
     };
     unsigned first = warp * STANDIN_LANES;
@@ -181,6 +193,22 @@ static void run_warp(unsigned warp)
     } while (!faulted && take_warp_step(warp));
 }
 
+/* Returns whether any thread had given way. If nothing has moved since, they wait for ever. */
+static bool resume_threads(void)
+{
+    bool has_moved = barriers_have_moved();
+    bool any = false;
+    for (unsigned i = 0; i < machine.threads; i++) {
+        if (threads[i].state != THREAD_GIVING_WAY)
+            continue;
+        if (!has_moved && i % STANDIN_LANES == 0)
+            report_thread(i, "deadlock at a barrier in shared memory", threads[i].site);
+        threads[i].state = THREAD_READY;
+        any = true;
+    }
+    return any;
+}
+
 static bool open_barrier(void)
 {
     bool any_waited = false;
@@ -201,6 +229,7 @@ static void run_block(unsigned index)
     memory_poison(shared_memory, machine.shared_bytes);
     races_block_starts();
     copies_forget();
+    barriers_forget();
     for (unsigned i = 0; i < machine.threads; i++) {
         threads[i].state = THREAD_READY;
         fiber_prepare(&threads[i].fiber, stacks[i], STACK_BYTES, thread_body);
@@ -211,7 +240,7 @@ static void run_block(unsigned index)
         shuffle_range(order, 0, warp_count);
         for (unsigned i = 0; i < warp_count && !faulted; i++)
             run_warp(order[i]);
-    } while (!faulted && open_barrier());
+    } while (!faulted && (resume_threads() || open_barrier()));
 }
 
 bool launch_run(const standin_launch *launch)

@@ -32,6 +32,7 @@ static struct {
     uint64_t met;
     uint64_t warp_met[MAX_WARPS];
     uint64_t warp_ordered[MAX_WARPS];
+    warp_times acquired[MAX_WARPS]; /* Through barriers in shared memory. */
     bool waited[MAX_THREADS];
     bool any_waited;
 } block;
@@ -118,18 +119,43 @@ static bool in_my_warp(unsigned thread)
     return thread / STANDIN_LANES == machine.thread / STANDIN_LANES;
 }
 
+static uint64_t acquired_from(unsigned thread)
+{
+    return block.acquired[machine.thread / STANDIN_LANES].of[thread / STANDIN_LANES];
+}
+
+static void raise_times(warp_times *times, const warp_times *to)
+{
+    for (unsigned warp = 0; warp < machine.threads / STANDIN_LANES; warp++)
+        times->of[warp] = MOEC_MAX(times->of[warp], to->of[warp]);
+}
+
+void races_release(warp_times *times)
+{
+    unsigned warp = machine.thread / STANDIN_LANES;
+    raise_times(times, &block.acquired[warp]);
+    times->of[warp] = ++now;
+}
+
+void races_acquire(const warp_times *times)
+{
+    raise_times(&block.acquired[machine.thread / STANDIN_LANES], times);
+}
+
 /* The running thread sees what `thread` of its block wrote before this time. */
 static uint64_t seen_until(unsigned thread)
 {
     if (thread == machine.thread)
         return now + 1;
-    return in_my_warp(thread) ? block.warp_ordered[thread / STANDIN_LANES] : block.met;
+    uint64_t met = in_my_warp(thread) ? block.warp_ordered[thread / STANDIN_LANES] : block.met;
+    return MOEC_MAX(met, acquired_from(thread));
 }
 
-/* A lane has its data by the time that it takes any warp-wide step. */
+/* A lane has its data by the time that it takes any warp-wide step. Behind a barrier in shared
+ * memory only the last reader is asked for, and the shuffle varies which that is. */
 static bool read_is_over(word_record read)
 {
-    if (record_time(read) < block.met)
+    if (record_time(read) < MOEC_MAX(block.met, acquired_from(record_thread(read))))
         return true;
     if ((read & RECORD_OTHER_WARPS) || !in_my_warp(record_thread(read)))
         return false;

@@ -5,6 +5,11 @@
 
 #include "tests/standin/driver/launch.h"
 
+/* For each warp of the block, a time before which its accesses are known to be over. */
+typedef struct {
+    uint64_t of[MAX_WARPS];
+} warp_times;
+
 void races_launch_starts(const standin_launch *next);
 /* False if it had to wait for the previous launch and never did. */
 bool races_launch_ends(void);
@@ -17,6 +22,8 @@ void races_access(const void *address, unsigned long size, standin_access kind, 
 void races_global_access(const void *address, size_t size, standin_access kind, const void *site);
 void races_copy_landed(size_t shared_offset);
 void races_thread_pauses(void);
+void races_release(warp_times *times);
+void races_acquire(const warp_times *times);
 void races_arrive(void);
 void races_wait_for_previous_launch(void);
 void races_let_next_launch_start(void);

@@ -4,7 +4,7 @@
  *           last block adds up the first word of each row.
  * Layout    words: the rows before and after each of three launches, a counter, the total. */
 #include "templates/kernel.cuh"
-#include "templates/ptx/copy.cuh"
+#include "templates/ptx/barrier.cuh"
 
 enum Variant : u32 {
     SOUND,
@@ -24,6 +24,8 @@ enum Variant : u32 {
     READ_TWO_BACK_AFTER_EARLY_START,
     NEVER_WAITS,
     WIDE_SHIFT,
+    NO_WAIT_FOR_PHASE,
+    TOO_FEW_ARRIVALS,
     UNWRITTEN_SHARED_MEMORY,
 };
 
@@ -39,6 +41,7 @@ struct Shared {
     alignas(16) u32 row[THREADS];
     u32 flag;
     bool is_last;
+    Barrier added;
 };
 
 DEVICE void before_wait(const Arguments &arguments, const u32 *input, u32 *output)
@@ -66,10 +69,14 @@ DEVICE void reverse_row(Variant variant, const u32 *input, u32 *output)
         wait_for_copies<1>();
     else if (variant != NO_WAIT_FOR_COPY)
         wait_for_copies<0>();
+    if (thread == 0)
+        start_barrier(shared.added, THREADS / WARP + (variant == TOO_FEW_ARRIVALS));
     sync_block();
     shared.row[thread]++;
     if (variant != NO_BARRIER_BEFORE_READING)
-        sync_block();
+        arrive(shared.added);
+    if (variant != NO_BARRIER_BEFORE_READING && variant != NO_WAIT_FOR_PHASE)
+        wait_for_phase(shared.added, 0);
     output[thread] = shared.row[THREADS - 1 - thread];
     if (variant == NO_BARRIER_BEFORE_OVERWRITING && thread == 0)
         shared.row[0] = 0;

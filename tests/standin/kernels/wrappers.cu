@@ -3,11 +3,12 @@
  * Layout    words [blocks, 1 + RESULTS, THREADS] of Words: each thread's input, then its results.
  */
 #include "templates/kernel.cuh"
+#include "templates/ptx/barrier.cuh"
 #include "templates/ptx/matrix.cuh"
 #include "templates/ptx/warpgroup.cuh"
 
 constexpr int THREADS = 128;
-constexpr int RESULTS = 15;
+constexpr int RESULTS = 18;
 
 struct Arguments {
     Words *words;
@@ -15,8 +16,9 @@ struct Arguments {
 };
 
 struct Shared {
-    alignas(1024) Words tile[THREADS];
+    alignas(1024) Words tile[4 * THREADS];
     Words rows[3][THREADS];
+    Barrier barriers[2];
     u64 wide_total;
     u32 total;
 };
@@ -90,26 +92,67 @@ DEVICE void use_tensor_cores(Results &results, const u32 (&in)[4])
     results.add(bits_of(sums));
 }
 
+/* Weighs each group differently, so that a result shows their order. */
+DEVICE Words mix_groups(const float (&sums)[8][4])
+{
+    float mixed[4] = {};
+    for (int i = 0; i < 32; i++)
+        mixed[i % 4] += sums[i / 4][i % 4] * (i / 4 % 2 ? -1.0F : 1.0F) * (i < 16 ? 1.0F : 0.5F) *
+                        (i / 8 % 2 ? 0.25F : 1.0F);
+    return bits_of(mixed);
+}
+
 DEVICE void use_warpgroup(Results &results, const u32 (&in)[4])
 {
-    float sums[2][4] = {{1, -2, 3, 0.5F}, {static_cast<float>(thread_index())}};
+    float sums[3][8][4] = {{{1, -2, 3, 0.5F}, {static_cast<float>(thread_index())}}, {{7}}, {{5}}};
 #if __CUDA_ARCH__ == 900
     Words *tile = shared_as<Shared>().tile;
-    tile[thread_index()] = {
-        {tame(in[0] >> 4), tame(in[1] >> 4), tame(in[2] >> 4), tame(in[3] >> 4)}};
+    for (int part = 0; part < 4; part++)
+        tile[part * THREADS + thread_index()] = {
+            {tame(in[0] >> part), tame(in[1] >> part), tame(in[2] >> part), tame(in[3] >> part)}};
     publish_to_warpgroups();
     sync_block();
-    Words a = {{tame(in[0]), tame(in[1]), tame(in[2]), tame(in[3])}};
+    Words a = {{tame(in[0] >> 4), tame(in[1] >> 4), tame(in[2] >> 4), tame(in[3] >> 4)}};
     warpgroup_begin();
-    warpgroup_multiply_add<2>(sums, a, tile, 1);
-    warpgroup_multiply_add<2>(sums, a, tile, 2);
+    warpgroup_multiply_add<2>(sums[0], a, tile, 1);
+    warpgroup_multiply_add<2>(sums[0], a, tile, 2);
+    warpgroup_multiply<8>(sums[1], a, tile, 3);
+    warpgroup_multiply_add_rows(sums[2], a, tile, 2);
     warpgroup_commit();
     warpgroup_wait<0>();
 #endif
-    float mixed[4];
-    for (int i = 0; i < 4; i++)
-        mixed[i] = sums[0][i] - 2 * sums[1][i];
-    results.add(bits_of(mixed));
+    for (const float(&product)[8][4] : sums)
+        results.add(mix_groups(product));
+}
+
+/* The first warp copies in two phases, and all read. */
+DEVICE void use_barriers(Results &results, const Words *inputs)
+{
+    Words seen = {};
+#if __CUDA_ARCH__ >= 900
+    Shared &shared = shared_as<Shared>();
+    auto &[filled, emptied] = shared.barriers;
+    if (thread_index() == 0) {
+        start_barrier(filled, WARP);
+        start_barrier(emptied, THREADS / WARP);
+    }
+    sync_block();
+    for (u32 phase = 0; phase < 2; phase++) {
+        if (warp_index() == 0) {
+            wait_for_phase(emptied, phase ^ 1);
+            expect_bytes(filled, WARP * sizeof(Words));
+            copy_bulk<WARP * sizeof(Words)>(shared.rows[1], inputs + phase * WARP, filled);
+            copy_async(&shared.rows[2][lane_index()], inputs + 2 * WARP + phase + lane_index());
+            arrive_after_copies(filled);
+        }
+        wait_for_phase(filled, phase);
+        seen.word[2 * phase] = shared.rows[1][lane_index() ^ 3].word[warp_index()];
+        seen.word[2 * phase + 1] = shared.rows[2][lane_index() ^ 9].word[warp_index()];
+        arrive(emptied, false);
+        arrive(emptied);
+    }
+#endif
+    results.add(seen);
 }
 
 DEVICE void cooperate(Results &results, const u32 (&in)[4])
@@ -148,6 +191,7 @@ KERNEL(wrappers, THREADS, 128, sizeof(Shared))
     copy(results, inputs, input.word[0] % 2 == 0);
     use_tensor_cores(results, input.word);
     use_warpgroup(results, input.word);
+    use_barriers(results, inputs);
     cooperate(results, input.word);
     float sine;
     float cosine;

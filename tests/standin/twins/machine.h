@@ -40,6 +40,12 @@ typedef struct {
     void (*start_copy)(void *shared, const void *global, const void *site);
     void (*commit_copies)(void);
     void (*wait_for_copies)(unsigned pending_groups);
+    /* Barriers in shared memory. Negative bytes are expected, and positive ones have come. */
+    void (*start_barrier)(const void *barrier, unsigned arrivals, const void *site);
+    void (*count_at_barrier)(const void *barrier, unsigned arrivals, int bytes, const void *site);
+    int (*phase_has_ended)(const void *barrier, unsigned parity, const void *site);
+    /* Lets other warps run. All lanes must call it. */
+    void (*give_way)(const void *site);
     /* Releases this thread's earlier accesses to other blocks, and acquires theirs. */
     void (*arrive)(void);
     void (*wait_for_previous_launch)(void);

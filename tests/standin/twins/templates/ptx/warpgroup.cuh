@@ -1,10 +1,16 @@
 /* Host twins of templates/ptx/warpgroup.cuh.
  *
  * A product checks its tile when it starts, and reads it and adds to its sums only when it is
- * waited for. The two fences are not modelled. */
+ * waited for. The two fences and the counts of registers are not modelled. */
 #pragma once
 
 #include "templates/ptx/matrix.cuh"
+
+enum TwinProductKind {
+    TWIN_ADDING,
+    TWIN_REPLACING,
+    TWIN_ADDING_ROWS,
+};
 
 struct TwinStartedProduct {
     float (*sums)[4];
@@ -12,6 +18,7 @@ struct TwinStartedProduct {
     const char *tile;
     int step;
     int groups;
+    TwinProductKind kind;
     u32 batch;
 };
 
@@ -24,16 +31,29 @@ static struct TwinProductQueue {
     TwinStartedProduct products[TWIN_MAX_PRODUCTS];
 } twin_product_queues[1024];
 
-TWIN const u32 *twin_tile_piece(const TwinStartedProduct &product, int row, int half)
+TWIN const bf16 *twin_tile_piece(const TwinStartedProduct &product, int row, int piece)
 {
-    int place = (2 * product.step + half) ^ row % 8;
-    return reinterpret_cast<const u32 *>(product.tile + row * 128 + place * 16);
+    return reinterpret_cast<const bf16 *>(product.tile + row * 128 + (piece ^ row % 8) * 16);
 }
 
 TWIN void twin_check_tile(const TwinStartedProduct &product, const void *site)
 {
-    for (int i = static_cast<int>(machine->thread % WARP); i < 16 * product.groups; i += WARP)
-        machine->access(twin_tile_piece(product, i / 2, i % 2), 16, STANDIN_READ, site);
+    for (int i = static_cast<int>(machine->thread % WARP); i < 16 * product.groups; i += WARP) {
+        const bf16 *piece = product.kind == TWIN_ADDING_ROWS
+                                ? twin_tile_piece(product, 16 * product.step + i / 8, i % 8)
+                                : twin_tile_piece(product, i / 2, 2 * product.step + i % 2);
+        machine->access(piece, 16, STANDIN_READ, site);
+    }
+}
+
+/* Entries k and k + 1 of b's column n. */
+TWIN bf16_pair twin_operand_pair(const TwinStartedProduct &product, int k, int n)
+{
+    k += 16 * product.step;
+    if (product.kind != TWIN_ADDING_ROWS)
+        return reinterpret_cast<const u32 *>(twin_tile_piece(product, n, k / 8))[k % 8 / 2];
+    u32 second = twin_tile_piece(product, k + 1, n / 8)[n % 8];
+    return twin_tile_piece(product, k, n / 8)[n % 8] | second << 16;
 }
 
 TWIN void twin_warpgroup_step(void *const *lanes)
@@ -44,11 +64,13 @@ TWIN void twin_warpgroup_step(void *const *lanes)
     for (int group = 0; group < started[0]->groups; group++) {
         for (int lane = 0; lane < WARP; lane++) {
             const TwinStartedProduct &mine = *started[lane];
-            int row = 8 * group + lane / 4;
-            products[lane] = {
-                mine.sums[group],
-                mine.a,
-                {twin_tile_piece(mine, row, 0)[lane % 4], twin_tile_piece(mine, row, 1)[lane % 4]}};
+            int k = lane % 4 * 2;
+            int n = 8 * group + lane / 4;
+            for (int i = 0; mine.kind == TWIN_REPLACING && i < 4; i++)
+                mine.sums[group][i] = 0;
+            products[lane] = {mine.sums[group],
+                              mine.a,
+                              {twin_operand_pair(mine, k, n), twin_operand_pair(mine, k + 8, n)}};
             parts[lane] = &products[lane];
         }
         twin_multiply_step(parts);
@@ -72,7 +94,18 @@ TWIN void twin_start_product(TwinStartedProduct product)
 template <int GROUPS>
 DEVICE void warpgroup_multiply_add(float (*sums)[4], Words a, const void *tile, int step)
 {
-    twin_start_product({sums, a, static_cast<const char *>(tile), step, GROUPS});
+    twin_start_product({sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_ADDING});
+}
+
+template <int GROUPS>
+DEVICE void warpgroup_multiply(float (*sums)[4], Words a, const void *tile, int step)
+{
+    twin_start_product({sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_REPLACING});
+}
+
+DEVICE void warpgroup_multiply_add_rows(float (*sums)[4], Words a, const void *tile, int step)
+{
+    twin_start_product({sums, a, static_cast<const char *>(tile), step, 8, TWIN_ADDING_ROWS});
 }
 
 TWIN void warpgroup_commit()
@@ -98,5 +131,15 @@ DEVICE void publish_to_warpgroups()
 }
 
 DEVICE void warpgroup_begin()
+{
+}
+
+template <int REGISTERS>
+DEVICE void give_up_registers()
+{
+}
+
+template <int REGISTERS>
+DEVICE void take_registers()
 {
 }

@@ -1,0 +1,37 @@
+#include "passes/cuda/persistent.h"
+
+#include "templates/modes.h"
+
+static operand lower_row_scales(lowering *lower, matrix_input input, int tiles)
+{
+    uint64_t rows = (uint64_t)lower->program->rows;
+    operand scales = lower_temporary(lower, "scales", rows * sizeof(float));
+    launch_row_scales(lower, (launch_shape){.grid = {divide_up(rows * SCALE_LANES, ROW_THREADS)}},
+                      (row_scales_constants){tiles * TILE_COLUMNS},
+                      (row_scales_arguments){lower_buffer(PLAN_BUFFER_STEP), input, scales});
+    return scales;
+}
+
+void cuda_launch_persistent(lowering *lower, launch_shape shape,
+                            gemm_persistent_constants constants, const gemm_arguments *arguments,
+                            int token_tiles)
+{
+    const moec_target *target = lower->module->options.target;
+    if (constants.stages == 0)
+        constants.stages = persistent_stages(target, &constants);
+    gemm_persistent_arguments own = {
+        .step = arguments->step,
+        .weights = arguments->weights,
+        .tiles = arguments->tiles,
+        .pairs = arguments->pairs,
+        .rows = arguments->input.rows,
+        .output = arguments->output,
+        .tile_count = token_tiles,
+    };
+    if (constants.normed)
+        own.scales = lower_row_scales(lower, arguments->input, constants.tiles);
+    int jobs = token_tiles * parts_of(constants.strips, persistent_job_strips(&constants));
+    shape.grid[0] = (uint64_t)MOEC_MIN(jobs, target->multiprocessors);
+    shape.grid[1] = 1;
+    launch_gemm_persistent(lower, shape, constants, own);
+}

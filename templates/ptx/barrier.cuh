@@ -1,0 +1,89 @@
+/* Barriers in shared memory, at which some warps arrive and others wait, and the copies that report
+ * to them. From sm_90 on.
+ *
+ * A barrier goes through phases, from 0. One ends when its arrivals and the bytes that it expects
+ * have all come, and whoever has waited for it sees what came before those. */
+#pragma once
+
+#include "templates/ptx/copy.cuh"
+#include "templates/ptx/sync.cuh"
+
+struct Barrier {
+    u64 state;
+};
+
+/* By one thread, before a sync_block. */
+DEVICE void start_barrier(Barrier &barrier, u32 arrivals)
+{
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(&barrier)),
+                 "r"(arrivals)
+                 : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* All 32 lanes must call it, and count as one arrival. `counts` is in place of a branch, across
+ * which the assembler would not let warpgroup products overlap. */
+DEVICE void arrive(Barrier &barrier, bool counts = true)
+{
+    sync_warp();
+    asm volatile(
+        "{ .reg .pred chosen;"
+        "  elect.sync _|chosen, 0xffffffff;"
+        "  setp.ne.and.u32 chosen, %1, 0, chosen;"
+        "  @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(shared_address(&barrier)),
+        "r"(static_cast<u32>(counts))
+        : "memory");
+}
+
+/* One arrival for this thread, which comes when its copy_async calls so far have landed. */
+DEVICE void arrive_after_copies(Barrier &barrier)
+{
+    asm volatile(
+        "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier))
+        : "memory");
+}
+
+/* All 32 lanes must call this and the next, with the same arguments, and they act once. This one
+ * comes before the warp's arrival. */
+DEVICE void expect_bytes(Barrier &barrier, u32 bytes)
+{
+    asm volatile("{ .reg .pred chosen;"
+                 "  elect.sync _|chosen, 0xffffffff;"
+                 "  @chosen mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1; }" ::"r"(
+                     shared_address(&barrier)),
+                 "r"(bytes)
+                 : "memory");
+    sync_warp();
+}
+
+/* Both ends and the size are multiples of 16. The barrier must expect the bytes. */
+template <int BYTES>
+DEVICE void copy_bulk(void *shared, const void *global, Barrier &barrier)
+{
+    asm volatile("{ .reg .pred chosen;"
+                 "  elect.sync _|chosen, 0xffffffff;"
+                 "  @chosen cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 "  [%0], [%1], %2, [%3]; }" ::"r"(shared_address(shared)),
+                 "l"(global), "n"(BYTES), "r"(shared_address(&barrier))
+                 : "memory");
+}
+
+/* Returns once the phase under way has the other parity. All 32 lanes must call it. A wait that has
+ * gone on for far longer than any kernel runs stops the launch with an error. */
+DEVICE void wait_for_phase(Barrier &barrier, u32 parity)
+{
+    asm volatile("{ .reg .pred over; .reg .u32 tries;"
+                 "  mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;"
+                 "  @over bra done;"
+                 "  mov.u32 tries, 0x1000000;"
+                 "again:"
+                 "  mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;"
+                 "  @over bra done;"
+                 "  sub.u32 tries, tries, 1;"
+                 "  setp.eq.u32 over, tries, 0;"
+                 "  @!over bra again;"
+                 "  trap;"
+                 "done: }" ::"r"(shared_address(&barrier)),
+                 "r"(parity)
+                 : "memory");
+}
