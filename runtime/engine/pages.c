@@ -61,10 +61,27 @@ static void evict(page_pool *pool, page_record *record)
     pool->free_pages[pool->free_count++] = (int32_t)(record - pool->records);
 }
 
+/* A block without a full layer's page gives no hit. Its other pages would only keep it and all of
+ * its parents in memory. */
+static void evict_companions(const page_pool *pool, const prefix_block *block)
+{
+    for (uint32_t kind = 0; kind < STEP_MAX_CACHE_KINDS; kind++) {
+        if (kind == pool->shape.kind || block->pages[kind] == NO_PAGE)
+            continue;
+        page_pool *other = &pool->shape.family[kind];
+        if (other->records[block->pages[kind]].references == 0)
+            evict(other, &other->records[block->pages[kind]]);
+    }
+}
+
 static void evict_one(page_pool *pool)
 {
-    page_record *other = TAILQ_FIRST(&pool->idle_others);
-    evict(pool, other ? other : TAILQ_FIRST(&pool->idle_landmarks));
+    page_record *oldest = TAILQ_FIRST(&pool->idle_others);
+    if (!oldest)
+        oldest = TAILQ_FIRST(&pool->idle_landmarks);
+    if (pool->shape.window == 0)
+        evict_companions(pool, oldest->block);
+    evict(pool, oldest);
 }
 
 void page_pool_close(page_pool *pool)

@@ -28,6 +28,7 @@ typedef struct page_record {
 typedef TAILQ_HEAD(page_list, page_record) page_list;
 
 typedef struct {
+    struct page_pool *family; /* The pools of all kinds, this one among them. */
     uint32_t kind;
     uint32_t window; /* 0: a sequence keeps every position. */
     uint32_t page_count;
@@ -37,7 +38,7 @@ typedef struct {
 } page_pool_shape;
 
 /* Not to be moved once open. */
-typedef struct {
+typedef struct page_pool {
     page_pool_shape shape;
     uint32_t free_count;
     uint32_t idle_count;

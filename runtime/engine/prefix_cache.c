@@ -12,6 +12,7 @@ moec_status prefix_cache_open(prefix_cache *self, const plan_model *model,
     for (uint32_t kind = 0; kind < self->kind_count; kind++) {
         uint32_t window = model->cache_kinds[kind].window;
         page_pool_shape shape = {
+            .family = self->pools,
             .kind = kind,
             .window = window < sizes->context ? window : 0,
             .page_count = sizes->pages[kind],

@@ -86,9 +86,11 @@ def test_cached_and_cold_runs_agree(backend, checkpoint, plan, tmp_path):
         branch = ask(prompt[: PAGE + 9] + draw(PAGE - 11, seed=2), max_tokens=99, cancel_after=4)
         cases["branch"] = branch, 1
         cases["after a cancelled answer"] = ask(branch.tokens + draw(2, seed=3)), 2
-        # This leaves the first page of the full layer, but not the window that goes with it.
+        # It needs all pages but one, and the next filler needs them all.
         ask(draw(2 * PAGE + 1, seed=4), max_tokens=1)
-        cases["evicted"] = ask(branch.tokens), 0
+        cases["partly evicted"] = ask(branch.tokens), 1
+        ask(draw(3 * PAGE + 1, seed=6), max_tokens=1)
+        cases["evicted"] = ask(prompt[: PAGE + 2]), 0
 
     found = {label: answer.cached_tokens for label, (answer, _) in cases.items()}
     assert found == {label: pages * PAGE for label, (_, pages) in cases.items()}

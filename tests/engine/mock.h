@@ -67,6 +67,7 @@ typedef struct {
     int last_body;        /* An index of a program. */
     int most_outstanding; /* Marks not yet waited for. */
     int failing_call;     /* Counted from 1 over all calls after load; 0 for none. */
+    bool is_hollow;       /* Runs compute nothing and every token is 0, for tests of true size. */
     bool is_closed;
 } mock_log;
 

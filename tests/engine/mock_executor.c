@@ -196,6 +196,10 @@ static moec_status mock_run(executor *base, int program, int head, moec_error *e
     const plan_program *programs = self->plan->programs;
     MOEC_TRY(count_call(self, &self->log->runs, err));
     assert_int_equal(programs[program].kind == PLAN_PROGRAM_DECODE, head != EXECUTOR_NO_PROGRAM);
+    if (self->log->is_hollow) {
+        memset(self->buffers[PLAN_BUFFER_RESULTS], 0, self->bytes[PLAN_BUFFER_RESULTS]);
+        return MOEC_OK;
+    }
     run_program(self, program);
     if (head != EXECUTOR_NO_PROGRAM) {
         assert_int_equal(programs[head].rows, programs[program].rows);

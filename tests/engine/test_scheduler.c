@@ -262,6 +262,61 @@ static void a_decode_step_is_one_call_of_each_kind_and_runs_ahead_of_the_host(vo
     scene_close(self);
 }
 
+enum {
+    LONG_REQUESTS = 50,
+    LONG_INPUT = 25000,
+    LONG_OUTPUT = 1024,
+};
+
+static void count_whole_answers(void *count, const moerun_event *event)
+{
+    *(int *)count += event->kind == MOERUN_EVENT_DONE && event->output_tokens == LONG_OUTPUT;
+}
+
+static uint32_t count_blocks(const prefix_tree *tree)
+{
+    uint32_t count = 0;
+    for (const prefix_chain *chain = tree->chains; chain < tree->chains + tree->chain_count;
+         chain++) {
+        for (const prefix_block *each = LIST_FIRST(chain); each; each = LIST_NEXT(each, chain_link))
+            count++;
+    }
+    return count;
+}
+
+static void fifty_long_requests_pass_through_a_small_pool_and_the_tree_stays_small(void **state)
+{
+    (void)state;
+    mock_plan plan;
+    mock_plan_build(&plan, &(mock_shape){{1, 8, 64}, {512, 8192}, .window = 128});
+    plan.model.max_context = LONG_INPUT + LONG_OUTPUT;
+    mock_log log = {.is_hollow = true};
+    /* Four prompts fit, and not their answers. */
+    moerun_engine *engine = mock_load(&plan, &(moerun_load_options){.cache_tokens = 102000}, &log);
+    int32_t *tokens = calloc(LONG_INPUT, sizeof *tokens);
+    int answers = 0;
+    moerun_request request = {
+        .size = sizeof request,
+        .tokens = tokens,
+        .token_count = LONG_INPUT,
+        .on_event = count_whole_answers,
+        .context = &answers,
+        .ignore_stop_tokens = true,
+    };
+    for (tokens[0] = 0; tokens[0] < LONG_REQUESTS; tokens[0]++)
+        assert_int_equal(moerun_submit(engine, &request, NULL, NULL), MOERUN_OK);
+    free(tokens);
+    assert_int_equal(moerun_run(engine, NULL), MOERUN_OK);
+
+    moerun_statistics statistics = statistics_of(engine);
+    assert_int_equal(answers, LONG_REQUESTS);
+    assert_int_equal(statistics.used_pages, 0);
+    assert_true(statistics.pauses > 0);
+    /* Blocks are all that the engine keeps of a request that has ended. */
+    assert_true(count_blocks(&engine->scheduler.cache.tree) <= statistics.total_pages);
+    moerun_unload(engine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +326,7 @@ int main(void)
         cmocka_unit_test(sequences_that_outnumber_the_prefill_bucket_take_turns_with_prompts),
         cmocka_unit_test(a_sliding_layer_pins_only_its_window),
         cmocka_unit_test(a_decode_step_is_one_call_of_each_kind_and_runs_ahead_of_the_host),
+        cmocka_unit_test(fifty_long_requests_pass_through_a_small_pool_and_the_tree_stays_small),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
