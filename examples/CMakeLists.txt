@@ -8,3 +8,6 @@ endif()
 
 add_executable(generate generate.c)
 target_link_libraries(generate PRIVATE moerun::moerun)
+
+add_executable(choose choose.c)
+target_link_libraries(choose PRIVATE moerun::moerun)

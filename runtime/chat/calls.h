@@ -9,13 +9,7 @@
 #define CALL_OPENING_TAG "<tool_call>"
 #define CALL_CLOSING_TAG "</tool_call>"
 
-typedef enum {
-    CALLS_NONE,
-    CALLS_TAGGED, /* {"name": ..., "arguments": ...} between the tags, anywhere: Qwen. */
-    CALLS_BARE,   /* {"name": ..., "parameters": ...} at the start of the answer: Llama. */
-} call_syntax;
-
-/* Set `syntax` and zero the rest. Free `held`. */
+/* Set `syntax`, to any but harmony's, and zero the rest. Free `held`. */
 typedef struct {
     call_syntax syntax;
     moec_bytes held;

@@ -26,6 +26,15 @@ MOEC_MUST_USE moec_status chat_prompt_text(const chat_format *format, const char
 bool chat_offers_tools(const char *request);
 
 typedef enum {
+    CALLS_NONE,
+    CALLS_HARMONY,
+    CALLS_TAGGED, /* {"name": ..., "arguments": ...} between the tags, anywhere: Qwen. */
+    CALLS_BARE,   /* {"name": ..., "parameters": ...} at the start of the answer: Llama. */
+} call_syntax;
+
+call_syntax chat_call_syntax(const chat_format *format);
+
+typedef enum {
     REPLY_CONTENT,
     REPLY_REASONING,
     REPLY_TOOL_NAME, /* The whole name, once; it opens a call. */

@@ -90,11 +90,18 @@ void reply_parser_follow(reply_parser *parser, const int32_t *prompt_ids, size_t
             chat_ends_in_thought(parser->format, prompt_ids, count) ? IN_THOUGHT : BEFORE_THOUGHT;
 }
 
+call_syntax chat_call_syntax(const chat_format *format)
+{
+    if (format->usual.is_harmony)
+        return CALLS_HARMONY;
+    return (format->for_tools.parsed ? format->for_tools : format->usual).calls;
+}
+
 void reply_parser_expect_calls(reply_parser *parser)
 {
     const chat_format *format = parser->format;
     if (format && !format->usual.is_harmony)
-        parser->calls.syntax = (format->for_tools.parsed ? format->for_tools : format->usual).calls;
+        parser->calls.syntax = chat_call_syntax(format);
 }
 
 void reply_parser_skip_special(reply_parser *parser)

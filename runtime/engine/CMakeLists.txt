@@ -1,7 +1,7 @@
 moec_part(moec_sizing SOURCES sizing.c USES moec_base)
 
 moec_part(moec_engine
-  SOURCES boundary.c engine.c flight.c inbox.c load.c measure.c meter.c model.c pages.c
+  SOURCES boundary.c engine.c flight.c inbox.c load.c masks.c measure.c meter.c model.c pages.c
           prefix_cache.c prefix_tree.c sampling.c scheduler.c sequence.c stops.c
           checker.c device.c tally.c verify.c
   USES moec_sizing moec_plan moec_cpu moec_cuda moec_chat moec_text moec_base dep::xxhash)

@@ -107,6 +107,25 @@ static moec_status queue_step(moerun_engine *engine, flight **out_queued, moec_e
     return MOEC_OK;
 }
 
+/* A mask depends on the token before it, so this comes after the step before has landed. The body
+ * was queued earlier, and runs meanwhile. */
+static moec_status send_masks(moerun_engine *engine, flight *queued, moec_error *err)
+{
+    if (!queued || !queued->awaits_masks)
+        return MOEC_OK;
+    mask_batch *masks = &engine->runway.masks;
+    masks_clear(masks);
+    for (uint32_t index = 0; index < queued->slice_count; index++) {
+        sequence *owner = flight_mask_owner(queued, index);
+        moec_error cause;
+        moec_status status = owner ? masks_add(masks, index, owner, &cause) : MOEC_OK;
+        sequence_verdict failed = {.ended = true, .finish = MOERUN_FINISH_ERROR, .status = status};
+        if (status != MOEC_OK)
+            end_sequence(engine, owner, failed, &cause);
+    }
+    return flight_queue_masked_head(queued, &engine->runway, err);
+}
+
 static void deliver_slice(moerun_engine *engine, const flight *landed)
 {
     for (uint32_t index = 0; index < landed->slice_count; index++) {
@@ -168,6 +187,7 @@ static moec_status land_step(moerun_engine *engine, moec_error *err)
     while (flight_has_more_slices(landed)) {
         deliver_slice(engine, landed);
         MOEC_TRY(flight_queue_next_slice(landed, &engine->runway, err));
+        MOEC_TRY(send_masks(engine, landed, err));
         MOEC_TRY(device->call->wait(device, landed->mark, err));
     }
     double now = monotonic_seconds();
@@ -184,6 +204,7 @@ static moec_status step(moerun_engine *engine, moec_error *err)
     flight *queued = NULL;
     MOEC_TRY(queue_step(engine, &queued, err));
     MOEC_TRY(land_step(engine, err));
+    MOEC_TRY(send_masks(engine, queued, err));
     engine->airborne = queued;
     /* With no sequence left, nobody may step again, and the device should be idle by then. */
     bool has_sequences = engine->scheduler.running_count + engine->scheduler.waiting_count > 0;

@@ -26,13 +26,16 @@ moec_status runway_open(runway *self, const plan_file *plan, executor *device,
         .step = calloc(1, step_bytes(sizing_step_rows(sizes))),
         .token_states = calloc(plan->model->vocabulary, sizeof *self->token_states),
     };
-    return self->step && self->token_states ? MOEC_OK : moec_out_of_memory(err);
+    if (!self->step || !self->token_states)
+        return moec_out_of_memory(err);
+    return masks_open(&self->masks, plan->model->vocabulary, sizes->head_rows, err);
 }
 
 void runway_close(runway *self)
 {
     free(self->step);
     free(self->token_states);
+    masks_close(&self->masks);
 }
 
 moec_status flight_open(flight *self, const runway *shared, moec_error *err)
@@ -183,13 +186,24 @@ static moec_status allocate_landings(flight *self, const runway *shared, moec_er
     return lacks ? moec_out_of_memory(err) : MOEC_OK;
 }
 
+sequence *flight_mask_owner(const flight *self, uint32_t index)
+{
+    const head_task *task = &self->tasks[self->slice_start + index];
+    sequence *owner = self->choice.parts[task->part].owner;
+    return owner && owner->request.mask && task->purpose == HEAD_SAMPLES ? owner : NULL;
+}
+
 static void choose_slice(flight *self, runway *shared, uint32_t start)
 {
     self->slice_start = start;
     self->slice_count = MOEC_MIN(self->task_count - start, shared->sizes.head_rows);
     shared->step->head_row_count = (int)self->slice_count;
-    for (uint32_t index = 0; index < self->slice_count; index++)
+    self->awaits_masks = false;
+    for (uint32_t index = 0; index < self->slice_count; index++) {
         shared->step->head_rows[index] = self->tasks[start + index].row;
+        self->awaits_masks |= flight_mask_owner(self, index) != NULL;
+    }
+    shared->step->has_masks = self->awaits_masks;
     uint32_t rows = self->choice.uses_prefill_body ? self->slice_count
                                                    : shared->plan->programs[self->body].rows;
     self->head =
@@ -210,18 +224,10 @@ static moec_status read_slice(flight *self, const runway *shared, moec_error *er
     return device->call->mark(device, &self->mark, err);
 }
 
-static moec_status run_step(flight *self, const runway *shared, moec_error *err)
+static moec_status read_step(flight *self, const runway *shared, moec_error *err)
 {
     executor *device = shared->device;
     uint32_t rows = self->choice.row_count;
-    MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, step_bytes(rows), err));
-    if (self->choice.uses_prefill_body) {
-        MOEC_TRY(device->call->run(device, self->body, EXECUTOR_NO_PROGRAM, err));
-        if (self->head != EXECUTOR_NO_PROGRAM)
-            MOEC_TRY(device->call->run(device, self->head, EXECUTOR_NO_PROGRAM, err));
-    } else {
-        MOEC_TRY(device->call->run(device, self->body, self->head, err));
-    }
     if (self->reads_routing)
         MOEC_TRY(device->call->read(device, PLAN_BUFFER_ROUTING, 0,
                                     rows * experts_per_row(shared->plan->model) * sizeof(int32_t),
@@ -230,6 +236,27 @@ static moec_status run_step(flight *self, const runway *shared, moec_error *err)
         MOEC_TRY(device->call->read(device, PLAN_BUFFER_CLOCKS, 0,
                                     shared->clock_count * sizeof(uint64_t), self->clocks, err));
     return read_slice(self, shared, err);
+}
+
+static moec_status run_head(flight *self, const runway *shared, moec_error *err)
+{
+    executor *device = shared->device;
+    if (self->head != EXECUTOR_NO_PROGRAM)
+        MOEC_TRY(device->call->run(device, self->head, EXECUTOR_NO_PROGRAM, err));
+    return self->slice_start == 0 ? read_step(self, shared, err) : read_slice(self, shared, err);
+}
+
+static moec_status run_step(flight *self, const runway *shared, moec_error *err)
+{
+    executor *device = shared->device;
+    size_t bytes = step_bytes(self->choice.row_count);
+    MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, bytes, err));
+    if (!self->choice.uses_prefill_body && !self->awaits_masks) {
+        MOEC_TRY(device->call->run(device, self->body, self->head, err));
+        return read_step(self, shared, err);
+    }
+    MOEC_TRY(device->call->run(device, self->body, EXECUTOR_NO_PROGRAM, err));
+    return self->awaits_masks ? MOEC_OK : run_head(self, shared, err);
 }
 
 moec_status flight_queue(flight *self, runway *shared, page_pool *pools, moec_error *err)
@@ -269,8 +296,16 @@ moec_status flight_queue_next_slice(flight *self, runway *shared, moec_error *er
     choose_slice(self, shared, self->slice_start + self->slice_count);
     size_t bytes = offsetof(step_header, head_rows) + self->slice_count * sizeof(step_head_row);
     MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, bytes, err));
-    MOEC_TRY(device->call->run(device, self->head, EXECUTOR_NO_PROGRAM, err));
-    return read_slice(self, shared, err);
+    return self->awaits_masks ? MOEC_OK : run_head(self, shared, err);
+}
+
+moec_status flight_queue_masked_head(flight *self, runway *shared, moec_error *err)
+{
+    executor *device = shared->device;
+    self->awaits_masks = false;
+    MOEC_TRY(device->call->write(device, PLAN_BUFFER_MASKS, 0, shared->masks.buffer,
+                                 masks_bytes(&shared->masks), err));
+    return run_head(self, shared, err);
 }
 
 position_outcome flight_outcome(const flight *self, const runway *shared, uint32_t index)

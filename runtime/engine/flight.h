@@ -2,6 +2,7 @@
 #ifndef MOEC_ENGINE_FLIGHT_H
 #define MOEC_ENGINE_FLIGHT_H
 
+#include "runtime/engine/masks.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/plan/executor.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     /* The head takes the tasks a slice at a time. Only scoring ever needs a second slice. */
     uint32_t slice_start;
     uint32_t slice_count;
+    bool awaits_masks; /* The slice's head is not queued yet. */
     bool reads_logits;
     bool reads_routing;
     bool reads_clocks;
@@ -47,6 +49,7 @@ typedef struct {
     size_t clock_count;
     step_header *step; /* Followed by its rows. */
     uint32_t *token_states;
+    mask_batch masks;
 } runway;
 
 /* Close these two after a failure too. */
@@ -64,6 +67,12 @@ MOEC_MUST_USE moec_status flight_queue(flight *self, runway *shared, page_pool *
 /* While it has, no other step may be queued: that would replace what the body left. */
 bool flight_has_more_slices(const flight *self);
 MOEC_MUST_USE moec_status flight_queue_next_slice(flight *self, runway *shared, moec_error *err);
+
+/* After either way of queueing, if the flight awaits masks: once they are in `shared`, this queues
+ * the head. Nothing else may be queued in between. */
+MOEC_MUST_USE moec_status flight_queue_masked_head(flight *self, runway *shared, moec_error *err);
+/* The sequence that task slice_start + index needs a mask from, or NULL. */
+sequence *flight_mask_owner(const flight *self, uint32_t index);
 
 /* For task slice_start + index, once the mark has been waited for. */
 position_outcome flight_outcome(const flight *self, const runway *shared, uint32_t index);

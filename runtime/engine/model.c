@@ -13,6 +13,12 @@ const char *moerun_version(void)
 
 static void describe(moerun_plan *plan)
 {
+    static const moerun_call_syntax SYNTAXES[] = {
+        [CALLS_NONE] = MOERUN_CALLS_NONE,
+        [CALLS_HARMONY] = MOERUN_CALLS_HARMONY,
+        [CALLS_TAGGED] = MOERUN_CALLS_TAGGED,
+        [CALLS_BARE] = MOERUN_CALLS_BARE,
+    };
     const plan_file *file = plan->file;
     memcpy(plan->target, file->header.target, sizeof file->header.target);
     plan->info = (moerun_plan_info){
@@ -28,6 +34,9 @@ static void describe(moerun_plan *plan)
         .has_tokenizer = plan->tokens != NULL,
         .has_chat_template = plan->chat != NULL,
         .random_weights = file->model->random_weights != 0,
+        .call_syntax = SYNTAXES[plan->chat ? chat_call_syntax(plan->chat) : CALLS_NONE],
+        .stop_tokens = file->model->stop_tokens,
+        .stop_token_count = file->model->stop_token_count,
     };
 }
 
@@ -227,4 +236,14 @@ const char *moerun_token_bytes(const moerun_plan *plan, int32_t id, size_t *out_
 {
     *out_size = 0;
     return plan->tokens ? tokenizer_token_bytes(plan->tokens, id, out_size) : "";
+}
+
+bool moerun_token_is_special(const moerun_plan *plan, int32_t id)
+{
+    return plan->tokens && tokenizer_is_special(plan->tokens, id);
+}
+
+int32_t moerun_find_token(const moerun_plan *plan, const char *spelling)
+{
+    return plan->tokens ? tokenizer_find_added(plan->tokens, spelling) : -1;
 }

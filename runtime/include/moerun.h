@@ -58,6 +58,14 @@ MOERUN_API const char *moerun_version(void);
 
 typedef struct moerun_plan moerun_plan;
 
+/* How a model writes a tool call, and so how its replies are read. */
+typedef enum {
+    MOERUN_CALLS_NONE,
+    MOERUN_CALLS_HARMONY,
+    MOERUN_CALLS_TAGGED, /* {"name": ..., "arguments": ...} between <tool_call> tags. */
+    MOERUN_CALLS_BARE    /* {"name": ..., "parameters": ...} at the start of the answer. */
+} moerun_call_syntax;
+
 typedef struct {
     const char *name;
     const char *target; /* "cpu", "sm_90", ... */
@@ -71,6 +79,9 @@ typedef struct {
     bool has_tokenizer; /* Without one, the plan takes and gives ids only. */
     bool has_chat_template;
     bool random_weights;
+    moerun_call_syntax call_syntax;
+    const int32_t *stop_tokens; /* The checkpoint's. */
+    uint32_t stop_token_count;
 } moerun_plan_info;
 
 MOERUN_API moerun_status moerun_open(const char *path, moerun_plan **out_plan, moerun_error *err);
@@ -107,6 +118,10 @@ MOERUN_API void moerun_free(void *result);
 /* What one token decodes to, valid until the plan is closed. No NUL follows, and it may start or
  * end inside a character. Empty for an id without text. */
 MOERUN_API const char *moerun_token_bytes(const moerun_plan *plan, int32_t id, size_t *out_size);
+/* Whether it is one that a chat reply leaves out of its text. */
+MOERUN_API bool moerun_token_is_special(const moerun_plan *plan, int32_t id);
+/* The id of the added token that is spelled so, such as "<think>", or -1. */
+MOERUN_API int32_t moerun_find_token(const moerun_plan *plan, const char *spelling);
 
 /* ---- Engines: a plan on its device. ---- */
 
@@ -173,7 +188,8 @@ typedef struct {
     float bias;
 } moerun_bias;
 
-/* Applied in this order: bias, penalties, temperature, top-k, top-p, min-p. All zeros is greedy. */
+/* Applied after any mask, in this order: bias, penalties, temperature, top-k, top-p, min-p.
+ * All zeros is greedy. */
 typedef struct {
     size_t size;
     float temperature;
@@ -243,6 +259,16 @@ typedef struct {
     uint32_t cached_tokens;
 } moerun_event;
 
+/* Which tokens may come next. It and all that it points to are valid only during the callback. */
+typedef struct {
+    moerun_request_id request;
+    const int32_t *tokens; /* The prompt, then all the output so far. */
+    size_t token_count;
+    size_t prompt_count;
+    uint32_t *allowed; /* Comes zeroed. Bit id % 32 of word id / 32 allows a token. */
+    size_t word_count;
+} moerun_mask;
+
 typedef struct {
     size_t size;
     /* The prompt is exactly one of `chat`, `text` and `tokens`. */
@@ -277,6 +303,12 @@ typedef struct {
     bool skip_special_tokens; /* Leaves their spelling out of a continued text. */
     /* Only requests with the same salt share cached prefixes. NULL is the empty one. */
     const char *cache_salt;
+
+    /* Called before each token is drawn, after the events of the one before. On a GPU the layers
+     * run meanwhile, so it costs nothing if it is quicker than they are. If it fails, or allows no
+     * token, the request ends with that error. Allow a stop token where the output may end. */
+    moerun_status (*mask)(void *context, const moerun_mask *mask, moerun_error *err);
+    void *mask_context;
 } moerun_request;
 
 /* Any thread. Copies what it needs. A refused request gets no event. `out_id` may be NULL. */

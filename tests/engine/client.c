@@ -4,6 +4,27 @@
 
 #include "runtime/base/numbers.h"
 
+static bool may_follow(int32_t last, int32_t token)
+{
+    return (last + token) % 3 == 1;
+}
+
+moerun_status client_mask(void *context, const moerun_mask *mask, moerun_error *err)
+{
+    (void)err;
+    client *self = context;
+    assert_int_equal(self->done_count, 0);
+    assert_int_equal(mask->request, self->id);
+    assert_int_equal(self->masks++, self->outputs);
+    assert_int_equal(mask->prompt_count, self->request.token_count);
+    assert_int_equal(mask->token_count, mask->prompt_count + self->outputs);
+    for (int32_t token = 0; token < MOCK_POISON_TOKEN; token++) {
+        if (may_follow(mask->tokens[mask->token_count - 1], token))
+            mask->allowed[token / 32] |= 1U << token % 32;
+    }
+    return MOERUN_OK;
+}
+
 static int32_t expected_token(const client *self, uint32_t position, uint32_t state)
 {
     uint32_t states[MOCK_VOCABULARY] = {0};
@@ -16,7 +37,10 @@ static int32_t expected_token(const client *self, uint32_t position, uint32_t st
             states[self->tokens[at]]++;
     }
     bool adjusts = self->sampling.bias_count > 0 || self->sampling.presence_penalty != 0;
-    return mock_sample(state, (uint32_t)self->sampling.seed, adjusts ? states : NULL);
+    int32_t token = mock_sample(state, (uint32_t)self->sampling.seed, adjusts ? states : NULL);
+    while (self->request.mask && !may_follow(self->tokens[position], token))
+        token = (token + 1) % MOCK_POISON_TOKEN;
+    return token;
 }
 
 static void check_position(client *self, const moerun_event *event)
@@ -69,6 +93,7 @@ void client_prepare(client *self, const mock_plan *plan, uint32_t seed, uint32_t
                     .token_count = prompt_tokens,
                     .on_event = on_event,
                     .context = self,
+                    .mask_context = self,
                     .sampling = &self->sampling,
                     .max_tokens = max_tokens,
                     .ignore_stop_tokens = true},

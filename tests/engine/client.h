@@ -17,6 +17,7 @@ typedef struct {
     moerun_request_id id;
     int32_t tokens[CLIENT_MOST_TOKENS];
     uint32_t outputs;
+    uint32_t masks;
     uint32_t scores;
     uint32_t cached_tokens;
     int done_count;
@@ -30,6 +31,8 @@ void client_prepare(client *self, const mock_plan *plan, uint32_t seed, uint32_t
                     uint32_t max_tokens);
 /* Starts the prompt with up to `count` tokens of another's prompt and answer. Returns how many. */
 uint32_t client_share(client *self, const client *other, uint32_t count);
+/* For `request.mask`, with the client as its context: a third of the tokens, chosen by the last. */
+moerun_status client_mask(void *context, const moerun_mask *mask, moerun_error *err);
 void client_submit(client *self, moerun_engine *engine);
 
 moerun_statistics statistics_of(moerun_engine *engine);

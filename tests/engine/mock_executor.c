@@ -148,6 +148,20 @@ static void run_body(const mock_executor *self, const plan_program *body)
     }
 }
 
+/* The first allowed token from `token` on, going round. */
+static int32_t apply_mask(const mock_executor *self, int head_row, int32_t token)
+{
+    const step_header *step = self->buffers[PLAN_BUFFER_STEP];
+    const step_masks *masks = self->buffers[PLAN_BUFFER_MASKS];
+    if (!step->has_masks || masks->mask_of_row[head_row] == STEP_NO_MASK)
+        return token;
+    size_t start = (size_t)masks->mask_of_row[head_row] * STEP_MASK_WORDS(MOCK_VOCABULARY);
+    const uint32_t *mask = (const uint32_t *)(masks + 1) + start;
+    while (!(mask[token / 32] >> token % 32 & 1))
+        token = (token + 1) % MOCK_POISON_TOKEN;
+    return token;
+}
+
 static void run_head_row(const mock_executor *self, int index, const step_head_row *wanted)
 {
     const step_row *row = row_at(self, wanted->row);
@@ -160,6 +174,7 @@ static void run_head_row(const mock_executor *self, int index, const step_head_r
     int32_t token = wanted->target;
     if (token == STEP_NO_TARGET) {
         token = mock_sample(state, slot->seed_low, slot->adjusts ? states : NULL);
+        token = apply_mask(self, index, token);
         slot->last_token = token;
         states[token] += slot->adjusts;
     }
@@ -195,13 +210,13 @@ static moec_status mock_run(executor *base, int program, int head, moec_error *e
     mock_executor *self = (mock_executor *)base;
     const plan_program *programs = self->plan->programs;
     MOEC_TRY(count_call(self, &self->log->runs, err));
-    assert_int_equal(programs[program].kind == PLAN_PROGRAM_DECODE, head != EXECUTOR_NO_PROGRAM);
     if (self->log->is_hollow) {
         memset(self->buffers[PLAN_BUFFER_RESULTS], 0, self->bytes[PLAN_BUFFER_RESULTS]);
         return MOEC_OK;
     }
     run_program(self, program);
     if (head != EXECUTOR_NO_PROGRAM) {
+        assert_int_equal(programs[program].kind, PLAN_PROGRAM_DECODE);
         assert_int_equal(programs[head].rows, programs[program].rows);
         run_program(self, head);
     }

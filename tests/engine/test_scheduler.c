@@ -55,6 +55,7 @@ static void draw_client(client *self, const client *other, const mock_plan *plan
     self->request.want_experts = draw(random, 0, 3) == 0;
     self->request.stepwise_tokens = draw(random, 0, 4) ? 0 : draw(random, 0, prompt + 1);
     self->request.cache_salt = draw(random, 0, 9) ? NULL : "apart";
+    self->request.mask = draw(random, 0, 5) ? NULL : client_mask;
     self->sampling.presence_penalty = draw(random, 0, 3) == 0;
     self->bias = (moerun_bias){(int32_t)draw(random, 0, MOCK_VOCABULARY - 1), 1};
     self->sampling.biases = &self->bias;
