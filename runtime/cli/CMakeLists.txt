@@ -1,4 +1,5 @@
 add_subdirectory(openai)
+add_subdirectory(schema)
 add_subdirectory(server)
 
 # Linked statically, so that the program can be copied to another machine on its own.

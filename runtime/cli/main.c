@@ -23,6 +23,7 @@ static moec_status run(program *self, moec_error *err)
     MOEC_TRY(
         program_check(self, moerun_open(options->plan, &self->plan, &self->library_error), err));
     self->info = moerun_describe_plan(self->plan);
+    MOEC_TRY(program_prepare_schemas(self, err));
     switch (options->command) {
     case COMMAND_TOKENIZE:
         return command_tokenize(self, err);
@@ -52,6 +53,8 @@ int main(int count, char **arguments)
     }
     moec_status status = run(&self, &error);
     program_unload(&self);
+    layout_free(&self.layout);
+    vocabulary_close(&self.vocabulary);
     moerun_close(self.plan);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == MOEC_OK)
         status = moec_fail(&error, MOEC_IO, "standard output could not be written");

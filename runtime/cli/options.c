@@ -15,6 +15,7 @@ const char CLI_USAGE[] =
     "moerun PLAN -p TEXT [--json]   answer one prompt\n"
     "    --system TEXT  --reasoning-effort low|medium|high\n"
     "    --raw                      continue the text, without the chat template\n"
+    "    --json-schema FILE         hold the answer to a JSON schema\n"
     "    -n N                       at most N tokens, reasoning included\n"
     "moerun tokenize PLAN [--chat]  text, or a chat request, on standard input -> ids\n"
     "moerun score PLAN --tokens 5,9,2|@FILE [--logits OUT] [--routing OUT]\n"
@@ -84,6 +85,7 @@ static const option_row OPTIONS[] = {
     {"-p", TEXT, GENERATE, FIELD(prompt)},
     {"--system", TEXT, GENERATE, FIELD(system)},
     {"--reasoning-effort", TEXT, GENERATE, FIELD(reasoning_effort)},
+    {"--json-schema", TEXT, GENERATE, FIELD(json_schema)},
     {"--raw", SWITCH, GENERATE, FIELD(raw)},
     {"-n", COUNT, GENERATE | BATCH | SERVE, FIELD(max_tokens)},
     {"--temperature", TEMPERATURE, SAMPLERS, FIELD(temperature)},

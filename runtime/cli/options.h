@@ -42,6 +42,7 @@ typedef struct {
     const char *prompt;
     const char *system;
     const char *reasoning_effort;
+    const char *json_schema;
     whole_option max_tokens;
     real_option temperature;
     whole_option top_k;

@@ -47,6 +47,28 @@ moec_status program_load(program *self, uint32_t context, uint32_t sequences, mo
     return MOEC_OK;
 }
 
+moec_status program_prepare_schemas(program *self, moec_error *err)
+{
+    const cli_options *options = &self->options;
+    if (options->json_schema || options->command == COMMAND_SERVE ||
+        options->command == COMMAND_BATCH)
+        MOEC_TRY(vocabulary_open(&self->vocabulary, self->plan, err));
+    if (!options->json_schema)
+        return MOEC_OK;
+    moec_bytes text = {0};
+    reply_wishes wishes = {.is_chat = !options->raw};
+    moec_status status = read_path(options->json_schema, &text, err);
+    if (status == MOEC_OK) {
+        status = grammar_add_text(&self->layout.grammar, bytes_text(&text), text.size,
+                                  &wishes.answer, err);
+        if (status != MOEC_OK)
+            moec_error_prefix(err, "%s", options->json_schema);
+    }
+    bytes_free(&text);
+    MOEC_TRY(status);
+    return layout_build(&self->layout, &self->vocabulary, &wishes, err);
+}
+
 void program_unload(program *self)
 {
     moerun_unload(self->engine);
@@ -80,6 +102,7 @@ openai_service program_service(const program *self)
     return (openai_service){
         .plan = self->plan,
         .engine = self->engine,
+        .vocabulary = &self->vocabulary,
         .model_name = self->options.model_name ? self->options.model_name : self->info->name,
         .sampling = program_sampling(self),
         .max_tokens = (uint32_t)self->options.max_tokens.value,

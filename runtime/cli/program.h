@@ -17,6 +17,8 @@ typedef struct {
     moerun_engine *engine; /* NULL until program_load. */
     progress_bar loading;
     moerun_error library_error;
+    token_vocabulary vocabulary; /* Open if the command may meet a schema. */
+    reply_layout layout;         /* Built with --json-schema. */
 } program;
 
 MOEC_MUST_USE moec_status command_prompt(program *self, moec_error *err);
@@ -30,6 +32,9 @@ MOEC_MUST_USE moec_status command_verify(program *self, moec_error *err);
 
 /* For the result of a library call that was given &self->library_error. */
 MOEC_MUST_USE moec_status program_check(const program *self, moerun_status status, moec_error *err);
+
+/* Before the load, so that a bad schema costs no wait and a first request none for the tokens. */
+MOEC_MUST_USE moec_status program_prepare_schemas(program *self, moec_error *err);
 
 /* The context and sequences are for when the command line names none; 0 is the library's choice. */
 MOEC_MUST_USE moec_status program_load(program *self, uint32_t context, uint32_t sequences,

@@ -78,6 +78,7 @@ moec_status turn_prompt(program *self, cJSON *conversation, const moec_bytes *te
 
 typedef struct {
     reply *collected;
+    reply_guide guide;
     bool is_quiet;
     bool dims_reasoning;
     FILE *open_line; /* The stream whose last line has no end yet, or NULL. */
@@ -112,8 +113,10 @@ static void on_event(void *context, const moerun_event *event)
     reply_take(self->collected, event);
     if (event->text_size > 0 && !self->is_quiet)
         print_text(self, event);
-    if (event->kind == MOERUN_EVENT_DONE)
-        end_line(self);
+    if (event->kind != MOERUN_EVENT_DONE)
+        return;
+    end_line(self);
+    guide_close(&self->guide);
 }
 
 static moec_status print_object(const reply *answer, moec_error *err)
@@ -132,6 +135,7 @@ moec_status turn_answer(program *self, const prompt_ids *prompt, const volatile 
 {
     printer output = {
         .collected = out_reply,
+        .guide.layout = &self->layout,
         .is_quiet = self->options.json,
         .dims_reasoning = isatty(STDERR_FILENO) && !getenv("NO_COLOR"),
     };
@@ -145,6 +149,8 @@ moec_status turn_answer(program *self, const prompt_ids *prompt, const volatile 
         .context = &output,
         .sampling = &sampling,
         .max_tokens = (uint32_t)self->options.max_tokens.value,
+        .mask = self->options.json_schema ? guide_mask : NULL,
+        .mask_context = &output.guide,
     };
     moerun_request_id id = 0;
     MOEC_TRY(

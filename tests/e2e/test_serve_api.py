@@ -263,10 +263,6 @@ def test_a_refusal_and_a_text_cut_inside_an_emoji_reach_the_model(server):
 @pytest.mark.parametrize(
     ("path", "key", "value"),
     [
-        (CHAT, "response_format", {"type": "json_schema", "json_schema": {"schema": {}}}),
-        (CHAT, "response_format", {"type": "json_object"}),
-        (CHAT, "tool_choice", "required"),
-        (CHAT, "tool_choice", {"type": "function", "function": {"name": "look"}}),
         (CHAT, "guided_json", {}),
         (CHAT, "functions", [{"name": "look"}]),
         (CHAT, "temperature", -1),

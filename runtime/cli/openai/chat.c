@@ -1,4 +1,5 @@
 /* /v1/chat/completions */
+#include "runtime/cli/openai/constraint.h"
 #include "runtime/cli/openai/envelope.h"
 
 static moec_status read_chat(openai_job *job, const char *body, size_t size, moec_error *err)
@@ -19,7 +20,8 @@ static moec_status read_chat(openai_job *job, const char *body, size_t size, moe
     settings->offers_tools =
         !settings->declines_tools && cJSON_GetArraySize(json_member(request, "tools")) > 0;
     /* The body itself, because parsing and printing would turn a schema's 1.0 into 1. */
-    return job_add_chat_text(job, body, size, err);
+    MOEC_TRY(job_add_chat_text(job, body, size, err));
+    return constraint_read_classic(job, err);
 }
 
 static void push_call(const openai_choice *choice, choice_part *part, uint32_t index, cJSON *calls)

@@ -83,6 +83,7 @@ bool choice_take(openai_choice *self, const openai_settings *settings, const moe
     case MOERUN_EVENT_REASONING:
         return !settings->includes_reasoning || take_text(self, event);
     case MOERUN_EVENT_DONE:
+        guide_close(&self->guide);
         self->is_done = true;
         self->finish = event->finish;
         return true;
@@ -100,6 +101,7 @@ void choice_free(openai_choice *self)
     bytes_free(&self->parts);
     bytes_free(&self->token_ids);
     bytes_free(&self->scores);
+    guide_close(&self->guide);
 }
 
 void choice_take_text(choice_part *part, moec_bytes *out_text)

@@ -3,6 +3,7 @@
 #define MOEC_CLI_OPENAI_CHOICE_H
 
 #include "runtime/cli/openai/settings.h"
+#include "runtime/cli/schema/guide.h"
 
 typedef struct openai_job openai_job;
 
@@ -33,6 +34,7 @@ typedef struct {
     const openai_prompt *prompt;
     uint32_t index;
     moerun_request_id request;
+    reply_guide guide; /* The engine's thread has it until the choice is done. */
 
     moec_bytes parts;     /* choice_part */
     moec_bytes token_ids; /* int32_t */

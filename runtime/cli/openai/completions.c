@@ -1,4 +1,5 @@
 /* /v1/completions */
+#include "runtime/cli/openai/constraint.h"
 #include "runtime/cli/openai/envelope.h"
 
 enum {
@@ -59,7 +60,8 @@ static moec_status read_completion(openai_job *job, const char *body, size_t siz
         return moec_fail(err, MOEC_BAD_ARGUMENT, "max_tokens may be 0 only with echo");
     settings->skip_special_tokens = true;
     MOEC_TRY(read_switch(request, "skip_special_tokens", &settings->skip_special_tokens, err));
-    return add_prompts(job, err);
+    MOEC_TRY(add_prompts(job, err));
+    return constraint_read_classic(job, err);
 }
 
 static cJSON *describe_choice(openai_choice *choice)

@@ -125,6 +125,11 @@ static void submit(openai_choice *choice, void (*on_event)(void *, const moerun_
         .skip_special_tokens = settings->skip_special_tokens,
         .cache_salt = settings->cache_salt,
     };
+    if (job->layout.vocabulary) {
+        choice->guide.layout = &job->layout;
+        request.mask = guide_mask;
+        request.mask_context = &choice->guide;
+    }
     moerun_error error;
     moerun_status status = moerun_submit(job->service->engine, &request, &choice->request, &error);
     if (status == MOERUN_OK)
@@ -210,6 +215,7 @@ void job_free(openai_job *self)
     }
     bytes_free(&self->prompts);
     settings_free(&self->settings);
+    layout_free(&self->layout);
     cJSON_Delete(self->request);
     cJSON_Delete(self->tools);
     cJSON_Delete(self->result);

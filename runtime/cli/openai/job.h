@@ -22,6 +22,7 @@ enum {
 typedef struct {
     const moerun_plan *plan;
     moerun_engine *engine;
+    const token_vocabulary *vocabulary;
     const char *model_name;
     moerun_sampling sampling; /* These two are for requests that name none. */
     uint32_t max_tokens;
@@ -54,8 +55,9 @@ struct openai_job {
     time_t created;
     cJSON *request;
     openai_settings settings;
-    moec_bytes prompts; /* openai_prompt */
-    cJSON *tools;       /* Responses: what each function that the model sees stands for. */
+    moec_bytes prompts;  /* openai_prompt */
+    cJSON *tools;        /* Responses: what each function that the model sees stands for. */
+    reply_layout layout; /* Built only if the reply is constrained. */
     cJSON *result;
     moec_bytes warning; /* For whoever runs the server. */
 

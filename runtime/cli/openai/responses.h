@@ -2,7 +2,7 @@
  *
  * Chat templates know only functions. So a custom tool becomes a function with one string, `input`,
  * and a tool in a namespace becomes NAMESPACE__NAME. The job's `tools` maps each such name back to
- * {type, name, namespace}. */
+ * {type, name, strict, namespace}. */
 #ifndef MOEC_CLI_OPENAI_RESPONSES_H
 #define MOEC_CLI_OPENAI_RESPONSES_H
 

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "runtime/cli/openai/constraint.h"
 #include "runtime/cli/openai/responses.h"
 
 /* Responses lists an assistant's reasoning, text and calls as separate items, where a chat
@@ -116,6 +117,24 @@ static moec_status add_input(conversation *self, const cJSON *request, moec_erro
     return MOEC_OK;
 }
 
+static moec_status read_constraint(const conversation *self, moec_error *err)
+{
+    const cJSON *request = self->job->request;
+    const cJSON *format = json_member(json_member(request, "text"), "format");
+    const cJSON *choice = json_member(request, "tool_choice");
+    cJSON *chosen = cJSON_IsObject(choice) ? responses_call_as_function(choice) : NULL;
+    constraint_parts parts = {
+        .format_name = "text.format",
+        .format = format,
+        .schema = json_member(format, "schema"),
+        .tools = self->functions,
+        .chosen_tool = cJSON_IsObject(choice) ? member_text(chosen, "name") : NULL,
+    };
+    moec_status status = constraint_read(self->job, &parts, err);
+    cJSON_Delete(chosen);
+    return status;
+}
+
 static moec_status fill_chat(conversation *self, cJSON *chat, moec_error *err)
 {
     static const char *const PASSED_ON[] = {"tool_choice", "reasoning", "reasoning_effort",
@@ -130,7 +149,8 @@ static moec_status fill_chat(conversation *self, cJSON *chat, moec_error *err)
         !job->settings.declines_tools && cJSON_GetArraySize(self->functions) > 0;
     for (size_t row = 0; row < MOEC_COUNT(PASSED_ON); row++)
         put_copy(chat, PASSED_ON[row], request);
-    return job_add_chat(job, chat, err);
+    MOEC_TRY(job_add_chat(job, chat, err));
+    return read_constraint(self, err);
 }
 
 static bool includes(const cJSON *request, const char *wanted)
@@ -146,11 +166,9 @@ static bool includes(const cJSON *request, const char *wanted)
 static moec_status refuse_unsupported(const openai_job *job, moec_error *err)
 {
     const cJSON *request = job->request;
-    const cJSON *format = json_member(json_member(request, "text"), "format");
+    const cJSON *format = json_member(request, "response_format");
     if (format && !member_is(format, "type", "text"))
-        return moec_fail(err, MOEC_BAD_ARGUMENT,
-                         "text.format of type '%.40s' is not supported, only text",
-                         member_text(format, "type"));
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "response_format is called text.format here");
     if (json_member(request, "prompt"))
         return moec_fail(err, MOEC_BAD_ARGUMENT, "prompt is not supported: nothing is stored");
     if (job->settings.choices != 1)

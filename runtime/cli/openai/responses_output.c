@@ -117,7 +117,12 @@ static void put_settings(const openai_job *job, cJSON *root)
         put_copy(root, "tools", job->request);
     else
         cJSON_AddArrayToObject(root, "tools");
-    cJSON_AddStringToObject(root, "tool_choice", settings->declines_tools ? "none" : "auto");
+    if (json_member(job->request, "tool_choice"))
+        put_copy(root, "tool_choice", job->request);
+    else
+        cJSON_AddStringToObject(root, "tool_choice", "auto");
+    if (json_member(job->request, "text"))
+        put_copy(root, "text", job->request);
     cJSON_AddBoolToObject(root, "parallel_tool_calls", settings->parallel_tool_calls);
     put_setting(root, "temperature", settings->sampling.temperature);
     put_setting(root, "top_p", settings->sampling.top_p == 0 ? 1 : settings->sampling.top_p);

@@ -77,6 +77,7 @@ static moec_status add_function(openai_job *job, const cJSON *tool, const cJSON 
     cJSON *entry = cJSON_AddObjectToObject(job->tools, member_text(function, "name"));
     put_copy(entry, "type", tool);
     put_copy(entry, "name", tool);
+    put_copy(entry, "strict", tool);
     if (space)
         cJSON_AddStringToObject(entry, "namespace", member_text(space, "name"));
     return entry ? MOEC_OK : moec_out_of_memory(err);

@@ -73,11 +73,6 @@ moec_status settings_refuse_unsupported(const cJSON *request, moec_error *err)
             return moec_fail(err, MOEC_BAD_ARGUMENT, "%s is not supported%s%s", name,
                              harmless ? ", except as " : "", harmless ? harmless : "");
     }
-    const cJSON *format = json_member(request, "response_format");
-    if (format && !member_is(format, "type", "text"))
-        return moec_fail(err, MOEC_BAD_ARGUMENT,
-                         "response_format of type '%.40s' is not supported, only text",
-                         member_text(format, "type"));
     return MOEC_OK;
 }
 
@@ -154,10 +149,14 @@ static moec_status read_tool_choice(const cJSON *request, openai_settings *setti
                                     moec_error *err)
 {
     settings->declines_tools = member_is(request, "tool_choice", "none");
-    if (json_member(request, "tool_choice") && !settings->declines_tools &&
+    const cJSON *choice = json_member(request, "tool_choice");
+    settings->requires_call = member_is(request, "tool_choice", "required") ||
+                              member_is(choice, "type", "function") ||
+                              member_is(choice, "type", "custom");
+    if (choice && !settings->declines_tools && !settings->requires_call &&
         !member_is(request, "tool_choice", "auto"))
         return moec_fail(err, MOEC_BAD_ARGUMENT,
-                         "tool_choice must be auto or none; forcing a call is not supported");
+                         "tool_choice must be auto, none or required, or name one function");
     settings->parallel_tool_calls = true;
     return read_switch(request, "parallel_tool_calls", &settings->parallel_tool_calls, err);
 }

@@ -25,6 +25,7 @@ typedef struct {
     bool is_chat;
     bool offers_tools;
     bool declines_tools; /* tool_choice is none. */
+    bool requires_call;  /* It is required, or names a tool. */
     bool parallel_tool_calls;
     bool stream;
     bool usage_at_end;

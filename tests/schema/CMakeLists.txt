@@ -1,0 +1,4 @@
+moec_test(test_grammar SOURCES test_grammar.c USES moerun_grammar)
+
+add_executable(mask_driver mask_driver.c)
+target_link_libraries(mask_driver PRIVATE moerun_guide)
