@@ -1,7 +1,11 @@
 # Language level, warnings and output folders for every target.
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  else()
+    add_compile_options(-O3) # The build type is the enclosing project's to choose.
+  endif()
 endif()
 
 set(CMAKE_C_STANDARD 11)
@@ -23,6 +27,12 @@ if(MOEC_SANITIZE)
                       -fno-omit-frame-pointer -g)
   add_link_options(-fsanitize=${MOEC_SANITIZE})
 endif()
+
+# Where an archive carries the libraries that the system may lack; see Packages.cmake.
+file(RELATIVE_PATH libraries_from_programs
+  "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+set(MOEC_LIBRARY_RPATH ${CMAKE_INSTALL_RPATH} "$ORIGIN/moerun")
+list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/${libraries_from_programs}/moerun")
 
 # The source folder as the start of a pattern for file(GLOB), since its name may hold wildcards.
 string(REGEX REPLACE "([][*?])" "[\\1]" MOEC_SOURCE_PATTERN "${PROJECT_SOURCE_DIR}")

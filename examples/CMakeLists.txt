@@ -11,3 +11,17 @@ target_link_libraries(generate PRIVATE moerun::moerun)
 
 add_executable(choose choose.c)
 target_link_libraries(choose PRIVATE moerun::moerun)
+
+find_package(Threads REQUIRED)
+add_executable(concurrent concurrent.c)
+target_link_libraries(concurrent PRIVATE moerun::moerun Threads::Threads)
+
+find_path(cjson_INCLUDE_DIR cjson/cJSON.h)
+find_library(cjson_LIBRARY cjson)
+if(cjson_INCLUDE_DIR AND cjson_LIBRARY)
+  add_executable(chat_with_tool chat_with_tool.c)
+  target_include_directories(chat_with_tool PRIVATE "${cjson_INCLUDE_DIR}")
+  target_link_libraries(chat_with_tool PRIVATE moerun::moerun "${cjson_LIBRARY}")
+else()
+  message(STATUS "chat_with_tool is left out: it needs cJSON (libcjson-dev)")
+endif()

@@ -19,7 +19,8 @@ int main(int count, char **arguments)
     moerun_plan *plan = NULL;
     moerun_engine *engine = NULL;
     moerun_error error = {""};
-    moerun_load_options options = {.size = sizeof options, .context = 2048, .max_sequences = 1};
+    moerun_load_options options = {
+        .size = sizeof options, .max_sequences = 1, .cache_tokens = 2048};
     moerun_request request = {
         .size = sizeof request,
         .text = arguments[2],

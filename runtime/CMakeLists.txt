@@ -1,3 +1,6 @@
-foreach(part base plan text chat cpu cuda engine cli)
+foreach(part base plan text chat cpu cuda engine)
   add_subdirectory(${part})
 endforeach()
+if(MOEC_MOERUN)
+  add_subdirectory(cli)
+endif()

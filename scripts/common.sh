@@ -34,6 +34,9 @@ has_package() {
     case $1 in
         build-essential) has_header stdio.h && has_command make ;;
         ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! has_command apt-get ;;
+        dpkg-dev) has_command dpkg-shlibdeps ;;
+        gcc-aarch64-linux-gnu) has_command aarch64-linux-gnu-gcc ;;
+        libc6-dev-arm64-cross) CC=aarch64-linux-gnu-gcc has_header gnu/stubs-lp64.h ;;
         libcjson-dev) has_header cjson/cJSON.h ;;
         libclang-dev) has_libclang ;;
         libclang-rt-dev) [[ -d $(clang --print-runtime-dir 2> /dev/null) ]] ;;
@@ -45,6 +48,7 @@ has_package() {
         libutf8proc-dev) has_header utf8proc.h ;;
         libxxhash-dev) has_header xxhash.h ;;
         python3-venv) has_venv ;;
+        qemu-user) has_command qemu-aarch64 ;;
         *) has_command "$1" ;;
     esac
 }

@@ -4,4 +4,4 @@ add_executable(moec
 target_link_libraries(moec PRIVATE
   moec_answers moec_chat_settings moec_cuda moec_families moec_hub moec_nvrtc moec_plan
   moec_tokenizer_tables moec_writer)
-install(TARGETS moec)
+install(TARGETS moec COMPONENT compiler)

@@ -18,7 +18,7 @@ target_include_directories(libmoerun INTERFACE
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 set_target_properties(libmoerun PROPERTIES
   OUTPUT_NAME moerun EXPORT_NAME moerun LINK_DEPENDS "${exports}"
-  VERSION ${PROJECT_VERSION} SOVERSION 0)
+  VERSION ${PROJECT_VERSION} SOVERSION 0 INSTALL_RPATH "${MOEC_LIBRARY_RPATH}")
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/moerun")
 include(CMakePackageConfigHelpers)

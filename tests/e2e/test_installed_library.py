@@ -38,6 +38,16 @@ def test_the_library_exports_exactly_the_functions_of_its_header(library):
     assert sorted(listing.split()) == sorted(declared)
 
 
+def test_the_stripped_library_and_what_it_brings_take_at_most_two_megabytes(library, tmp_path):
+    if sanitizer_flags():
+        pytest.skip("a sanitizer makes it larger")
+    output_of("strip", "-o", tmp_path / "stripped", library)
+    needed = re.findall(r"(\S+) => (\S+)", output_of("ldd", library))
+    brought = {name: path for name, path in needed if not name.startswith(("libc.", "libm."))}
+    assert not {name for name in brought if re.search("cuda|nvrtc|clang|curl|stdc", name)}
+    assert sum(map(os.path.getsize, [tmp_path / "stripped", *brought.values()])) <= 2_000_000
+
+
 def test_a_cpp_program_builds_with_pkg_config(library, tmp_path):
     source = tmp_path / "version.cpp"
     source.write_text("#include <moerun.h>\nint main() { return moerun_version()[0] == 0; }\n")
