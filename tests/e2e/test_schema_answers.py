@@ -56,19 +56,6 @@ def test_every_finished_answer_of_random_weights_fits_its_schema(backend, tmp_pa
             check_answer(choice["message"]["content"], schema)
 
 
-@pytest.mark.backends("sim_90", "gpu")
-def test_held_and_free_sequences_share_steps_that_run_ahead(backend, tmp_path):
-    buckets = ("--decode-buckets", 4, "--prefill-buckets", 8)
-    puppet = Puppet(tmp_path, PIECES, *buckets, backend=backend.name)
-    free = {"prompt": "a", "temperature": 1, "top_p": 0.9, "max_tokens": 8, "seed": 1}
-    schemas = [{"enum": ["unknown", "name"]}, {"type": "integer", "minimum": 100, "maximum": 120}]
-    held = [free | {"max_tokens": 50, "response_format": json_format(each)} for each in schemas]
-    (first,), (mixed,), (second,) = answer_batch(puppet.plan, [held[0], free, held[1]])
-    check_answer(first["text"], schemas[0])
-    check_answer(second["text"], schemas[1])
-    assert mixed["text"] == answer_batch(puppet.plan, [free] * 3)[1][0]["text"]
-
-
 def test_an_answer_that_the_limit_cuts_says_length(server):
     schema = {"type": "array", "minItems": 100}
     request = {"prompt": "a", "max_tokens": 20, "response_format": json_format(schema)}

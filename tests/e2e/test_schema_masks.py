@@ -186,3 +186,13 @@ def test_a_valid_answer_passes_in_a_real_tokenizers_tokens(smollm2, compile_plan
     plan = compile_plan(BACKENDS["cpu"], smollm2, "--weights", "random", "--layers", 1)
     for case, passed in zip(cases, lead(plan, cases), strict=True):
         assert passed == case["tokens"], (case["text"], len(passed))
+
+
+def test_a_mask_that_would_hold_up_every_sequence_fails_its_request(tmp_path):
+    puppet = Puppet(tmp_path, [letter * 100 for letter in "abc"])
+    thirty = {"anyOf": [{"maxLength": length} for length in range(100, 130)]}
+    strings = {"type": "string", "allOf": [thirty, thirty]}
+    schema = {"anyOf": [closed(a=strings)] * 50}
+    case = json.dumps({"schema": schema, "tokens": list(b'{"a":"bc')})
+    result = run("mask_driver", puppet.plan.path, stdin=case, check=False)
+    assert "too many alternatives at once" in result.stderr

@@ -4,5 +4,5 @@ moec_part(moerun_grammar
   USES moec_base dep::utf8proc)
 
 moec_part(moerun_guide
-  SOURCES guide.c layout.c track.c vocabulary.c
+  SOURCES guide.c layout.c track.c trie.c vocabulary.c
   USES moerun_grammar moec_engine)

@@ -28,6 +28,7 @@ bool candidates_narrow(candidate_list *list, candidate_test *test, const json_cu
 {
     candidate *kept = NULL; /* Made only once the list differs. */
     uint32_t count = 0;
+    space->steps += list->count;
     for (uint32_t index = 0; index < list->count; index++) {
         candidate entry = list->entries[index];
         if (!test(&entry, cursor, space))
@@ -71,6 +72,7 @@ static uint32_t add_shapes(const schema_rule *rule, shape_kind kind, workspace *
         return count;
     space->stamps[rule->index] = space->latest_stamp;
     for (const schema_shape *shape = rule->shapes; shape; shape = shape->next) {
+        space->steps++;
         if (shape->kind != kind || !shape->is_possible)
             continue;
         if (out_entries)

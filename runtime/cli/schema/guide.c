@@ -7,6 +7,11 @@
 #include "runtime/base/numbers.h"
 #include "runtime/cli/schema/track.h"
 
+enum {
+    /* Every sequence waits for a mask, so no schema may make one take seconds. */
+    MASK_MAX_STEPS = 10000000
+};
+
 typedef struct guide_state {
     const reply_layout *layout;
     workspace space;
@@ -31,6 +36,8 @@ static void walk_nodes(const trie_walk *walk, const reply_track *from, uint32_t 
 {
     workspace_mark mark = walk->space->top;
     for (uint32_t index = first; index < end; index = walk->nodes[index].end) {
+        if (walk->space->steps > MASK_MAX_STEPS)
+            return;
         const trie_node *node = &walk->nodes[index];
         reply_track track = *from;
         if (track_push_byte(&track, walk->space, node->byte)) {
@@ -45,8 +52,7 @@ static void walk_nodes(const trie_walk *walk, const reply_track *from, uint32_t 
 static void walk_trie(guide_state *self, const token_trie *trie, const reply_track *from,
                       uint32_t *mask)
 {
-    trie_walk walk = {(const trie_node *)trie->nodes.data, (const int32_t *)trie->ids.data,
-                      &self->space, mask};
+    trie_walk walk = {trie->nodes, trie->ids, &self->space, mask};
     walk_nodes(&walk, from, 0, trie->node_count);
 }
 
@@ -183,11 +189,18 @@ moerun_status guide_mask(void *guide, const moerun_mask *mask, moerun_error *err
         return MOERUN_NO_MEMORY;
     }
     guide_state *self = handle->state;
+    self->space.steps = 0;
     while (self->followed < mask->token_count)
         follow(self, mask->tokens[self->followed++]);
     /* Free text takes bits back, so it goes first. Only the last track can have it. */
     for (uint32_t index = self->track_count; index-- > 0;)
         allow_for_track(self, &self->tracks[index], mask->allowed);
+    if (self->space.steps > MASK_MAX_STEPS) {
+        snprintf(err->message, sizeof err->message,
+                 "the schema has too many alternatives at once: a mask may take %d million steps",
+                 MASK_MAX_STEPS / 1000000);
+        return MOERUN_UNSUPPORTED;
+    }
     if (!self->space.has_failed)
         return MOERUN_OK;
     snprintf(err->message, sizeof err->message,

@@ -6,16 +6,8 @@
 #include "runtime/cli/schema/characters.h"
 
 enum {
-    NOT_PLAIN = PLAIN_MAX_CHARACTERS + 1,
-    KEY_BYTES = sizeof(uint64_t),
+    NOT_PLAIN = PLAIN_MAX_CHARACTERS + 1
 };
-
-typedef struct {
-    uint64_t key; /* The first bytes as a number, which settles most comparisons. */
-    const uint8_t *bytes;
-    uint32_t size;
-    int32_t id;
-} spelled_token;
 
 const marker_token *vocabulary_find_marker(const token_vocabulary *self, int32_t id)
 {
@@ -82,58 +74,6 @@ static uint32_t count_plain_characters(const spelled_token *token)
     return reader.stage == BETWEEN_CHARACTERS ? MOEC_MIN(count, NOT_PLAIN) : NOT_PLAIN;
 }
 
-static int compare_tokens(const void *first, const void *second)
-{
-    const spelled_token *one = first;
-    const spelled_token *other = second;
-    if (one->key != other->key)
-        return one->key < other->key ? -1 : 1;
-    int order = memcmp(one->bytes, other->bytes, MOEC_MIN(one->size, other->size));
-    return order != 0 ? order : (int)one->size - (int)other->size;
-}
-
-static uint32_t shared_size(const spelled_token *one, const spelled_token *other)
-{
-    uint32_t size = 0;
-    while (size < MOEC_MIN(one->size, other->size) && one->bytes[size] == other->bytes[size])
-        size++;
-    return size;
-}
-
-static void add_node(token_trie *trie, uint32_t first_id, uint8_t byte)
-{
-    trie_node node = {.first_id = first_id, .byte = byte};
-    bytes_append(&trie->nodes, &node, sizeof node);
-}
-
-static moec_status build_trie(token_trie *trie, moec_bytes *list, moec_error *err)
-{
-    MOEC_TRY(bytes_check(list, err));
-    spelled_token *tokens = (spelled_token *)list->data;
-    uint32_t count = (uint32_t)(list->size / sizeof *tokens);
-    if (count > 0)
-        qsort(tokens, count, sizeof *tokens, compare_tokens);
-    uint32_t path[TOKEN_MAX_BYTES]; /* The nodes that spell the last token. */
-    uint32_t depth = 0;
-    for (uint32_t index = 0; index <= count; index++) {
-        bool is_between = index > 0 && index < count;
-        uint32_t shared = is_between ? shared_size(&tokens[index - 1], &tokens[index]) : 0;
-        MOEC_TRY(bytes_check(&trie->nodes, err));
-        while (depth > shared)
-            ((trie_node *)trie->nodes.data)[path[--depth]].end = trie->node_count;
-        if (index == count)
-            break;
-        for (; depth < tokens[index].size; depth++) {
-            path[depth] = trie->node_count++;
-            add_node(trie, index, tokens[index].bytes[depth]);
-        }
-        bytes_append(&trie->ids, &tokens[index].id, sizeof(int32_t));
-    }
-    add_node(trie, count, 0);
-    MOEC_TRY(bytes_check(&trie->nodes, err));
-    return bytes_check(&trie->ids, err);
-}
-
 static void add_token(token_vocabulary *self, int32_t id, moec_bytes *plain, moec_bytes *others)
 {
     size_t size = 0;
@@ -141,9 +81,7 @@ static void add_token(token_vocabulary *self, int32_t id, moec_bytes *plain, moe
     if (size == 0 || size > TOKEN_MAX_BYTES || moerun_token_is_special(self->plan, id) ||
         vocabulary_find_marker(self, id))
         return;
-    spelled_token token = {0, (const uint8_t *)bytes, (uint32_t)size, id};
-    for (size_t at = 0; at < KEY_BYTES; at++)
-        token.key = token.key << 8 | (at < size ? token.bytes[at] : 0);
+    spelled_token token = {(const uint8_t *)bytes, (uint32_t)size, id};
     uint32_t characters = count_plain_characters(&token);
     bytes_append(characters == NOT_PLAIN ? others : plain, &token, sizeof token);
     if (characters != NOT_PLAIN)
@@ -174,9 +112,9 @@ moec_status vocabulary_open(token_vocabulary *self, const moerun_plan *plan, moe
         add_token(self, (int32_t)id, &plain, &others);
     for (size_t word = words; word < plain_words; word++)
         self->plain_masks[word] |= self->plain_masks[word - words];
-    moec_status status = build_trie(&self->plain, &plain, err);
+    moec_status status = trie_build(&self->plain, &plain, err);
     if (status == MOEC_OK)
-        status = build_trie(&self->others, &others, err);
+        status = trie_build(&self->others, &others, err);
     bytes_free(&plain);
     bytes_free(&others);
     MOEC_TRY(status);
@@ -187,10 +125,8 @@ moec_status vocabulary_open(token_vocabulary *self, const moerun_plan *plan, moe
 void vocabulary_close(token_vocabulary *self)
 {
     bytes_free(&self->markers);
-    bytes_free(&self->plain.nodes);
-    bytes_free(&self->plain.ids);
-    bytes_free(&self->others.nodes);
-    bytes_free(&self->others.ids);
+    trie_free(&self->plain);
+    trie_free(&self->others);
     bytes_free(&self->bracketed);
     free(self->plain_masks);
     free(self->text_mask);

@@ -6,7 +6,7 @@
 #ifndef MOEC_CLI_SCHEMA_VOCABULARY_H
 #define MOEC_CLI_SCHEMA_VOCABULARY_H
 
-#include "runtime/base/bytes.h"
+#include "runtime/cli/schema/trie.h"
 #include "runtime/include/moerun.h"
 
 #define CALL_OPENING "<tool_call>"
@@ -37,19 +37,6 @@ typedef struct {
     marker_kind kind; /* MARKER_NONE for the tags around a call, which count by their text. */
     bool is_special;
 } marker_token;
-
-/* Each node is followed by its descendants. */
-typedef struct {
-    uint32_t end;      /* Of the descendants. */
-    uint32_t first_id; /* The tokens that end here run up to the next node's first. */
-    uint8_t byte;
-} trie_node;
-
-typedef struct {
-    moec_bytes nodes; /* trie_node, and one more after the last. */
-    moec_bytes ids;   /* int32_t */
-    uint32_t node_count;
-} token_trie;
 
 typedef struct {
     const moerun_plan *plan;

@@ -20,6 +20,7 @@ typedef struct {
     workspace_mark top; /* Set it to an earlier value to give back what came after. */
     size_t total_bytes;
     bool has_failed;
+    uint64_t steps; /* Shapes that were tried, for the owner to reset and limit. */
     /* A set of rules that empties at no cost: it holds those whose stamp is the latest. */
     uint64_t *stamps;
     uint64_t latest_stamp;
