@@ -137,7 +137,7 @@ def measure(port: int, schema: Schema | None, sequences: int, output: int, seed:
 
 def compare(port: int, sequences: int, output: int) -> None:
     """The kinds take turns, and every request brings a schema that the server has not seen."""
-    measure(port, None, sequences, 8, seed=ROUNDS)
+    measure(port, None, sequences, min(output, 8), seed=ROUNDS)
     timings: dict[str, list[Timing]] = {"free": [], "orders": [], "texts": []}
     for seed in range(ROUNDS):
         for name, schema in zip(timings, (None, orders(seed), texts(seed)), strict=True):
