@@ -72,7 +72,7 @@ static moec_status capture_graphs(void *context, moec_error *err)
     return graphs_capture(request->graphs, request->program_used, err);
 }
 
-/* All memory is taken before any weight is read, so that a lack of it shows at once. */
+/* The buffers are taken before any weight is read, so that a lack of memory shows at once. */
 static moec_status load_entered(cuda_executor *self, const executor_layout *layout, moec_error *err)
 {
     if (self->session.facts.shares_host_memory) /* A plan that was just copied is still cached. */

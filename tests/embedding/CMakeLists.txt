@@ -14,6 +14,8 @@ foreach(name opening cycles threads)
   add_dependencies(test_${name} moec)
   set_tests_properties(test_${name} PROPERTIES FIXTURES_REQUIRED small_plan)
 endforeach()
+# glibc counts the freed blocks that it keeps for a thread as in use.
+set_tests_properties(test_cycles PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 
 moec_test(test_progress
   SOURCES test_progress.c "${PROJECT_SOURCE_DIR}/runtime/cli/progress.c" USES moec_base)
