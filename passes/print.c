@@ -24,7 +24,8 @@ static void print_launch(const moec_module *module, const module_program *progra
 {
     static const char *const roles[] = {
         "weights", "scratch", "step",   "page_tables", "slots", "token_states", "logits",
-        "results", "routing", "clocks", "counters",    "cache", "carried"};
+        "results", "routing", "clocks", "counters",    "masks", "cache",        "carried"};
+    _Static_assert(MOEC_COUNT(roles) == PLAN_BUFFER_ROLES, "each role has a name");
     bytes_format(out, "  %s#%u [%u,%u,%u]%s", module->kernels.items[launch->kernel].name,
                  launch->kernel, launch->grid[0], launch->grid[1], launch->grid[2],
                  launch->dependency == PLAN_OVERLAPS_PREVIOUS ? " overlaps" : "");
