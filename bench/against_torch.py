@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
 """Prefill's dense products and attention, each alone, beside cuBLAS and PyTorch's fastest SDPA.
 
-Ours are timed inside a model of a few layers, so they include what is fused into them: the norm,
-the rotation and cache append, the activation, or the FP32 residual. cuBLAS only multiplies, and
-writes BF16.
+Ours are timed inside a model of two layers, so they include what is fused into them: the norm,
+the rotation and cache append, the activation, or the FP32 residual. cuBLAS only multiplies and
+writes BF16. Where ours adds the residual, a second row has cuBLAS do that too.
 """
 
 import argparse
+import ctypes
 import functools
 import warnings
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ATTENTIONS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION]
 REPEATS = 40
+ADD_THE_RESIDUAL = ("gemm_persistent_out", "gemm_persistent_down")
 
 
 def microseconds(work: Callable[[], Any]) -> float:
@@ -44,12 +46,15 @@ def matrices(config: dict[str, Any]) -> dict[str, tuple[int, int]]:
     """Rows and columns, by the name of the kernel."""
     hidden, width = config["hidden_size"], config["num_attention_heads"] * head_size(config)
     found = {
-        "gemm_qkv": (width + 2 * config["num_key_value_heads"] * head_size(config), hidden),
-        "gemm_out": (hidden, width),
+        "gemm_persistent_qkv": (
+            width + 2 * config["num_key_value_heads"] * head_size(config),
+            hidden,
+        ),
+        "gemm_persistent_out": (hidden, width),
     }
     if "num_local_experts" not in config:
-        found["gemm_up"] = (2 * config["intermediate_size"], hidden)
-        found["gemm_down"] = (hidden, config["intermediate_size"])
+        found["gemm_persistent_up"] = (2 * config["intermediate_size"], hidden)
+        found["gemm_persistent_down"] = (hidden, config["intermediate_size"])
     return found
 
 
@@ -84,15 +89,41 @@ def print_row(label: str, operations: float, ours: float, theirs: float, rival: 
     print(f"| {label} | {rates[0]} | {rates[1]} ({rival}) | {theirs / ours:.0%} |", flush=True)
 
 
+def add_product(residual: torch.Tensor, inputs: torch.Tensor, weights: torch.Tensor) -> None:
+    """residual += inputs @ weights.T, through cuBLAS itself: not every PyTorch can mix types."""
+    library = ctypes.CDLL(f"libcublas.so.{str(torch.version.cuda).split('.')[0]}")
+    transposed, plain, bf16, fp32, in_fp32, any_algorithm = 1, 0, 14, 0, 68, -1
+    one = ctypes.byref(ctypes.c_float(1))
+    (tokens, columns), rows = inputs.shape, len(weights)
+    status = library.cublasGemmEx(
+        *(ctypes.c_void_p(torch.cuda.current_blas_handle()), transposed, plain),
+        *(rows, tokens, columns, one),
+        *(ctypes.c_void_p(weights.data_ptr()), bf16, columns),
+        *(ctypes.c_void_p(inputs.data_ptr()), bf16, columns, one),
+        *(ctypes.c_void_p(residual.data_ptr()), fp32, rows, in_fp32, any_algorithm),
+    )
+    if status != 0:
+        raise RuntimeError(f"cublasGemmEx gave {status}")
+
+
+def compare_product(label: str, ours: float, sizes: tuple[int, int, int], adds: bool) -> None:
+    tokens, rows, columns = sizes
+    inputs, weights = random_tensor(tokens, columns), random_tensor(rows, columns)
+    operations = 2 * tokens * rows * columns
+    print_row(label, operations, ours, microseconds(lambda: inputs @ weights.T), "cuBLAS")
+    if adds:
+        residual = random_tensor(tokens, rows).float()
+        work = functools.partial(add_product, residual, inputs, weights)
+        print_row(label, operations, ours, microseconds(work), "cuBLAS with the residual")
+
+
 def compare(build: Path, shape: str, tokens: int) -> None:
     config = harness.SHAPES[shape]
     ours = time_ours(build, shape, tokens)
-    for name, (rows, columns) in matrices(config).items():
-        operands = random_tensor(tokens, columns), random_tensor(rows, columns)
-        theirs = microseconds(functools.partial(torch.nn.functional.linear, *operands))
-        print_row(f"{shape} `{name}`", 2 * tokens * rows * columns, ours[name], theirs, "cuBLAS")
+    for name, sizes in matrices(config).items():
+        compare_product(f"{shape} `{name}`", ours[name], (tokens, *sizes), name in ADD_THE_RESIDUAL)
     operations = 2 * tokens**2 * config["num_attention_heads"] * head_size(config)
-    name = "attend_prefill"
+    name = "attend_wgmma"
     print_row(f"{shape} `{name}`", operations, ours[name], *time_attention(config, tokens))
 
 

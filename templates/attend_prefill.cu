@@ -1,7 +1,8 @@
 /* Causal flash attention over paged keys, for rows of any number of sequences.
  *
  * Computes  softmax(scale * q k, sink) v over each row's window.
- * Layout    See attention.cuh and query_block.cuh. A block walks its pages through two buffers.
+ * Layout    See attention.cuh and query_block.cuh. The grid is (KV head, block of queries), and a
+ *           block walks its pages through two buffers.
  * Bound by  mma.sync and the exponentials, which at a head size of 64 take about as long. */
 #include "templates/query_block.cuh"
 
@@ -52,7 +53,9 @@ DEVICE void attend(const Block &block, Shared &shared, Softmax<WARP_TILES> &soft
 
 KERNEL(attend_prefill, THREADS, (REGISTER_SHARE<THREADS, 2>), sizeof(Shared))
 {
-    Block block = {arguments.data};
+    /* The last queries see the most keys, so they start first. */
+    Block block = {arguments.data, static_cast<int>(gridDim.y - 1 - blockIdx.y),
+                   static_cast<int>(blockIdx.x)};
     wait_for_inputs(arguments.clock);
     if (block.is_empty())
         return;

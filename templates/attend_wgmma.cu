@@ -1,4 +1,5 @@
-/* What attend_prefill.cu computes, on Hopper: warp-specialised, for head sizes 64 and 128.
+/* What attend_prefill.cu computes, on Hopper at head sizes 64 and 128: persistent and
+ * warp-specialised.
  *
  * Computes  softmax(scale * q k, sink) v over each row's window.
  * Layout    See attention.cuh and query_block.cuh. Each of WARPGROUPS warpgroups keeps 64 queries
@@ -12,9 +13,7 @@
 CONSTANT(WARPGROUPS, 3);
 CONSTANT(KEYS, 128);
 CONSTANT(STAGES, 3);
-CONSTANT(OVERLAP, 1);
-CONSTANT(TURNS, 1);
-CONSTANT(FENCE, 1);
+CONSTANT(OVERLAP, 1); /* Whether a warpgroup has the registers to overlap its own two as well. */
 
 using Block = Roles<WARPGROUPS, 32>;
 using Queries = QueryBlock<Block::COMPUTING_WARPS, 1>;
@@ -22,7 +21,6 @@ constexpr int HALVES = HEAD_SIZE / TILE_COLUMNS;
 constexpr int KEY_GROUPS = KEYS / GROUP_TOKENS;
 constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
 constexpr int COPYING_THREADS = GROUP_TOKENS * ROW_LANES;
-constexpr int TEAMS = TURNS ? WARPGROUPS : 1;
 static_assert(HEAD_SIZE % TILE_COLUMNS == 0 && KEYS % PAGE_TOKENS == 0, "tiles are whole");
 
 struct Arguments {
@@ -39,7 +37,7 @@ using Tiles = Ring<CacheTile, STAGES>;
 
 struct Shared {
     Tiles rings[2]; /* Keys, then values, as in a page. */
-    Barrier turns[TEAMS];
+    Barrier turns[WARPGROUPS];
 };
 
 /* Rows from the last key on become zeros, as a NaN there would survive a probability of 0. */
@@ -61,24 +59,44 @@ DEVICE void copy_page(const Queries &queries, int side, int first_key, CacheTile
     }
 }
 
-DEVICE void fetch(const Queries &queries, Shared &shared, int warp)
+/* The last queries see the most keys, so they come first. They are dealt to the blocks back and
+ * forth, which evens out the shares. */
+template <class Work>
+DEVICE void for_each_job(const AttentionData &data, Work work)
+{
+    u32 jobs = Queries::count(data.step) * KV_HEADS;
+    for (u32 round = 0;; round++) {
+        u32 place = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+        if (place >= jobs)
+            return;
+        u32 job = jobs - 1 - place;
+        Queries queries = {data, static_cast<int>(job / KV_HEADS),
+                           static_cast<int>(job % KV_HEADS)};
+        if (!queries.is_empty())
+            work(queries);
+    }
+}
+
+DEVICE void fetch(const AttentionData &data, Shared &shared, int warp)
 {
     int side = warp / (COPYING_THREADS / WARP);
     Cursor<Tiles> tiles = {shared.rings[side]};
-    for (int key = queries.first_key(); key < queries.end_key; key += KEYS, tiles.advance()) {
-        CacheTile &tile = tiles.wait_until_empty();
+    for_each_job(data, [&](const Queries &queries) {
+        for (int key = queries.first_key(); key < queries.end_key; key += KEYS, tiles.advance()) {
+            CacheTile &tile = tiles.wait_until_empty();
 #pragma unroll 1
-        for (int first = 0; first < KEYS; first += PAGE_TOKENS)
-            copy_page(queries, side, key + first, tile, first / GROUP_TOKENS);
-        arrive_after_copies(tiles.filled());
-    }
+            for (int first = 0; first < KEYS; first += PAGE_TOKENS)
+                copy_page(queries, side, key + first, tile, first / GROUP_TOKENS);
+            arrive_after_copies(tiles.filled());
+        }
+    });
 }
 
 struct Attender {
     const Queries &queries;
-    Cursor<Tiles> keys;
-    Cursor<Tiles> values;
-    Turn<TEAMS> turn;
+    Cursor<Tiles> &keys;
+    Cursor<Tiles> &values;
+    Turn<WARPGROUPS> &turn;
     int earliest = queries.position_of(queries.warp_query);
     int latest = queries.position_of(queries.warp_query + QUERY_TILE - 1);
     int positions[1][2];
@@ -90,8 +108,7 @@ struct Attender {
     DEVICE void start_scores()
     {
         const CacheTile &tile = keys.wait_until_filled();
-        if (FENCE)
-            publish_to_warpgroups();
+        publish_to_warpgroups();
         warpgroup_begin();
         warpgroup_multiply<KEY_GROUPS>(scores, softmax.queries[0][0], tile.groups[0], 0);
 #pragma unroll
@@ -105,8 +122,7 @@ struct Attender {
     DEVICE void wait_for_values() const
     {
         values.wait_until_filled();
-        if (FENCE)
-            publish_to_warpgroups();
+        publish_to_warpgroups();
     }
 
     DEVICE void start_values()
@@ -198,18 +214,21 @@ struct Attender {
     }
 };
 
-DEVICE void compute(const Queries &queries, Shared &shared, int warp)
+DEVICE void compute(const AttentionData &data, Shared &shared, int warp)
 {
-    Attender attender = {
-        queries, {shared.rings[0]}, {shared.rings[1]}, {shared.turns, warp / GROUP_WARPS}};
-    attender.attend();
-    queries.write(attender.softmax);
+    Cursor<Tiles> keys = {shared.rings[0]};
+    Cursor<Tiles> values = {shared.rings[1]};
+    Turn<WARPGROUPS> turn = {shared.turns, warp / GROUP_WARPS};
+    for_each_job(data, [&](const Queries &queries) {
+        Attender attender = {queries, keys, values, turn};
+        attender.attend();
+        queries.write(attender.softmax);
+    });
 }
 
 KERNEL(attend_wgmma, Block::THREADS, Block::REGISTERS, sizeof(Shared))
 {
     Shared &shared = shared_as<Shared>();
-    Queries queries = {arguments.data};
     if (thread_index() == 0) {
         for (Tiles &ring : shared.rings)
             ring.start(COPYING_THREADS, Block::COMPUTING_WARPS);
@@ -219,8 +238,6 @@ KERNEL(attend_wgmma, Block::THREADS, Block::REGISTERS, sizeof(Shared))
     sync_block();
     wait_for_inputs(arguments.clock);
     let_next_launch_start();
-    if (queries.is_empty())
-        return;
-    Block::run([&](int warp) { compute(queries, shared, warp); },
-               [&](int warp) { fetch(queries, shared, warp); });
+    Block::run([&](int warp) { compute(arguments.data, shared, warp); },
+               [&](int warp) { fetch(arguments.data, shared, warp); });
 }

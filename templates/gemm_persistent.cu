@@ -4,8 +4,7 @@
  * Layout    W in strips [experts, STRIPS]; x bf16 [rows, TILES * 64].
  *           A job is JOB_STRIPS strips times JOB_TOKENS tokens, and block b does jobs b, b + blocks
  *           and so on. One warp describes them, one copies weights and two gather tokens, a tile of
- *           columns at a time. The two computing warpgroups share each job, or with TEAMS = 2 take
- *           jobs in turn, so that one's output hides behind the other's products.
+ *           columns at a time. Each warp of the two computing warpgroups takes two strips.
  * Bound by  The tensor cores, and by L2, which every job reads its operands from. */
 #include "templates/expert_tile.cuh"
 #include "templates/products.cuh"
@@ -18,22 +17,16 @@ CONSTANT(STRIPS, 360);
 CONSTANT(SOURCE, SOURCE_EXPERT_TOKENS);
 CONSTANT(NORMED, 1);
 CONSTANT(TOP_K, 4);
-CONSTANT(TEAMS, 2);
 CONSTANT(WARP_GROUPS, 16);
 CONSTANT(STAGES, 4);
 CONSTANT(BAND, 16); /* Tiles of a dense layer's tokens that pass over the weights together. */
-CONSTANT(BULK, 1);
-CONSTANT(FETCH, 24);
-CONSTANT(SKIP, 0);
-CONSTANT(FENCE, 1);
-CONSTANT(PENDING, 1);
+CONSTANT(PREFETCH, 1);
 CONSTANT(AHEAD, 2); /* Groups whose output has started its loads. */
 
-using Block = Roles<2, FETCH>;
+using Block = Roles<2, 40>;
 constexpr int WARP_STRIPS = WIDE_STRIPS;
 constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPERT_PAIRS;
-constexpr int TEAM_WARPS = Block::COMPUTING_WARPS / TEAMS;
-constexpr int JOB_STRIPS = TEAM_WARPS * WARP_STRIPS;
+constexpr int JOB_STRIPS = Block::COMPUTING_WARPS * WARP_STRIPS;
 constexpr int JOB_TOKENS = WARP_GROUPS * GROUP_TOKENS;
 constexpr int STRIP_BLOCKS = (STRIPS + JOB_STRIPS - 1) / JOB_STRIPS;
 /* A job that is not full is cut to a multiple of this many groups. */
@@ -63,7 +56,7 @@ struct Arguments {
 struct alignas(16) Job {
     /* Each token's input in units of 16 bytes, by its place in its group. */
     Words sources[GROUP_TOKENS][WARP_GROUPS / GRAIN];
-    int output_rows[JOB_TOKENS];
+    u32 output_rows[JOB_TOKENS];
     float scales[JOB_TOKENS];
     int expert;
     int first_strip;
@@ -82,7 +75,6 @@ struct Shared {
     Stages stages;
     Jobs jobs;
     GroupSums outputs[Block::COMPUTING_WARPS];
-    Barrier turns[TEAMS];
 };
 
 struct JobPlace {
@@ -95,8 +87,9 @@ DEVICE JobPlace place_job(const Arguments &arguments, int index)
 {
     if (GROUPED) {
         int tile = index / STRIP_BLOCKS;
+        /* Adding the tile spreads the last, smaller strip blocks over all blocks of the grid. */
         return {tile < arguments.tile_count ? arguments.tiles[tile] : ExpertTile{},
-                index % STRIP_BLOCKS};
+                (index + tile) % STRIP_BLOCKS};
     }
     int rows = arguments.step->row_count;
     int band_start = index / (BAND * STRIP_BLOCKS) * BAND;
@@ -159,38 +152,38 @@ DEVICE const u8 *strip_of(const Arguments &arguments, const Job &job, int strip)
     return Weights::at(arguments.weights, job.expert * STRIPS + job.first_strip + strip);
 }
 
-/* Scales are too short for copies in bulk. */
-template <int COUNT>
-DEVICE void copy_scales(const u8 *first, int tile, Stage &stage)
+/* All blocks come to their outputs at about the same time, and DRAM would keep them waiting. */
+template <int STRIP_COUNT>
+DEVICE void prefetch_residual(const Arguments &arguments, const Job &job, int tile)
 {
-    constexpr u32 COPIES = Run::SCALE_BYTES / COPY_BYTES;
-    if constexpr (COPIES > 0) {
+    constexpr u32 LINE_STRIPS = 2;
+    constexpr u32 LINES = JOB_STRIPS / LINE_STRIPS;
+    int group = tile - (TILES - WARP_GROUPS) + PREFETCH - 1;
+    u32 strip = threadIdx.x % LINES * LINE_STRIPS;
+    if (!PREFETCH || KIND != OUTPUT_RESIDUAL || group < 0 || group >= WARP_GROUPS ||
+        strip >= STRIP_COUNT)
+        return;
 #pragma unroll
-        for (u32 pass = 0; pass < COUNT * COPIES; pass += WARP) {
-            u32 strip = (pass + threadIdx.x % WARP) / COPIES;
-            u32 offset = (pass + threadIdx.x % WARP) % COPIES * COPY_BYTES;
-            if (strip < COUNT)
-                copy_async(stage.runs[strip].bytes + Run::CODE_BYTES + offset,
-                           first + (strip * Weights::BYTES + Weights::SCALES_AT + offset) +
-                               tile * Run::SCALE_BYTES);
-        }
+    for (u32 token = 0; token < GROUP_TOKENS; token += WARP / LINES) {
+        u64 row = job.output_rows[group * GROUP_TOKENS + token + threadIdx.x % WARP / LINES];
+        prefetch(arguments.output.residual + row * WIDTH + (job.first_strip + strip) * STRIP_ROWS);
     }
 }
 
 template <int COUNT>
-DEVICE void copy_strips(const u8 *first, Cursor<Stages> &stages)
+DEVICE void copy_strips(const Arguments &arguments, const Job &job, Cursor<Stages> &stages)
 {
+    const u8 *first = strip_of(arguments, job, 0);
+    settle(first);
 #pragma unroll 1
     for (int tile = 0; tile < TILES; tile++, stages.advance()) {
         Stage &stage = stages.wait_until_empty();
-        if (SKIP & 2 && tile >= STAGES) {
-        } else if constexpr (BULK) {
+        if constexpr (FORMAT == FORMAT_BF16) {
             expect_bytes(stages.filled(), COUNT * Run::CODE_BYTES);
             const u8 *source = first + tile * Run::CODE_BYTES;
 #pragma unroll 8
             for (int strip = 0; strip < COUNT; strip++, source += Weights::BYTES)
                 copy_bulk<Run::CODE_BYTES>(&stage.runs[strip], source, stages.filled());
-            copy_scales<COUNT>(first, tile, stage);
         } else {
             Run::Source source = Run::source<Weights>(first, tile);
 #pragma unroll
@@ -198,18 +191,17 @@ DEVICE void copy_strips(const u8 *first, Cursor<Stages> &stages)
                 stage.runs[strip].request(source.after(strip * Weights::BYTES, 0));
         }
         arrive_after_copies(stages.filled());
+        prefetch_residual<COUNT>(arguments, job, tile);
     }
 }
 
 /* Warps without strips multiply whatever is there, which keeps their warpgroups whole. */
 DEVICE void copy_weights(const Arguments &arguments, const Job &job, Cursor<Stages> &stages)
 {
-    const u8 *first = strip_of(arguments, job, 0);
-    settle(first);
     if (STRIPS % JOB_STRIPS != 0 && job.first_strip + JOB_STRIPS > STRIPS)
-        copy_strips<STRIPS % JOB_STRIPS>(first, stages);
+        copy_strips<STRIPS % JOB_STRIPS>(arguments, job, stages);
     else
-        copy_strips<JOB_STRIPS>(first, stages);
+        copy_strips<JOB_STRIPS>(arguments, job, stages);
 }
 
 /* Eight threads copy a token's row of a tile, so the two warps copy a group at a time. */
@@ -227,8 +219,6 @@ DEVICE void copy_rows(const Arguments &arguments, const Job &job, Cursor<Stages>
         Words *first = stages.wait_until_empty().input[0].piece(token, piece);
 #pragma unroll
         for (int part = 0; part < WARP_GROUPS / GRAIN && part * WARP < count; part++) {
-            if (SKIP & 1 && tile >= STAGES)
-                break;
             Words sources = CONSECUTIVE ? Words{} : job.sources[token][part];
 #pragma unroll
             for (int group = part * GRAIN; group < (part + 1) * GRAIN; group++)
@@ -251,14 +241,15 @@ DEVICE void copy_input(const Arguments &arguments, const Job &job, Cursor<Stages
 struct Multiplier {
     const Arguments &arguments;
     Cursor<Stages> stages;
-    Turn<TEAMS> turn;
     GroupSums &outgoing;
     int own_strip; /* Within a job. */
 
     /* Each step is widened while the one before it is multiplied. */
-    template <int GROUPS>
-    DEVICE void multiply_tile(Stage &stage, bool follows_another, Sums<GROUPS> &sums) const
+    template <bool IS_FIRST, int GROUPS>
+    DEVICE void multiply_tile(Sums<GROUPS> &sums)
     {
+        Stage &stage = stages.wait_until_filled();
+        publish_to_warpgroups();
         Tile<FORMAT> tiles[WARP_STRIPS];
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
@@ -274,31 +265,27 @@ struct Multiplier {
                 settle(a[i / 4].word[i % 4]);
             warpgroup_begin();
 #pragma unroll
-            for (int strip = 0; strip < WARP_STRIPS; strip++)
-                warpgroup_multiply_add<GROUPS>(sums[strip], a[strip], stage.input, step);
+            for (int strip = 0; strip < WARP_STRIPS; strip++) {
+                if (IS_FIRST && step == 0)
+                    warpgroup_multiply<GROUPS>(sums[strip], a[strip], stage.input, step);
+                else
+                    warpgroup_multiply_add<GROUPS>(sums[strip], a[strip], stage.input, step);
+            }
             warpgroup_commit();
-            warpgroup_wait<PENDING>();
-            if (step == PENDING - 1)
-                arrive(stages.previous_emptied(), follows_another);
+            warpgroup_wait<1>();
+            if (!IS_FIRST && step == 0)
+                arrive(stages.previous_emptied());
         }
+        stages.advance();
     }
 
     template <int GROUPS>
     DEVICE void multiply(Sums<GROUPS> &sums)
     {
-#pragma unroll
-        for (int strip = 0; strip < WARP_STRIPS; strip++)
-            settle_all(sums[strip]);
-        turn.take();
+        multiply_tile<true>(sums);
 #pragma unroll 1
-        for (int tile = 0; tile < TILES; tile++, stages.advance()) {
-            Stage &stage = stages.wait_until_filled();
-            if (FENCE)
-                publish_to_warpgroups();
-            if (tile == TILES - 1)
-                turn.pass_on();
-            multiply_tile<GROUPS>(stage, tile > 0, sums);
-        }
+        for (int tile = 1; tile < TILES; tile++)
+            multiply_tile<false>(sums);
         warpgroup_wait<0>();
         arrive(stages.previous_emptied());
     }
@@ -327,19 +314,18 @@ struct Multiplier {
         for (int strip = 0; strip < WARP_STRIPS; strip++)
             terms[strip] = Weights::terms(strip_of(arguments, job, own_strip + strip)).of_lane();
         WideWriter writer = {arguments.output, static_cast<u32>(job.first_strip + own_strip)};
-        const int *rows = job.output_rows + WideWriter::own_token();
-        WideToken tokens[GROUPS];
+        GroupLoads loads[GROUPS];
 #pragma unroll
         for (int group = -AHEAD; group < GROUPS; group++) {
             /* An expert's job has the width that its tokens need, and may write all of it. */
             if (!GROUPED && group % GRAIN == 0 && group * GROUP_TOKENS >= count)
                 return;
             if (int next = group + AHEAD; next < GROUPS)
-                tokens[next] = writer.fetch(arguments.step, rows[next * GROUP_TOKENS]);
+                loads[next] = writer.fetch(arguments.step, job.output_rows + next * GROUP_TOKENS);
             if (group < 0)
                 continue;
             put_group(job, terms, group, sums);
-            writer.finish(tokens[group], outgoing);
+            writer.finish(loads[group], outgoing);
         }
     }
 
@@ -353,7 +339,7 @@ struct Multiplier {
                 return;
             }
         }
-        Sums<GROUPS> sums = {};
+        Sums<GROUPS> sums;
         multiply(sums);
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
@@ -361,22 +347,27 @@ struct Multiplier {
         if (job.first_strip + own_strip < STRIPS)
             write(job, count, sums);
     }
+
+    DEVICE void sit_out()
+    {
+#pragma unroll 1
+        for (int tile = 0; tile < TILES; tile++, stages.advance()) {
+            stages.wait_until_filled();
+            arrive(stages.emptied());
+        }
+    }
 };
 
 DEVICE void compute(const Arguments &arguments, Shared &shared, int warp)
 {
-    int team = warp / TEAM_WARPS;
-    Multiplier multiplier = {arguments,
-                             {shared.stages},
-                             {shared.turns, team},
-                             shared.outputs[warp],
-                             warp % TEAM_WARPS * WARP_STRIPS};
-    u32 ordinal = 0;
+    constexpr int LAST_STRIPS = (STRIPS - 1) % JOB_STRIPS + 1;
+    Multiplier multiplier = {arguments, {shared.stages}, shared.outputs[warp], warp * WARP_STRIPS};
+    bool misses_last = LAST_STRIPS <= JOB_STRIPS / 2 && warp >= GROUP_WARPS;
     for_each_job(shared, [&](const Job &job) {
-        if (TEAMS == 1 || static_cast<int>(ordinal++ % TEAMS) == team)
-            multiplier.run<WARP_GROUPS>(job, static_cast<int>(shuffle(job.count, 0)));
+        if (misses_last && shuffle(job.first_strip, 0) == STRIPS - LAST_STRIPS)
+            multiplier.sit_out();
         else
-            multiplier.stages.advance<TILES>();
+            multiplier.run<WARP_GROUPS>(job, static_cast<int>(shuffle(job.count, 0)));
     });
 }
 
@@ -395,10 +386,8 @@ KERNEL(gemm_persistent, Block::THREADS, Block::REGISTERS, sizeof(Shared))
 {
     Shared &shared = shared_as<Shared>();
     if (thread_index() == 0) {
-        shared.stages.start((INPUT_WARPS + 1) * WARP, TEAM_WARPS);
+        shared.stages.start((INPUT_WARPS + 1) * WARP, Block::COMPUTING_WARPS);
         shared.jobs.start(1, Block::COMPUTING_WARPS + INPUT_WARPS + 1);
-        for (Barrier &turn : shared.turns)
-            start_barrier(turn, TEAM_WARPS);
     }
     sync_block();
     wait_for_inputs(arguments.clock);

@@ -1,5 +1,5 @@
 /* The queries that one block of a prefill attention kernel takes: WARPS x TILES tiles of 16, of one
- * sequence and KV head. The grid is (KV head, block of queries). */
+ * sequence and KV head. A step's blocks are numbered through, with gaps that are empty. */
 #pragma once
 
 #include "templates/attention.cuh"
@@ -10,12 +10,11 @@ struct QueryBlock {
     static constexpr int QUERIES = WARPS * WARP_QUERIES;
 
     const AttentionData &data;
-    /* The last queries see the most keys, so they start first. */
-    int index = static_cast<int>(gridDim.y - 1 - blockIdx.y);
+    int index;
+    int kv_head;
     int sequence_index = find_sequence();
     const step_sequence &sequence = data.step->sequences[sequence_index];
-    int kv_head = static_cast<int>(blockIdx.x);
-    int block_query = (index - first_block_of(sequence_index)) * QUERIES;
+    int block_query = (index - first_block_of(data.step, sequence_index)) * QUERIES;
     int query_count = sequence.row_count * GROUP;
     int warp_query = block_query + warp_index() * WARP_QUERIES;
     int first_position = sequence.first_position;
@@ -24,9 +23,16 @@ struct QueryBlock {
 
     /* Adding the index leaves room for every earlier sequence's partly filled block, and needs no
      * sum. */
-    DEVICE int first_block_of(int of_sequence) const
+    static DEVICE int first_block_of(const step_header *step, int of_sequence)
     {
-        return data.step->sequences[of_sequence].first_row * GROUP / QUERIES + of_sequence;
+        return step->sequences[of_sequence].first_row * GROUP / QUERIES + of_sequence;
+    }
+
+    static DEVICE int count(const step_header *step)
+    {
+        int last = step->sequence_count - 1;
+        return first_block_of(step, last) +
+               (step->sequences[last].row_count * GROUP + QUERIES - 1) / QUERIES;
     }
 
     DEVICE int find_sequence() const
@@ -34,7 +40,7 @@ struct QueryBlock {
         int low = 0;
         for (int high = data.step->sequence_count - 1; low < high;) {
             int middle = (low + high + 1) / 2;
-            if (first_block_of(middle) <= index)
+            if (first_block_of(data.step, middle) <= index)
                 low = middle;
             else
                 high = middle - 1;

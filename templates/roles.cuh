@@ -94,33 +94,29 @@ struct Cursor {
         return ring.emptied[stage == 0 ? Ring::STAGES - 1 : stage - 1];
     }
 
-    template <u32 COUNT = 1>
     DEVICE void advance()
     {
-        stage += COUNT % Ring::STAGES;
-        bool wraps = stage >= Ring::STAGES;
-        stage -= wraps ? Ring::STAGES : 0;
-        parity ^= (COUNT / Ring::STAGES + wraps) % 2;
+        bool wraps = ++stage == Ring::STAGES;
+        stage = wraps ? 0 : stage;
+        parity ^= wraps;
     }
 };
 
-/* Lets TEAMS teams of warps go one after another, from team 0. */
-template <int TEAMS>
+/* Lets COUNT warpgroups go one after another, from the first. */
+template <int COUNT>
 struct Turn {
-    Barrier (&barriers)[TEAMS];
-    int team;
-    u32 parity = team == 0;
+    Barrier (&barriers)[COUNT];
+    int group;
+    u32 parity = group == 0;
 
     DEVICE void take()
     {
-        if (TEAMS > 1)
-            wait_for_phase(barriers[team], parity);
+        wait_for_phase(barriers[group], parity);
         parity ^= 1;
     }
 
     DEVICE void pass_on() const
     {
-        if (TEAMS > 1)
-            arrive(barriers[team + 1 == TEAMS ? 0 : team + 1]);
+        arrive(barriers[group + 1 == COUNT ? 0 : group + 1]);
     }
 };

@@ -1,7 +1,8 @@
-/* What output.cuh does, in whole sectors: a warp takes two strips for a group of 8 tokens.
+/* What output.cuh does, in few and long requests: a warp takes two strips for a group of 8 tokens.
  *
- * The sums pass through shared memory, after which four lanes share a token, and each has two runs
- * of four rows. For the kinds that work on pairs of rows, those are the pairs' two halves. */
+ * The sums pass through shared memory, after which a lane has two runs of four rows. For the kinds
+ * that work on pairs of rows, those are the pairs' halves, of one token. For the others they are
+ * the same rows of two tokens, so that eight lanes fill a line. */
 #pragma once
 
 #include "templates/output.cuh"
@@ -28,9 +29,9 @@ DEVICE void store_rounded(bf16 *out, const FourFloats &x)
     *reinterpret_cast<u64 *>(out) = low | high << 32;
 }
 
-/* What a lane loads for one token, well before it is needed. */
-struct WideToken {
-    u32 row;
+/* What a lane loads for one group, well before it is needed. */
+struct GroupLoads {
+    u32 rows[2];
     u32 cache_place;
     FourFloats loaded[2]; /* The residual, or cosines and sines. */
 };
@@ -42,23 +43,23 @@ struct WideWriter {
     static constexpr u32 HEAD_PAIRS = OutputWriter::HEAD_STRIPS * HALF;
     static constexpr u32 QUERY_HEADS = OutputWriter::QUERY_HEADS;
 
+    static constexpr u32 TOKEN_LANES = PAIRED ? 4 : 8;
+
     const MatrixOutput &output;
     u32 first_strip;
     /* Of the lane's first row, or pair of rows. */
-    u32 column = first_strip * (PAIRED ? HALF : STRIP_ROWS) + threadIdx.x % 4 * 4;
-    FourFloats norm_weights[WIDE_STRIPS] = {norm_weights_of(0), norm_weights_of(1)};
+    u32 column = first_strip * (PAIRED ? HALF : STRIP_ROWS) + threadIdx.x % TOKEN_LANES * 4;
+    FourFloats norm_weights =
+        KIND == OUTPUT_RESIDUAL ? four_at(output.norm.weight + column) : FourFloats{};
 
-    static DEVICE int own_token()
+    static DEVICE FourFloats four_at(const void *address)
     {
-        return lane_index() / 4;
+        return *static_cast<const FourFloats *>(address);
     }
 
-    DEVICE FourFloats norm_weights_of(int strip) const
+    static DEVICE u32 token_of(int run)
     {
-        if (KIND != OUTPUT_RESIDUAL)
-            return {};
-        return *reinterpret_cast<const FourFloats *>(output.norm.weight + column +
-                                                     strip * STRIP_ROWS);
+        return threadIdx.x % WARP / TOKEN_LANES + (PAIRED ? 0 : 4 * run);
     }
 
     DEVICE u64 place(u32 row) const
@@ -66,42 +67,48 @@ struct WideWriter {
         return static_cast<u64>(row) * WIDTH + column;
     }
 
-    DEVICE WideToken fetch(const step_header *step, u32 row) const
+    DEVICE GroupLoads fetch(const step_header *step, const u32 *group_rows) const
     {
-        if (KIND == OUTPUT_QKV) {
-            const auto *angles = reinterpret_cast<const FourFloats *>(
-                output.angles + (row * HEAD_PAIRS + column % HEAD_PAIRS));
-            auto cache_place = static_cast<u32>(rows_of(step)[row].cache_place[CACHE_KIND]);
-            return {row, cache_place, {angles[0], angles[1]}};
+        GroupLoads loads = {{group_rows[token_of(0)], group_rows[token_of(1)]}};
+        if (KIND == OUTPUT_QKV)
+            loads.cache_place = rows_of(step)[loads.rows[0]].cache_place[CACHE_KIND];
+#pragma unroll
+        for (int run = 0; run < 2; run++) {
+            u32 row = loads.rows[run];
+            if (KIND == OUTPUT_QKV)
+                loads.loaded[run] =
+                    four_at(output.angles + (row * HEAD_PAIRS + column % HEAD_PAIRS) + 2 * run);
+            else if (!PAIRED && KIND != OUTPUT_FLOATS)
+                loads.loaded[run] = four_at(output.residual + place(row));
         }
-        if (PAIRED || KIND == OUTPUT_FLOATS)
-            return {row};
-        const auto *old = reinterpret_cast<const FourFloats *>(output.residual + place(row));
-        return {row, 0, {old[0], old[STRIP_ROWS / 4]}};
+        return loads;
     }
 
     /* All 32 lanes must call it. */
-    DEVICE void finish(const WideToken &token, const GroupSums &sums) const
+    DEVICE void finish(const GroupLoads &loads, const GroupSums &sums) const
     {
-        u32 quad = threadIdx.x % 4;
-        const auto *mine = reinterpret_cast<const FourFloats *>(sums.rows[own_token()]) +
-                           (PAIRED ? quad / 2 * 4 + quad % 2 : quad);
-        FourFloats y[2] = {mine[0], mine[PAIRED ? 2 : 4]};
+        u32 quad = threadIdx.x % TOKEN_LANES;
+        FourFloats y[2];
+#pragma unroll
+        for (int run = 0; run < 2; run++) {
+            u32 first = PAIRED ? quad / 2 * STRIP_ROWS + run * HALF + quad % 2 * 4 : quad * 4;
+            y[run] = four_at(sums.rows[token_of(run)] + first);
+        }
         if (KIND == OUTPUT_QKV) {
-            write_qkv(token, y);
+            write_qkv(loads, y);
         } else if (PAIRED) {
-            write_activations(token, y);
+            write_activations(loads, y);
         } else {
-            write_strip(token, 0, y[0]);
-            write_strip(token, 1, y[1]);
+            write_plain(loads, 0, y[0]);
+            write_plain(loads, 1, y[1]);
         }
     }
 
-    DEVICE void write_strip(const WideToken &token, int strip, FourFloats x) const
+    DEVICE void write_plain(const GroupLoads &loads, int run, FourFloats x) const
     {
-        u64 at = place(token.row) + strip * STRIP_ROWS;
+        u64 at = place(loads.rows[run]);
         if (KIND != OUTPUT_FLOATS)
-            x += token.loaded[strip];
+            x += loads.loaded[run];
         float *floats = KIND == OUTPUT_RESIDUAL ? output.norm.residual : output.floats;
         *reinterpret_cast<FourFloats *>(floats + at) = x;
         if (KIND != OUTPUT_RESIDUAL)
@@ -110,38 +117,37 @@ struct WideWriter {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             squares += x.value[i] * x.value[i];
-            x.value[i] *= norm_weights[strip].value[i];
+            x.value[i] *= norm_weights.value[i];
         }
         store_rounded(output.norm.weighted + at, x);
-        output.norm.squares[token.row * (WIDTH / SQUARES_GROUP) + first_strip + strip] =
-            sum_lanes<1, 4>(squares);
+        output.norm.squares[at / SQUARES_GROUP] = sum_lanes<1, 4>(squares);
     }
 
-    DEVICE void write_activations(const WideToken &token, FourFloats (&y)[2]) const
+    DEVICE void write_activations(const GroupLoads &loads, FourFloats (&y)[2]) const
     {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             y[0].value[i] = OutputWriter::activate(output, y[0].value[i], y[1].value[i]);
-        store_rounded(output.rounded + place(token.row), y[0]);
+        store_rounded(output.rounded + place(loads.rows[0]), y[0]);
     }
 
-    DEVICE void write_qkv(const WideToken &token, FourFloats (&y)[2]) const
+    DEVICE void write_qkv(const GroupLoads &loads, FourFloats (&y)[2]) const
     {
         u32 head = column / HEAD_PAIRS;
         bool is_query = head < QUERY_HEADS;
         bool is_value = head >= QUERY_HEADS + KV_HEADS;
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            float cosine = is_value ? 1 : token.loaded[i / 2].value[i % 2 * 2];
-            float sine = is_value ? 0 : token.loaded[i / 2].value[i % 2 * 2 + 1];
+            float cosine = is_value ? 1 : loads.loaded[i / 2].value[i % 2 * 2];
+            float sine = is_value ? 0 : loads.loaded[i / 2].value[i % 2 * 2 + 1];
             RowPair old = {y[0].value[i], y[1].value[i]};
             y[0].value[i] = old.upper * cosine - old.lower * sine;
             y[1].value[i] = old.lower * cosine + old.upper * sine;
         }
         u32 kv_head = head - QUERY_HEADS - (is_value ? KV_HEADS : 0);
-        u32 part = (token.cache_place / PAGE_TOKENS * KV_HEADS + kv_head) * 2 + is_value;
-        u64 cached = static_cast<u64>(part) * PAGE_TOKENS + token.cache_place % PAGE_TOKENS;
-        u64 vector = is_query ? token.row * QUERY_HEADS + head : cached;
+        u32 part = (loads.cache_place / PAGE_TOKENS * KV_HEADS + kv_head) * 2 + is_value;
+        u64 cached = static_cast<u64>(part) * PAGE_TOKENS + loads.cache_place % PAGE_TOKENS;
+        u64 vector = is_query ? loads.rows[0] * QUERY_HEADS + head : cached;
         bf16 *out =
             (is_query ? output.rounded : output.cache) + vector * HEAD_SIZE + column % HEAD_PAIRS;
         store_rounded(out, y[0]);

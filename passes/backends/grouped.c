@@ -66,12 +66,12 @@ static double grouped_microseconds(const moe_problem *problem)
 
 static double wgmma_microseconds(const moe_problem *problem)
 {
-    return estimate(problem, 0.95, 0.8 * problem->target->teraflops);
+    return estimate(problem, 0.95, 0.72 * problem->target->teraflops);
 }
 
 static double persistent_microseconds(const moe_problem *problem)
 {
-    return 6 + estimate(problem, 0.9, 0.95 * problem->target->teraflops);
+    return estimate(problem, 0.65, 1.02 * problem->target->teraflops);
 }
 
 /* Tokens enough for nearly every expert, if routing is uniform. */

@@ -17,11 +17,13 @@ static const char *why_not(const moe_problem *problem)
     return NULL;
 }
 
-/* Every pair reads its expert, whether or not another has. */
+/* Every pair reads its expert, but L2 serves most of that when another pair does too. */
 static double microseconds(const moe_problem *problem)
 {
-    double bytes = (double)problem->tokens * problem->top_k * moe_expert_bytes(problem);
-    return 5 + bytes / (0.92 * problem->target->gigabytes_per_second * 1e3);
+    double distinct = moe_distinct_experts(problem);
+    double repeats = problem->tokens * problem->top_k - distinct;
+    double bytes = (distinct + 0.4 * repeats) * moe_expert_bytes(problem);
+    return 8 + bytes / (0.97 * problem->target->gigabytes_per_second * 1e3);
 }
 
 static void lower_up(lowering *lower, const ir_op *op, operand activations)

@@ -53,18 +53,7 @@ static void lower_decode(lowering *lower, attention_constants attention, attenti
     launch_attend_decode(lower, shape, constants, arguments);
 }
 
-/* Each sequence may end in a block that is not full. */
-static launch_shape query_grid(const lowering *lower, attention_constants attention, int tiles,
-                               launch_shape shape)
-{
-    uint64_t rows = (uint64_t)lower->program->rows;
-    shape.grid[0] = (uint64_t)attention.kv_heads;
-    shape.grid[1] = rows * (uint64_t)attention.group / ((uint64_t)tiles * QUERY_TILE) +
-                    MOEC_MIN(rows, STEP_MAX_SEQUENCES);
-    return shape;
-}
-
-/* A short window is over before a pipeline has filled. */
+/* A short window is mostly loading queries and storing results, and gains nothing. */
 static bool suits_wgmma(const lowering *lower, attention_constants attention)
 {
     return lower->module->options.target->warpgroups && attention.head_size % TILE_COLUMNS == 0 &&
@@ -76,16 +65,14 @@ static void lower_wgmma(lowering *lower, attention_constants attention, attentio
 {
     attend_wgmma_constants constants = {
         .attention = attention,
-        .warpgroups = 2,
+        .warpgroups = attention.head_size == 64 ? 3 : 2,
         .keys = 2 * PAGE_TOKENS,
         .stages = 3,
-        .overlap = 1,
-        .turns = 1,
-        .fence = 1,
+        .overlap = attention.head_size != 64,
     };
     cuda_override(lower, &attend_wgmma_template, shape.role, &constants);
-    launch_attend_wgmma(lower, query_grid(lower, attention, 4 * constants.warpgroups, shape),
-                        constants, (attend_wgmma_arguments){data});
+    shape.grid[0] = (uint64_t)lower->module->options.target->multiprocessors;
+    launch_attend_wgmma(lower, shape, constants, (attend_wgmma_arguments){data});
 }
 
 static void lower_prefill(lowering *lower, attention_constants attention, attention_data data,
@@ -98,7 +85,12 @@ static void lower_prefill(lowering *lower, attention_constants attention, attent
         .keys = PAGE_TOKENS,
     };
     cuda_override(lower, &attend_prefill_template, shape.role, &constants);
-    shape = query_grid(lower, attention, constants.warps * constants.warp_tiles, shape);
+    int rows = lower->program->rows;
+    int block_queries = constants.warps * constants.warp_tiles * QUERY_TILE;
+    shape.grid[0] = (uint64_t)attention.kv_heads;
+    /* Each sequence may end in a block that is not full. */
+    shape.grid[1] = (uint64_t)(rows * attention.group / block_queries) +
+                    (uint64_t)MOEC_MIN(rows, STEP_MAX_SEQUENCES);
     launch_attend_prefill(lower, shape, constants, (attend_prefill_arguments){data});
 }
 

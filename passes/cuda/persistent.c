@@ -30,7 +30,7 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
     };
     if (constants.normed)
         own.scales = lower_row_scales(lower, arguments->input, constants.tiles);
-    int jobs = token_tiles * parts_of(constants.strips, persistent_job_strips(&constants));
+    int jobs = token_tiles * persistent_strip_blocks(constants.strips);
     shape.grid[0] = (uint64_t)MOEC_MIN(jobs, target->multiprocessors);
     shape.grid[1] = 1;
     launch_gemm_persistent(lower, shape, constants, own);

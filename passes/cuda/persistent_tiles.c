@@ -3,10 +3,12 @@
 
 enum {
     GROUP_TOKENS = 8,
-    COMPUTING_WARPS = 8,
     WARP_STRIPS = 2,
-    OUTGOING_BYTES = 9 * KIB,
-    JOB_SLOTS = 4,
+    JOB_STRIPS = 16,
+    GRAIN = 4,
+    MOST_GROUPS = 20, /* That registers hold. */
+    JOB_BYTES_PER_TOKEN = 48,
+    SMALL_BYTES = 11 * KIB, /* What a block keeps besides its stages and jobs. */
     MOST_STAGES = 8,
 };
 
@@ -15,54 +17,53 @@ int persistent_job_tokens(const gemm_persistent_constants *gemm)
     return gemm->warp_groups * GROUP_TOKENS;
 }
 
-int persistent_job_strips(const gemm_persistent_constants *gemm)
+int persistent_strip_blocks(int strips)
 {
-    return COMPUTING_WARPS / gemm->teams * WARP_STRIPS;
+    return parts_of(strips, JOB_STRIPS);
 }
 
 int persistent_stages(const moec_target *target, const gemm_persistent_constants *gemm)
 {
     int tokens = persistent_job_tokens(gemm);
-    int stage =
-        tokens * TILE_COLUMNS * 2 + persistent_job_strips(gemm) * run_bytes(gemm->format, 1);
-    int rest = JOB_SLOTS * tokens * 3 * (int)sizeof(int32_t) + OUTGOING_BYTES + 2 * KIB;
-    return MOEC_MIN(((int)target->shared_bytes - rest) / (parts_of(stage, KIB) * KIB), MOST_STAGES);
+    int stage = tokens * TILE_COLUMNS * 2 + JOB_STRIPS * run_bytes(gemm->format, 1);
+    int room = (int)target->shared_bytes - tokens * JOB_BYTES_PER_TOKEN - SMALL_BYTES;
+    return MOEC_MIN(room / (parts_of(stage, KIB) * KIB), MOST_STAGES);
 }
 
-static gemm_persistent_constants for_matrix(const matrix_shape *shape)
+gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape)
 {
     return (gemm_persistent_constants){
         .format = shape->format,
         .tiles = shape->tiles,
         .strips = shape->strips,
-        .teams = 2,
-        .warp_groups = 20,
+        .warp_groups = MOST_GROUPS,
         .band = 16,
-        .bulk = 1,
-        .fetch = 24,
-        .fence = 1,
-        .pending = 1,
+        .prefetch = 1,
         .ahead = 2,
     };
 }
 
+/* For the busiest multiprocessor. On an H100, a job's weights cost as much as 11 groups do. */
+static int dense_cost(const matrix_shape *shape, int groups)
+{
+    int jobs =
+        parts_of(shape->tokens, groups * GROUP_TOKENS) * persistent_strip_blocks(shape->strips);
+    return parts_of(jobs, shape->target->multiprocessors) * (groups + 11);
+}
+
 gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape)
 {
-    return for_matrix(shape);
+    gemm_persistent_constants gemm = tile_expert_persistent(shape);
+    for (int groups = MOST_GROUPS; groups > 0; groups -= GRAIN)
+        if (dense_cost(shape, groups) < dense_cost(shape, gemm.warp_groups))
+            gemm.warp_groups = groups;
+    return gemm;
 }
 
+/* With less work, its tall jobs would leave too many multiprocessors idle. */
 bool prefers_persistent(const matrix_shape *shape)
 {
-    gemm_persistent_constants gemm = tile_dense_persistent(shape);
-    int jobs = parts_of(shape->tokens, persistent_job_tokens(&gemm)) *
-               parts_of(shape->strips, persistent_job_strips(&gemm));
     return shape->target->warpgroups && shape->strips % WARP_STRIPS == 0 &&
-           jobs >= shape->target->multiprocessors;
-}
-
-gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape)
-{
-    gemm_persistent_constants gemm = for_matrix(shape);
-    gemm.teams = 1;
-    return gemm;
+           shape->strips >= JOB_STRIPS && shape->tokens >= 256 &&
+           shape->tokens >= 600 * shape->target->multiprocessors / shape->strips;
 }

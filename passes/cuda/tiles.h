@@ -80,7 +80,7 @@ gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape);
 /* Whether it is the quicker of the two for a dense layer. */
 bool prefers_persistent(const matrix_shape *shape);
 int persistent_job_tokens(const gemm_persistent_constants *gemm);
-int persistent_job_strips(const gemm_persistent_constants *gemm);
+int persistent_strip_blocks(int strips);
 int persistent_stages(const moec_target *target, const gemm_persistent_constants *gemm);
 
 #endif

@@ -21,17 +21,14 @@ DEVICE void start_barrier(Barrier &barrier, u32 arrivals)
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* All 32 lanes must call it, and count as one arrival. `counts` is in place of a branch, across
- * which the assembler would not let warpgroup products overlap. */
-DEVICE void arrive(Barrier &barrier, bool counts = true)
+/* All 32 lanes must call it, and count as one arrival. */
+DEVICE void arrive(Barrier &barrier)
 {
     sync_warp();
     asm volatile(
         "{ .reg .pred chosen;"
         "  elect.sync _|chosen, 0xffffffff;"
-        "  setp.ne.and.u32 chosen, %1, 0, chosen;"
-        "  @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(shared_address(&barrier)),
-        "r"(static_cast<u32>(counts))
+        "  @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(shared_address(&barrier))
         : "memory");
 }
 

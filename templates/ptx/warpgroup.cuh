@@ -66,12 +66,6 @@ DEVICE void warpgroup_wait()
 #define SUMS_16 SUMS_14 ", %61, %62, %63, %64, %65, %66, %67, %68"
 #define SUMS_18 SUMS_16 ", %69, %70, %71, %72, %73, %74, %75, %76"
 #define SUMS_20 SUMS_18 ", %77, %78, %79, %80, %81, %82, %83, %84"
-#define SUMS_22 SUMS_20 ", %85, %86, %87, %88, %89, %90, %91, %92"
-#define SUMS_24 SUMS_22 ", %93, %94, %95, %96, %97, %98, %99, %100"
-#define SUMS_26 SUMS_24 ", %101, %102, %103, %104, %105, %106, %107, %108"
-#define SUMS_28 SUMS_26 ", %109, %110, %111, %112, %113, %114, %115, %116"
-#define SUMS_30 SUMS_28 ", %117, %118, %119, %120, %121, %122, %123, %124"
-#define SUMS_32 SUMS_30 ", %125, %126, %127, %128, %129, %130, %131, %132"
 #define BIND_GROUP(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define BIND_2(i) BIND_GROUP(i), BIND_GROUP(i + 1)
 #define BIND_4(i) BIND_2(i), BIND_2(i + 2)
@@ -87,6 +81,15 @@ DEVICE void warpgroup_wait()
                "}, {%0, %1, %2, %3}, %4, " flags ";"                                               \
                : "+r"(a.word[0]), "+r"(a.word[1]), "+r"(a.word[2]), "+r"(a.word[3]),               \
                  "+l"(descriptor), __VA_ARGS__)
+#define WGMMA_AT_ANY_WIDTH(flags)                                                                  \
+    static_assert(GROUPS % (GROUPS > 8 ? 4 : 2) == 0 && GROUPS <= 20, "a width that is listed");   \
+    WGMMA(2, 16, flags, BIND_2(0));                                                                \
+    WGMMA(4, 32, flags, BIND_4(0));                                                                \
+    WGMMA(6, 48, flags, BIND_4(0), BIND_2(4));                                                     \
+    WGMMA(8, 64, flags, BIND_8(0));                                                                \
+    WGMMA(12, 96, flags, BIND_8(0), BIND_4(8));                                                    \
+    WGMMA(16, 128, flags, BIND_16(0));                                                             \
+    WGMMA(20, 160, flags, BIND_16(0), BIND_4(16))
 
 /* A 128-byte swizzle, 1024 bytes between groups of rows, and addresses in units of 16 bytes. */
 DEVICE u64 describe_tile(const void *tile, u32 pieces)
@@ -103,28 +106,16 @@ DEVICE u64 describe_tile(const void *tile, u32 pieces)
 template <int GROUPS>
 DEVICE void warpgroup_multiply_add(float (*sums)[4], Words a, const void *tile, int step)
 {
-    static_assert(GROUPS % (GROUPS > 8 ? 4 : 2) == 0 && GROUPS <= 32, "a width that is listed");
     [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
-    WGMMA(2, 16, ADDING, BIND_2(0));
-    WGMMA(4, 32, ADDING, BIND_4(0));
-    WGMMA(6, 48, ADDING, BIND_4(0), BIND_2(4));
-    WGMMA(8, 64, ADDING, BIND_8(0));
-    WGMMA(12, 96, ADDING, BIND_8(0), BIND_4(8));
-    WGMMA(16, 128, ADDING, BIND_16(0));
-    WGMMA(20, 160, ADDING, BIND_16(0), BIND_4(16));
-    WGMMA(24, 192, ADDING, BIND_16(0), BIND_8(16));
-    WGMMA(28, 224, ADDING, BIND_16(0), BIND_8(16), BIND_4(24));
-    WGMMA(32, 256, ADDING, BIND_16(0), BIND_16(16));
+    WGMMA_AT_ANY_WIDTH(ADDING);
 }
 
 /* The same, but what the sums held is dropped. */
 template <int GROUPS>
 DEVICE void warpgroup_multiply(float (*sums)[4], Words a, const void *tile, int step)
 {
-    static_assert(GROUPS == 8 || GROUPS == 16, "a width that is listed");
     [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
-    WGMMA(8, 64, REPLACING, BIND_8(0));
-    WGMMA(16, 128, REPLACING, BIND_16(0));
+    WGMMA_AT_ANY_WIDTH(REPLACING);
 }
 
 /* With the tile transposed: for each of its 8 groups of columns, b is 16 rows from 16 * step. */

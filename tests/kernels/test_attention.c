@@ -31,7 +31,7 @@ static test_rig *load(int window, bool has_sinks)
     rig_add_head(rig);
     if (window > 0)
         rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
-    rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{136}, 1}, NULL);
+    rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{window > 0 ? 256 : 136}, 1}, NULL);
     return rig;
 }
 

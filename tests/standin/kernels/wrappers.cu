@@ -148,7 +148,6 @@ DEVICE void use_barriers(Results &results, const Words *inputs)
         wait_for_phase(filled, phase);
         seen.word[2 * phase] = shared.rows[1][lane_index() ^ 3].word[warp_index()];
         seen.word[2 * phase + 1] = shared.rows[2][lane_index() ^ 9].word[warp_index()];
-        arrive(emptied, false);
         arrive(emptied);
     }
 #endif

@@ -16,11 +16,9 @@ TWIN void start_barrier(Barrier &barrier, u32 arrivals)
     machine->start_barrier(&barrier, arrivals, CALL_SITE);
 }
 
-TWIN void arrive(Barrier &barrier, bool counts = true)
+TWIN void arrive(Barrier &barrier)
 {
     machine->meet_warp(nullptr, nullptr, CALL_SITE);
-    if (!counts)
-        return;
     if (machine->thread % WARP == 0)
         machine->count_at_barrier(&barrier, 1, 0, CALL_SITE);
     machine->give_way(CALL_SITE);
