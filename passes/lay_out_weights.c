@@ -85,6 +85,7 @@ static moec_status store_for_cuda(moec_module *module, ir_op *op, moec_error *er
         return store(module, as_qkv(op), &places[0], err);
     case IR_LINEAR_GLU:
         return store(module, as_gate_up(op), &places[0], err);
+    case IR_LINEAR_ADD:
     case IR_LINEAR_ADD_NORM:
         return store(module, as_padded_strips(op->matrices[0]), &places[0], err);
     case IR_MOE_ADD_NORM:

@@ -8,7 +8,13 @@
 
 static inline int strip_format(weight_format format)
 {
-    return format == WEIGHT_BF16 ? FORMAT_BF16 : FORMAT_MXFP4;
+    static const int formats[WEIGHT_FORMATS] = {
+        [WEIGHT_BF16] = FORMAT_BF16,   [WEIGHT_MXFP4] = FORMAT_MXFP4,
+        [WEIGHT_INT4] = FORMAT_INT4,   [WEIGHT_INT4_FINE] = FORMAT_INT4_FINE,
+        [WEIGHT_FP8] = FORMAT_FP8,     [WEIGHT_FP8_BLOCK] = FORMAT_FP8_BLOCK,
+        [WEIGHT_NVFP4] = FORMAT_NVFP4,
+    };
+    return formats[format];
 }
 
 static inline int tile_count(int columns)
@@ -30,7 +36,7 @@ static inline uint64_t needed_bytes(const stored_weight *weight)
     for (int i = 0; i < IR_MAX_MATRICES && weight->matrices[i]; i++) {
         const ir_matrix *matrix = weight->matrices[i];
         uint64_t weights = (uint64_t)matrix->rows * (uint64_t)matrix->columns;
-        bytes += weights * TILE_BYTES(strip_format(matrix->format)) / STRIP_ROWS / TILE_COLUMNS;
+        bytes += (uint64_t)((double)weights * weight_format_bits(matrix->format) / 8);
         bytes += matrix->has_bias ? (uint64_t)matrix->rows * sizeof(uint16_t) : 0;
     }
     return bytes;

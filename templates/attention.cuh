@@ -11,6 +11,7 @@ CONSTANT(HEAD_SIZE, 64);
 CONSTANT(KV_HEADS, 8);
 CONSTANT(GROUP, 8);    /* Query heads for each KV head. */
 CONSTANT(WINDOW, 128); /* Keys that a query sees, its own included; 0 for all. */
+CONSTANT(CHUNKED, 0);  /* Whether the window starts at a multiple of its size. */
 CONSTANT(CACHE_KIND, 0);
 
 static_assert(HEAD_SIZE % 16 == 0, "a head is whole mma steps");
@@ -30,6 +31,8 @@ struct AttentionData {
 
 DEVICE int first_visible_key(int position)
 {
+    if constexpr (CHUNKED)
+        return position - position % max(WINDOW, 1);
     return WINDOW == 0 ? 0 : max(0, position - WINDOW + 1);
 }
 

@@ -7,6 +7,7 @@
 
 CONSTANT(WIDTH, 2880);
 CONSTANT(TOP_K, 4);
+CONSTANT(WEIGHS, 1); /* 0 when the weights have gone into the experts' inputs. */
 
 struct Arguments {
     u64 *clock;
@@ -39,7 +40,7 @@ KERNEL(combine, ROW_THREADS, 64, 0)
             FourFloats y = load_columns(arguments.results, row * TOP_K + rank, column);
 #pragma unroll
             for (int i = 0; i < THREAD_COLUMNS; i++)
-                x.value[i] += arguments.weights[row * TOP_K + rank] * y.value[i];
+                x.value[i] += (WEIGHS ? arguments.weights[row * TOP_K + rank] : 1) * y.value[i];
         }
     }
     store_normed<WIDTH>(arguments.norm, row, column, x);

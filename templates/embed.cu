@@ -1,6 +1,6 @@
 /* Looks up each row's token.
  *
- * Computes  x[t] = table[token[t]], and the first norm.
+ * Computes  x[t] = factor * table[token[t]], and the first norm.
  * Layout    The table is in BF16 strips, so a tied lm_head reads the same bytes.
  *           The grid is (row, ROW_THREADS * THREAD_COLUMNS columns).
  * Bound by  Latency. */
@@ -8,6 +8,7 @@
 #include "templates/strip.cuh"
 
 CONSTANT(TILES, 45);
+CONSTANT(SCALED, 0); /* Whether the factor is other than 1. */
 
 using Table = Strip<FORMAT_BF16, TILES>;
 
@@ -17,6 +18,7 @@ struct Arguments {
     const step_slot *slots;
     const u8 *table;
     NormOutput norm;
+    float factor;
 };
 
 DEVICE bf16_pair load_pair(const u8 *table, int token, int column)
@@ -37,12 +39,13 @@ KERNEL(embed, ROW_THREADS, 32, 0)
     const step_row &source = rows_of(arguments.step)[row];
     int token =
         source.token == STEP_LAST_TOKEN ? arguments.slots[source.slot].last_token : source.token;
+    float factor = SCALED ? arguments.factor : 1;
     FourFloats x = {};
 #pragma unroll
     for (int i = 0; i < THREAD_COLUMNS && column < Table::WIDTH; i += 2) {
         bf16_pair pair = load_pair(arguments.table, token, column + i);
-        x.value[i] = float_from_bits(pair << 16);
-        x.value[i + 1] = float_from_bits(pair & 0xffff0000U);
+        x.value[i] = factor * float_from_bits(pair << 16);
+        x.value[i + 1] = factor * float_from_bits(pair & 0xffff0000U);
     }
     store_normed<Table::WIDTH>(arguments.norm, row, column, x);
 }

@@ -44,6 +44,8 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
         return;
     }
     Choice choice = ExpertRanking(arguments.logits, token).choose(rank);
+    if constexpr (WEIGHTING == WEIGH_INPUT_BY_SIGMOID)
+        choice.weight = 1;
     const u8 *weights = Weights::at(arguments.weights, choice.expert * STRIPS + strip);
     RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, share);

@@ -56,6 +56,8 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);
     float scale = norm.finish(arguments.input);
+    if constexpr (WEIGHTING == WEIGH_INPUT_BY_SIGMOID)
+        scale *= ranking.input_weight();
     wait_for_copies<STAGES>();
     sync_block();
 

@@ -19,6 +19,7 @@ CONSTANT(STRIPS, 360);
 CONSTANT(SOURCE, SOURCE_EXPERT_TOKENS);
 CONSTANT(NORMED, 1);
 CONSTANT(TOP_K, 4);
+CONSTANT(WEIGHS_INPUT, 0); /* Whether a pair's weight multiplies its input, which is then NORMED. */
 CONSTANT(ROW_WARPS, 4);
 CONSTANT(TOKEN_WARPS, 1);
 CONSTANT(K_WARPS, 1);
@@ -61,6 +62,7 @@ struct Arguments {
     const int *pairs;
     MatrixInput input;
     MatrixOutput output;
+    const float *pair_weights;
 };
 
 struct Ring {
@@ -121,6 +123,11 @@ struct Block {
         }
     }
 
+    DEVICE float pair_weight(u32 token) const
+    {
+        return WEIGHS_INPUT ? arguments.pair_weights[shared.output_rows[token]] : 1;
+    }
+
     DEVICE void find_scales() const
     {
 #pragma unroll
@@ -129,7 +136,7 @@ struct Block {
             norm.fetch(arguments.input, input_rows[pass], input_rows[pass] != NO_ROW);
             float scale = norm.finish(arguments.input);
             if (input_rows[pass] != NO_ROW && thread_index() % ROW_LANES == 0)
-                shared.scales[pass_token(pass)] = scale;
+                shared.scales[pass_token(pass)] = scale * pair_weight(pass_token(pass));
         }
     }
 

@@ -17,6 +17,7 @@ CONSTANT(STRIPS, 360);
 CONSTANT(SOURCE, SOURCE_EXPERT_TOKENS);
 CONSTANT(NORMED, 1);
 CONSTANT(TOP_K, 4);
+CONSTANT(WEIGHS_INPUT, 0); /* Whether a pair's weight multiplies its input, which is then NORMED. */
 CONSTANT(WARP_GROUPS, 16);
 CONSTANT(STAGES, 4);
 CONSTANT(BAND, 16); /* Tiles of a dense layer's tokens that pass over the weights together. */
@@ -51,6 +52,7 @@ struct Arguments {
     const float *scales;
     MatrixOutput output;
     int tile_count;
+    const float *pair_weights;
 };
 
 struct alignas(16) Job {
@@ -113,6 +115,8 @@ DEVICE void describe_tokens(const Arguments &arguments, const ExpertTile &tile, 
             input_row * (Weights::WIDTH / COPY_ELEMENTS);
         job.output_rows[token] = row;
         job.scales[token] = NORMED ? arguments.scales[input_row] : 1;
+        if constexpr (WEIGHS_INPUT)
+            job.scales[token] *= arguments.pair_weights[row];
     }
 }
 

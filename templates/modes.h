@@ -17,6 +17,14 @@ enum {
     OUTPUT_SILU,
     OUTPUT_CLAMPED_GLU,
     OUTPUT_RESIDUAL,
+    OUTPUT_SUM,
+};
+
+/* What router logits make of the chosen experts; see top_k.cuh. */
+enum {
+    WEIGH_SOFTMAX_OF_CHOSEN,
+    WEIGH_SOFTMAX_OF_ALL,
+    WEIGH_INPUT_BY_SIGMOID,
 };
 
 enum {
@@ -27,6 +35,7 @@ enum {
     THREAD_COLUMNS = 4,    /* each of which takes this many columns. */
     SCALE_LANES = 8,       /* Threads for each row in row_scales.cu. */
     ROUTE_WARPS = 8,       /* Tokens in a block of route.cu. */
+    BLOCK_HEADS = 4,       /* Heads in a block of heads.cu. */
     SCAN_SLICE_BYTES = 32, /* What sample_scan.cu leaves for each slice. */
     EXPERT_TILE_BYTES = 16,
 };

@@ -4,7 +4,8 @@
  * QKV          Turns q and k; the two rows are a rotary pair. q goes to bf16 [rows, WIDTH], and k
  *              and v to the cache, bf16 [pages, KV_HEADS, 2, PAGE_TOKENS, HEAD_SIZE].
  * SILU, CLAMPED_GLU   The two rows are a gate and its up. bf16 [rows, WIDTH]
- * RESIDUAL     Adds the residual, f32 [rows, WIDTH], and starts the next norm (normed.cuh). */
+ * RESIDUAL     Adds the residual, f32 [rows, WIDTH], and starts the next norm (normed.cuh).
+ * SUM          Adds the residual, and no more. f32 [rows, WIDTH] */
 #pragma once
 
 #include "templates/normed.cuh"
@@ -77,6 +78,9 @@ struct OutputWriter {
             const float *old = output.residual + row_start() + column();
             residual = {old[0], old[HALF]};
             norm_weight = {output.norm.weight[column()], output.norm.weight[column() + HALF]};
+        } else if (KIND == OUTPUT_SUM && live) {
+            const float *old = output.residual + row_start() + column();
+            residual = {old[0], old[HALF]};
         }
     }
 
@@ -87,6 +91,9 @@ struct OutputWriter {
             write_residual(output.norm, y);
         else if (KIND == OUTPUT_FLOATS && live)
             write_floats(output.floats + row_start(), y);
+        else if (KIND == OUTPUT_SUM && live)
+            write_floats(output.floats + row_start(),
+                         {residual.upper + y.upper, residual.lower + y.lower});
         else if (KIND == OUTPUT_QKV && live)
             write_qkv(output, y);
         else if (live)

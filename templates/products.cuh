@@ -2,7 +2,7 @@
 #pragma once
 
 #include "templates/ptx/warpgroup.cuh"
-#include "templates/strip.cuh"
+#include "templates/tile.cuh"
 
 /* Eight tokens' rows of a tile, swizzled as warpgroup products want and ldmatrix likes. */
 struct alignas(1024) InputGroup {

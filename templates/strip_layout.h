@@ -18,14 +18,32 @@
  *          Scales are u32 [g]: the bytes (row g, first 32 columns), (g, last 32), (g + 8, first),
  *          (g + 8, last), rotated left by 7 bits so that they are BF16 exponents. A row's largest
  *          is 253, which undoes the 2^-126; what that leaves out is in the row's factor.
+ * NVFP4    Codes as in MXFP4. Scales are u32 [g][2], each for two steps: the bytes (row g, even
+ *          step), (g, odd step), (g + 8, even), (g + 8, odd). A byte is bits 11 to 4 of a BF16
+ *          under 0x7000, which is 2^119 times the E4M3 scale; the factor has the other 2^7.
+ * INT4     u32 [lane][step], with halves as in MXFP4. Pair p lies at bits 4p to 4p + 3. Scales are
+ *          u32 [g], with row g in the low half and g + 8 in the high. A half has the zero in its
+ *          top four bits, and in the others the low twelve of a BF16 under STRIP_INT4_SCALE_BITS.
+ * INT4_FINE  The same with scales u32 [g][2], one for each 32 columns.
+ * FP8      u32 [step / 2][lane][step % 2][pair / 2], with halves as in MXFP4. The (sign, seven
+ *          other bits) of a half's two codes lie at bits (15, 10 to 4) and (11, 14 to 12 and 3 to
+ *          0), which make BF16 numbers of 2^-120 times their value. The scale is the factor.
+ * FP8_BLOCK  The same with scales u32 [4]: for the upper and for the lower eight rows a pair of
+ *          equal BF16, 2^120 times the scale over the factor, and then zeros.
  *
- * Rows and columns past a matrix's end are zeros. */
+ * Rows past a matrix's end are zeros. Columns past it meet inputs of zero. */
 #ifndef MOEC_TEMPLATES_STRIP_LAYOUT_H
 #define MOEC_TEMPLATES_STRIP_LAYOUT_H
 
 enum {
     FORMAT_BF16,
     FORMAT_MXFP4,
+    FORMAT_INT4,
+    FORMAT_INT4_FINE,
+    FORMAT_FP8,
+    FORMAT_FP8_BLOCK,
+    FORMAT_NVFP4,
+    FORMAT_COUNT,
 };
 
 enum {
@@ -33,10 +51,15 @@ enum {
     TILE_COLUMNS = 64,
     STRIP_ROW_BYTES = STRIP_ROWS * 2 * 4,
     STRIP_UNIT_SCALE = 253,
+    STRIP_INT4_SCALE_BITS = 0x3000,
 };
 
-#define TILE_CODE_BYTES(format) ((format) == FORMAT_BF16 ? 2048 : 512)
-#define TILE_SCALE_BYTES(format) ((format) == FORMAT_BF16 ? 0 : 32)
+#define FORMAT_IS(format, one, other) ((format) == (one) || (format) == (other))
+#define TILE_CODE_BYTES(format)                                                                    \
+    ((format) == FORMAT_BF16 ? 2048 : FORMAT_IS(format, FORMAT_FP8, FORMAT_FP8_BLOCK) ? 1024 : 512)
+#define TILE_SCALE_BYTES(format)                                                                   \
+    (32 * FORMAT_IS(format, FORMAT_MXFP4, FORMAT_INT4) +                                           \
+     64 * FORMAT_IS(format, FORMAT_NVFP4, FORMAT_INT4_FINE) + 16 * ((format) == FORMAT_FP8_BLOCK))
 #define TILE_BYTES(format) (TILE_CODE_BYTES(format) + TILE_SCALE_BYTES(format))
 #define STRIP_BYTES(format, tiles)                                                                 \
     (((tiles)*TILE_BYTES(format) + STRIP_ROW_BYTES + 127) / 128 * 128)

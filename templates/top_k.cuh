@@ -5,10 +5,11 @@
 
 CONSTANT(EXPERTS, 128);
 CONSTANT(TOP_K, 4);
+CONSTANT(WEIGHTING, WEIGH_SOFTMAX_OF_CHOSEN);
 
 struct Choice {
     int expert;
-    float weight; /* The softmax over the chosen logits. */
+    float weight; /* Of the expert's result, or with WEIGH_INPUT_BY_SIGMOID of its input. */
 };
 
 /* Yields the experts from the best down, the lower index first on a tie. Whatever the logits hold,
@@ -48,6 +49,22 @@ struct ExpertRanking {
         return expert;
     }
 
+    /* Of the expert that next() gave last. */
+    DEVICE float input_weight() const
+    {
+        return fast_reciprocal(1 + fast_exp2(-LOG2_E * logit));
+    }
+
+    /* What the experts that are left add to a softmax's total. */
+    DEVICE float shares_left(float highest) const
+    {
+        float total = 0;
+#pragma unroll
+        for (u32 key : keys)
+            total += key == TAKEN ? 0 : fast_exp2((float_from_ordered(key) - highest) * LOG2_E);
+        return sum_lanes<1, WARP>(total);
+    }
+
     /* The choice of rank `rank`, which may differ from lane to lane. */
     DEVICE Choice choose(int rank)
     {
@@ -59,10 +76,15 @@ struct ExpertRanking {
             int expert = next();
             highest = i == 0 ? logit : highest;
             float share = fast_exp2((logit - highest) * LOG2_E);
+            if constexpr (WEIGHTING == WEIGH_INPUT_BY_SIGMOID)
+                share = input_weight();
             total += share;
             choice = i == rank ? Choice{expert, share} : choice;
         }
-        choice.weight *= fast_reciprocal(total);
+        if constexpr (WEIGHTING == WEIGH_SOFTMAX_OF_ALL)
+            total += shares_left(highest);
+        if constexpr (WEIGHTING != WEIGH_INPUT_BY_SIGMOID)
+            choice.weight *= fast_reciprocal(total);
         return choice;
     }
 };

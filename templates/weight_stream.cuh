@@ -5,7 +5,7 @@
  * busy while the previous kernel ends. */
 #pragma once
 
-#include "templates/strip.cuh"
+#include "templates/tile.cuh"
 
 CONSTANT(FORMAT, FORMAT_MXFP4);
 CONSTANT(TILES, 45);

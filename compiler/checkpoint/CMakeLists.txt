@@ -1,6 +1,6 @@
 moec_part(moec_checkpoint
-  SOURCES checkpoint.c random.c read.c safetensors.c shard_index.c
-  USES moec_base)
+  SOURCES checkpoint.c config.c random.c read.c safetensors.c shard_index.c
+  USES moec_base m)
 
 # A whole model streams through these loops, so they are vectorised in every build type. Fused
 # multiply-adds would make random weights differ between processors.

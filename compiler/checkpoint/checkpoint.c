@@ -17,6 +17,16 @@
 
 static const size_t REQUIRED = SIZE_MAX;
 
+static const struct {
+    tensor_dtype dtype;
+    const char *words;
+} packed_types[] = {
+    [NOT_PACKED] = {DTYPE_BF16, "BF16, F16 or F32"},
+    [PACKED_U8] = {DTYPE_U8, "U8"},
+    [PACKED_I32] = {DTYPE_I32, "I32"},
+    [PACKED_E4M3] = {DTYPE_F8_E4M3, "F8_E4M3"},
+};
+
 struct checkpoint {
     const char *folder; /* NULL for a random checkpoint. */
     moec_arena arena;
@@ -197,9 +207,15 @@ static const stored_tensor *find_tensor(const checkpoint *source, const char *na
     return bsearch(&key, source->tensors, source->tensor_count, sizeof key, compare_names);
 }
 
+const tensor *checkpoint_find(const checkpoint *source, const char *name)
+{
+    const stored_tensor *stored = checkpoint_is_random(source) ? NULL : find_tensor(source, name);
+    return stored ? &stored->view : NULL;
+}
+
 bool checkpoint_has(const checkpoint *source, const char *name)
 {
-    return !checkpoint_is_random(source) && find_tensor(source, name);
+    return checkpoint_find(source, name) != NULL;
 }
 
 typedef struct {
@@ -220,7 +236,7 @@ static shape_words shape_in_words(const tensor *shaped)
 
 static tensor requested_tensor(const tensor_request *request)
 {
-    tensor wanted = {.name = request->name, .dtype = request->packed ? DTYPE_U8 : DTYPE_BF16};
+    tensor wanted = {.name = request->name, .dtype = packed_types[request->packed].dtype};
     for (; wanted.rank < TENSOR_MAX_RANK && request->shape[wanted.rank] != 0; wanted.rank++)
         wanted.shape[wanted.rank] = request->shape[wanted.rank];
     return wanted;
@@ -270,12 +286,13 @@ moec_status checkpoint_require(checkpoint *source, const tensor_request *request
                          request->name);
     const tensor *found = &stored->view;
     const char *path = stored->origin.file->path;
-    if (found->dtype == DTYPE_OTHER || (found->dtype == DTYPE_U8) != request->packed)
-        return moec_fail(err, MOEC_BAD_INPUT, "%s: tensor %s has dtype %s, but must be %s", path,
-                         found->name, stored->dtype_name,
-                         request->packed ? "U8" : "BF16, F16 or F32");
     tensor wanted = requested_tensor(request);
-    if (found->rank != wanted.rank || memcmp(found->shape, wanted.shape, sizeof wanted.shape) != 0)
+    if (request->packed ? found->dtype != wanted.dtype : !tensor_holds_numbers(found))
+        return moec_fail(err, MOEC_BAD_INPUT, "%s: tensor %s has dtype %s, but must be %s", path,
+                         found->name, stored->dtype_name, packed_types[request->packed].words);
+    bool same_shape =
+        found->rank == wanted.rank && memcmp(found->shape, wanted.shape, sizeof wanted.shape) == 0;
+    if (wanted.rank == 0 ? stored->origin.elements != 1 : !same_shape)
         return moec_fail(err, MOEC_BAD_INPUT, "%s: tensor %s has shape %s, but the config needs %s",
                          path, found->name, shape_in_words(found).text,
                          shape_in_words(&wanted).text);

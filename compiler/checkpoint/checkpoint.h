@@ -13,6 +13,8 @@ typedef enum {
     DTYPE_F16,
     DTYPE_F32,
     DTYPE_U8,
+    DTYPE_I32,
+    DTYPE_F8_E4M3,
     DTYPE_OTHER, /* Valid in safetensors, but nothing here reads it. */
 } tensor_dtype;
 
@@ -31,13 +33,21 @@ typedef struct {
     const struct tensor_origin *origin;
 } tensor;
 
+/* The dtype of a tensor whose bits only a weight format understands. */
+typedef enum {
+    NOT_PACKED, /* Any of BF16, F16 and F32; random is BF16. */
+    PACKED_U8,
+    PACKED_I32,
+    PACKED_E4M3,
+} packed_type;
+
 /* What a tensor must look like, and what a random checkpoint puts in it. */
 typedef struct {
     const char *name;
-    bool packed;                    /* U8. Otherwise any of BF16, F16 and F32; random is BF16. */
-    int64_t shape[TENSOR_MAX_RANK]; /* Ends at the first 0. */
-    float random_low;               /* Random elements are uniform over [low, high]. */
-    float random_high;
+    packed_type packed;
+    int64_t shape[TENSOR_MAX_RANK]; /* Ends at the first 0. Empty: any shape with one element. */
+    float random_low;               /* Random elements, or bytes if packed, are uniform from here */
+    float random_high;              /* to here. Of E4M3, all bytes mean magnitudes from 2 to 30. */
 } tensor_request;
 
 /* Reads the headers of model.safetensors, or of the shards that its index names. */
@@ -52,6 +62,14 @@ bool checkpoint_is_random(const checkpoint *source);
 /* Whether a file holds this tensor. Always false for a random checkpoint. */
 bool checkpoint_has(const checkpoint *source, const char *name);
 
+/* NULL unless a file holds it. That does not count as requiring it. */
+const tensor *checkpoint_find(const checkpoint *source, const char *name);
+
+static inline bool tensor_holds_numbers(const tensor *stored)
+{
+    return stored->dtype == DTYPE_BF16 || stored->dtype == DTYPE_F16 || stored->dtype == DTYPE_F32;
+}
+
 /* Fails, naming the tensor, when it is missing or has another type or shape. */
 MOEC_MUST_USE moec_status checkpoint_require(checkpoint *source, const tensor_request *request,
                                              const tensor **out_tensor, moec_error *err);
@@ -60,7 +78,7 @@ MOEC_MUST_USE moec_status checkpoint_require(checkpoint *source, const tensor_re
 const char *checkpoint_unused(const checkpoint *source, size_t index);
 
 /* Each reads elements [first, first + count) in row-major order. Thread-safe, and nothing stays
- * in memory afterwards. */
+ * in memory afterwards. The first gives packed elements as they are, of one byte or four. */
 MOEC_MUST_USE moec_status tensor_read_bytes(const tensor *packed, uint64_t first, size_t count,
                                             uint8_t *out_bytes, moec_error *err);
 MOEC_MUST_USE moec_status tensor_read_bf16(const tensor *values, uint64_t first, size_t count,

@@ -93,6 +93,16 @@ void random_bytes(const random_stream *stream, uint64_t first, size_t count, uin
     }
 }
 
+void random_e4m3(const random_stream *stream, uint64_t first, size_t count, uint8_t *out_bytes)
+{
+    random_bytes(stream, first, count, out_bytes);
+    if (stream->high - stream->low < UINT8_MAX)
+        return;
+    /* Four of the sixteen exponents, which leaves out NaN. */
+    for (size_t i = 0; i < count; i++)
+        out_bytes[i] = (uint8_t)((out_bytes[i] & 0x9f) | 0x40);
+}
+
 void random_bf16(const random_stream *stream, uint64_t first, size_t count, uint16_t *out_values)
 {
     float step = (stream->high - stream->low) / DRAW_VALUES;

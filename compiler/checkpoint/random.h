@@ -14,6 +14,7 @@ MOEC_MUST_USE moec_status random_stream_for(const tensor_request *request,
                                             random_stream *out_stream, moec_error *err);
 
 void random_bytes(const random_stream *stream, uint64_t first, size_t count, uint8_t *out_bytes);
+void random_e4m3(const random_stream *stream, uint64_t first, size_t count, uint8_t *out_bytes);
 void random_bf16(const random_stream *stream, uint64_t first, size_t count, uint16_t *out_values);
 
 #endif

@@ -27,7 +27,7 @@ static moec_status check_read(const tensor *source, bool packed, uint64_t first,
                               moec_error *err)
 {
     uint64_t elements = source->origin->elements;
-    if ((source->dtype == DTYPE_U8) != packed)
+    if (tensor_holds_numbers(source) == packed)
         return moec_fail(err, MOEC_INTERNAL, "tensor %s cannot be read as %s", source->name,
                          packed ? "bytes" : "numbers");
     if (first > elements || count > elements - first)
@@ -41,8 +41,8 @@ static moec_status check_read(const tensor *source, bool packed, uint64_t first,
 static moec_status read_stored(const tensor *source, uint64_t first, size_t count, void *out_data,
                                moec_error *err)
 {
-    static const size_t element_bytes[] = {
-        [DTYPE_BF16] = 2, [DTYPE_F16] = 2, [DTYPE_F32] = 4, [DTYPE_U8] = 1};
+    static const size_t element_bytes[] = {[DTYPE_BF16] = 2, [DTYPE_F16] = 2, [DTYPE_F32] = 4,
+                                           [DTYPE_U8] = 1,   [DTYPE_I32] = 4, [DTYPE_F8_E4M3] = 1};
     const tensor_origin *origin = source->origin;
     size_t width = element_bytes[source->dtype];
     if (count == 0)
@@ -50,10 +50,12 @@ static moec_status read_stored(const tensor *source, uint64_t first, size_t coun
     if (origin->file)
         return file_read_at(origin->file->descriptor, origin->file->path,
                             origin->file_offset + first * width, count * width, out_data, err);
-    if (source->dtype == DTYPE_U8)
-        random_bytes(&origin->random, first, count, out_data);
-    else
+    if (tensor_holds_numbers(source))
         random_bf16(&origin->random, first, count, out_data);
+    else if (source->dtype == DTYPE_F8_E4M3)
+        random_e4m3(&origin->random, first, count, out_data);
+    else
+        random_bytes(&origin->random, first * width, count * width, out_data);
     return MOEC_OK;
 }
 

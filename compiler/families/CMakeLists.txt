@@ -1,5 +1,6 @@
 moec_part(moec_families
-  SOURCES blocks.c config.c decoder.c generation.c gpt_oss.c leftovers.c llama.c model.c rope.c
+  SOURCES blocks.c decoder.c experts.c generation.c leftovers.c model.c rope.c
+          gpt_oss.c granite_moe.c llama.c llama4.c mixtral.c qwen2.c qwen3.c qwen3_moe.c
   USES moec_formats moec_passes moec_text m)
 
 # Fused multiply-adds would make the frequencies differ between processors.

@@ -4,7 +4,7 @@
 
 #include "compiler/families/decoder.h"
 
-bool decoder_layer_slides(decoder *model, bool usually)
+bool decoder_layer_is_local(decoder *model, const char *local, bool usually)
 {
     const cJSON *types = config_value(model->config, "layer_types");
     if (!types)
@@ -16,13 +16,36 @@ bool decoder_layer_slides(decoder *model, bool usually)
         return false;
     }
     const char *type = cJSON_GetStringValue(cJSON_GetArrayItem(types, model->layer));
-    if (type && strcmp(type, "sliding_attention") == 0)
+    if (type && strcmp(type, local) == 0)
         return true;
     if (!type || strcmp(type, "full_attention") != 0)
         config_refuse(model->config, "layer_types", MOEC_UNSUPPORTED,
-                      "entry %d (%.40s) must be full_attention or sliding_attention", model->layer,
-                      type ? type : "not a string");
+                      "entry %d (%.40s) must be full_attention or %s", model->layer,
+                      type ? type : "not a string", local);
     return false;
+}
+
+bool decoder_layer_slides(decoder *model, bool usually)
+{
+    return decoder_layer_is_local(model, "sliding_attention", usually);
+}
+
+int decoder_qwen_window(decoder *model, bool every_layer)
+{
+    config_view config = model->config;
+    bool enabled = config_flag(config, "use_sliding_window", false) &&
+                   !config_is_null(config, "sliding_window");
+    int window = config_integer(config, "sliding_window", 4096, enabled, DECODER_MAX_CONTEXT);
+    int first_layer = config_integer(config, "max_window_layers", 28, 0, DECODER_MAX_LAYERS);
+    bool slides =
+        decoder_layer_slides(model, enabled && (every_layer || model->layer >= first_layer));
+    if (slides && !enabled)
+        config_refuse(config, "layer_types", MOEC_BAD_INPUT,
+                      "sliding_attention needs use_sliding_window and a sliding_window");
+    if (every_layer && slides != enabled)
+        config_refuse(config, "layer_types", MOEC_UNSUPPORTED,
+                      "%s has the same window in every layer", model->family->model_type);
+    return slides ? window : 0;
 }
 
 void decoder_require_silu(decoder *model)
@@ -32,40 +55,77 @@ void decoder_require_silu(decoder *model)
         config_refuse(model->config, "hidden_act", MOEC_UNSUPPORTED, "only silu is supported");
 }
 
-ir_id decoder_attention(decoder *model, ir_id x, attention_settings settings)
+static ir_id norm_heads(decoder *model, ir_id x, const char *tensor_name)
+{
+    const ir_vector *weight =
+        decoder_vector(model, tensor_name, model->shape.head_size, 0.9F, 1.1F);
+    return weight ? ir_head_norm(model->graph, x, weight, (float)model->shape.epsilon) : IR_NONE;
+}
+
+attention_inputs decoder_project(decoder *model, ir_id x, attention_settings settings)
 {
     const decoder_shape *shape = &model->shape;
     int query_width = shape->heads * shape->head_size;
     int kv_width = shape->kv_heads * shape->head_size;
     ir_id normed = decoder_norm(model, x, "input_layernorm");
-    ir_id q = decoder_linear(model, normed, "self_attn.q_proj", query_width, settings.has_bias, 1);
-    ir_id k = decoder_linear(model, normed, "self_attn.k_proj", kv_width, settings.has_bias, 1);
-    ir_id v = decoder_linear(model, normed, "self_attn.v_proj", kv_width, settings.has_bias, 1);
+    attention_inputs inputs;
+    inputs.q = decoder_linear(model, normed, "self_attn.q_proj", query_width, settings.has_bias, 1);
+    inputs.k = decoder_linear(model, normed, "self_attn.k_proj", kv_width, settings.has_bias, 1);
+    inputs.v = decoder_linear(model, normed, "self_attn.v_proj", kv_width, settings.has_bias, 1);
+    if (settings.has_head_norms) {
+        inputs.q = norm_heads(model, inputs.q, "self_attn.q_norm.weight");
+        inputs.k = norm_heads(model, inputs.k, "self_attn.k_norm.weight");
+    }
+    return inputs;
+}
+
+ir_id decoder_attend(decoder *model, ir_id x, attention_inputs inputs, attention_settings settings)
+{
     if (decoder_failed(model))
         return IR_NONE;
-    q = ir_rotate(model->graph, q, model->angles);
-    k = ir_rotate(model->graph, k, model->angles);
-    ir_attention attention = {.heads = shape->heads,
-                              .kv_heads = shape->kv_heads,
-                              .head_size = shape->head_size,
-                              .scale = (float)(1 / sqrt(shape->head_size)),
-                              .window = settings.window};
-    ir_id mixed = ir_attend(model->graph, q, k, v, attention, settings.sinks);
+    const decoder_shape *shape = &model->shape;
+    ir_attention attention = {
+        .heads = shape->heads,
+        .kv_heads = shape->kv_heads,
+        .head_size = shape->head_size,
+        .scale = settings.scale != 0 ? settings.scale : (float)(1 / sqrt(shape->head_size)),
+        .window = settings.window,
+        .chunked = settings.chunked,
+    };
+    ir_id mixed = ir_attend(model->graph, inputs.q, inputs.k, inputs.v, attention, settings.sinks);
     ir_id output = decoder_linear(model, mixed, "self_attn.o_proj", shape->hidden,
-                                  settings.has_bias, decoder_branch_gain(model));
+                                  settings.has_bias && !settings.lacks_output_bias,
+                                  decoder_branch_gain(model));
+    return decoder_failed(model) ? IR_NONE : ir_add(model->graph, x, output);
+}
+
+ir_id decoder_attention(decoder *model, ir_id x, attention_settings settings)
+{
+    attention_inputs inputs = decoder_project(model, x, settings);
+    if (decoder_failed(model))
+        return IR_NONE;
+    inputs.q = ir_rotate(model->graph, inputs.q, model->angles);
+    inputs.k = ir_rotate(model->graph, inputs.k, model->angles);
+    return decoder_attend(model, x, inputs, settings);
+}
+
+ir_id decoder_add_gated(decoder *model, ir_id x, ir_id normed, const char *module, int width,
+                        bool has_bias)
+{
+    ir_id gate =
+        decoder_linear(model, normed, decoder_join(model, module, "gate_proj"), width, has_bias, 1);
+    ir_id up =
+        decoder_linear(model, normed, decoder_join(model, module, "up_proj"), width, has_bias, 1);
+    if (decoder_failed(model))
+        return IR_NONE;
+    ir_id activated = ir_activate(model->graph, gate, up, (ir_glu){.kind = GLU_SILU});
+    ir_id output = decoder_linear(model, activated, decoder_join(model, module, "down_proj"),
+                                  model->shape.hidden, has_bias, decoder_branch_gain(model));
     return decoder_failed(model) ? IR_NONE : ir_add(model->graph, x, output);
 }
 
 ir_id decoder_feed_forward(decoder *model, ir_id x, bool has_bias)
 {
-    const decoder_shape *shape = &model->shape;
     ir_id normed = decoder_norm(model, x, "post_attention_layernorm");
-    ir_id gate = decoder_linear(model, normed, "mlp.gate_proj", shape->intermediate, has_bias, 1);
-    ir_id up = decoder_linear(model, normed, "mlp.up_proj", shape->intermediate, has_bias, 1);
-    if (decoder_failed(model))
-        return IR_NONE;
-    ir_id activated = ir_activate(model->graph, gate, up, (ir_glu){.kind = GLU_SILU});
-    ir_id output = decoder_linear(model, activated, "mlp.down_proj", shape->hidden, has_bias,
-                                  decoder_branch_gain(model));
-    return decoder_failed(model) ? IR_NONE : ir_add(model->graph, x, output);
+    return decoder_add_gated(model, x, normed, "mlp", model->shape.intermediate, has_bias);
 }

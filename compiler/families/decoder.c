@@ -67,17 +67,33 @@ void decoder_read_shape(decoder *model)
     shape.epsilon = config_number(config, "rms_norm_eps", shape.epsilon, 1e-30, 1);
     read_heads(config, &shape);
     model->shape = shape;
+    model->embedding_factor = 1;
+    model->logit_factor = 1;
+    if (model->family->read_factors)
+        model->family->read_factors(model);
 }
 
 static const char *full_name(decoder *model, const char *name, const char *suffix)
 {
     moec_arena *arena = &model->graph->arena;
-    const char *full =
-        model->layer == IR_NO_LAYER
-            ? arena_format(arena, "%s%s", name, suffix)
-            : arena_format(arena, DECODER_LAYER_PREFIX "%d.%s%s", model->layer, name, suffix);
+    const char *full = model->layer == IR_NO_LAYER
+                           ? arena_format(arena, "%s%s%s", model->prefix, name, suffix)
+                           : arena_format(arena, "%s" DECODER_LAYER_PREFIX "%d.%s%s", model->prefix,
+                                          model->layer, name, suffix);
     check_allocation(model, full);
-    return full;
+    return full ? full : "";
+}
+
+const char *decoder_join(decoder *model, const char *first, const char *second)
+{
+    const char *joined = arena_format(&model->graph->arena, "%s.%s", first, second);
+    check_allocation(model, joined);
+    return joined ? joined : "";
+}
+
+bool decoder_has_tensor(decoder *model, const char *name)
+{
+    return checkpoint_has(model->loader.weights, full_name(model, name, ""));
 }
 
 static const ir_matrix *load_matrix(decoder *model, const matrix_request *request)
@@ -96,13 +112,14 @@ const ir_matrix *decoder_matrix(decoder *model, matrix_request request)
     return load_matrix(model, &request);
 }
 
-const ir_matrix *decoder_alternate_rows(decoder *model, const ir_matrix *whole, int first,
-                                        const char *name)
+const ir_matrix *decoder_half(decoder *model, const ir_matrix *whole, int half, bool alternate)
 {
     if (decoder_failed(model))
         return NULL;
-    const ir_matrix *view =
-        matrix_alternate_rows(&model->graph->arena, whole, first, full_name(model, name, ""));
+    moec_arena *arena = &model->graph->arena;
+    const char *name = decoder_join(model, whole->name, half == 0 ? "gate" : "up");
+    const ir_matrix *view = alternate ? matrix_alternate_rows(arena, whole, half, name)
+                                      : matrix_half(arena, whole, half, name);
     check_allocation(model, view);
     return view;
 }
@@ -119,8 +136,17 @@ static const ir_vector *new_vector(decoder *model, const char *name, int size, f
     return vector;
 }
 
-static const ir_vector *load_vector(decoder *model, const char *name, int size, float random_low,
-                                    float random_high)
+const ir_vector *decoder_constant_vector(decoder *model, const char *name, int size, float value)
+{
+    float *values = NULL;
+    const ir_vector *vector = new_vector(model, full_name(model, name, ""), size, &values);
+    for (int i = 0; vector && i < size; i++)
+        values[i] = value;
+    return vector;
+}
+
+static const ir_vector *load_vector(decoder *model, const char *name, int size, float factor,
+                                    float random_low, float random_high)
 {
     float *values = NULL;
     const ir_vector *vector = new_vector(model, name, size, &values);
@@ -133,44 +159,57 @@ static const ir_vector *load_vector(decoder *model, const char *name, int size, 
     keep_status(model, checkpoint_require(model->loader.weights, &request, &stored, err));
     if (!decoder_failed(model))
         keep_status(model, tensor_read_floats(stored, 0, (size_t)size, values, err));
-    for (int i = 0; i < size && !decoder_failed(model); i++)
+    for (int i = 0; i < size && !decoder_failed(model); i++) {
+        values[i] *= factor;
         if (isnan(values[i]))
             keep_status(model, moec_fail(err, MOEC_BAD_INPUT,
                                          "tensor %s is damaged: element %d is NaN", name, i));
+    }
     return decoder_failed(model) ? NULL : vector;
 }
 
 const ir_vector *decoder_vector(decoder *model, const char *name, int size, float random_low,
                                 float random_high)
 {
-    return load_vector(model, full_name(model, name, ""), size, random_low, random_high);
+    return load_vector(model, full_name(model, name, ""), size, 1, random_low, random_high);
 }
 
-static ir_id norm_within(decoder *model, ir_id x, const char *module, float random_low,
-                         float random_high)
+static ir_id norm_within(decoder *model, ir_id x, const char *module, float factor,
+                         float random_low, float random_high)
 {
     const ir_vector *weight = load_vector(model, full_name(model, module, ".weight"),
-                                          model->shape.hidden, random_low, random_high);
+                                          model->shape.hidden, factor, random_low, random_high);
     return weight ? ir_norm(model->graph, x, weight, (float)model->shape.epsilon) : IR_NONE;
 }
 
 ir_id decoder_norm(decoder *model, ir_id x, const char *module)
 {
-    return norm_within(model, x, module, 0.9F, 1.1F);
+    return norm_within(model, x, module, 1, 0.9F, 1.1F);
+}
+
+static ir_id add_linear(decoder *model, ir_id x, const char *module, bool has_bias,
+                        matrix_request request)
+{
+    if (decoder_failed(model) || x == IR_NONE)
+        return IR_NONE;
+    request.name = full_name(model, module, ".weight");
+    request.bias_name = has_bias ? full_name(model, module, ".bias") : NULL;
+    request.columns = model->graph->values[x].width;
+    const ir_matrix *matrix = load_matrix(model, &request);
+    return matrix ? ir_linear(model->graph, x, matrix) : IR_NONE;
 }
 
 ir_id decoder_linear(decoder *model, ir_id x, const char *module, int rows, bool has_bias,
                      float random_gain)
 {
-    if (decoder_failed(model) || x == IR_NONE)
-        return IR_NONE;
-    matrix_request request = {.name = full_name(model, module, ".weight"),
-                              .bias_name = has_bias ? full_name(model, module, ".bias") : NULL,
-                              .rows = rows,
-                              .columns = model->graph->values[x].width,
-                              .random_gain = random_gain};
-    const ir_matrix *matrix = load_matrix(model, &request);
-    return matrix ? ir_linear(model->graph, x, matrix) : IR_NONE;
+    return add_linear(model, x, module, has_bias,
+                      (matrix_request){.rows = rows, .random_gain = random_gain});
+}
+
+ir_id decoder_router(decoder *model, ir_id x, const char *module, int experts, bool has_bias)
+{
+    return add_linear(model, x, module, has_bias,
+                      (matrix_request){.rows = experts, .random_gain = 1, .role = MATRIX_ROUTER});
 }
 
 float decoder_branch_gain(const decoder *model)
@@ -192,13 +231,14 @@ static ir_id build_angles(decoder *model)
 }
 
 /* One row for each token. Random elements have a root mean square of 1. */
-static const ir_matrix *load_token_table(decoder *model, const char *name)
+static const ir_matrix *load_token_table(decoder *model, const char *name, matrix_role role)
 {
     matrix_request request = {.name = name,
                               .rows = model->shape.vocabulary,
                               .columns = model->shape.hidden,
-                              .random_gain = sqrtf((float)model->shape.hidden)};
-    return load_matrix(model, &request);
+                              .random_gain = sqrtf((float)model->shape.hidden),
+                              .role = role};
+    return decoder_matrix(model, request);
 }
 
 typedef struct {
@@ -210,15 +250,16 @@ typedef struct {
 static token_tables load_token_tables(decoder *model)
 {
     bool tied = config_flag(model->config, "tie_word_embeddings", false);
-    bool has_embedding = checkpoint_has(model->loader.weights, EMBEDDING);
-    bool has_head = checkpoint_has(model->loader.weights, HEAD);
+    bool has_embedding = decoder_has_tensor(model, EMBEDDING);
+    bool has_head = decoder_has_tensor(model, HEAD);
     if (tied && !(has_embedding && has_head)) {
-        const ir_matrix *only = load_token_table(model, has_head ? HEAD : EMBEDDING);
+        const ir_matrix *only =
+            load_token_table(model, has_head ? HEAD : EMBEDDING, MATRIX_EMBEDDING);
         return (token_tables){only, only};
     }
     token_tables tables;
-    tables.embedding = load_token_table(model, EMBEDDING);
-    tables.head = load_token_table(model, HEAD);
+    tables.embedding = load_token_table(model, EMBEDDING, MATRIX_EMBEDDING);
+    tables.head = load_token_table(model, HEAD, MATRIX_ORDINARY);
     if (!tied || decoder_failed(model))
         return tables;
     bool equal = false;
@@ -236,7 +277,7 @@ static void build_head(decoder *model, ir_id x, const ir_matrix *head)
 {
     /* Random weights of both signs, or with tied embeddings each token would predict itself. */
     float bound = RANDOM_LOGIT_SPREAD * sqrtf(3.0F / (float)model->shape.hidden);
-    ir_id normed = norm_within(model, x, "model.norm", -bound, bound);
+    ir_id normed = norm_within(model, x, "model.norm", model->logit_factor, -bound, bound);
     if (!decoder_failed(model))
         ir_sample(model->graph, ir_linear(model->graph, ir_select(model->graph, normed), head));
 }
@@ -253,7 +294,7 @@ void decoder_build(decoder *model, int layers)
     token_tables tables = load_token_tables(model);
     if (decoder_failed(model))
         return;
-    ir_id x = ir_embed(model->graph, tables.embedding);
+    ir_id x = ir_embed_scaled(model->graph, tables.embedding, model->embedding_factor);
     model->angles = build_angles(model);
     for (int layer = 0; layer < layers && !decoder_failed(model); layer++) {
         enter_layer(model, layer);

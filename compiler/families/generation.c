@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <math.h>
 
-#include "compiler/families/config.h"
+#include "compiler/checkpoint/config.h"
 
 /* Early gpt-oss checkpoints do not list <|call|>, and would run on past a tool call. */
 static const char *const HARMONY_STOPS[] = {"<|return|>", "<|call|>"};
@@ -111,6 +111,8 @@ moec_status generation_read(const char *folder, const tokenizer *tokens, plan_mo
 
     read_sampling(generation.object ? generation : config, model, out_notices);
     config_view stops = config_value(generation, "eos_token_id") ? generation : config;
+    if (!config_value(stops, "eos_token_id"))
+        stops = config_section(config, "text_config");
     model->stop_token_count = 0;
     read_stop_tokens(stops, model);
     const char *end_token = end_token_spelling(roots[TOKENIZER]);

@@ -1,6 +1,6 @@
 /* gpt-oss: attention with sinks and, in every other layer, a window; then experts with biases and a
  * clamped activation. */
-#include "compiler/families/decoder.h"
+#include "compiler/families/experts.h"
 
 static int read_window(decoder *model)
 {
@@ -14,20 +14,17 @@ static int read_window(decoder *model)
     return window;
 }
 
-static int read_top_k(decoder *model, int experts)
+static mixture_shape read_mixture(decoder *model)
 {
-    config_view config = model->config;
-    int top_k = config_integer(config, "num_experts_per_tok", 4, 1, DECODER_MAX_EXPERTS);
-    if (top_k > experts)
-        config_refuse(config, "num_experts_per_tok", MOEC_BAD_INPUT,
-                      "%d of %d experts cannot be chosen", top_k, experts);
+    mixture_shape shape = experts_read_shape(model, (mixture_shape){.experts = 128, .top_k = 4});
     /* The Hub's configs repeat the number under the name that OpenAI's own code reads. */
-    int repeated = config_integer(config, "experts_per_token", top_k, 1, DECODER_MAX_EXPERTS);
-    if (repeated != top_k && model->layer == 0)
+    int repeated =
+        config_integer(model->config, "experts_per_token", shape.top_k, 1, DECODER_MAX_EXPERTS);
+    if (repeated != shape.top_k && model->layer == 0)
         bytes_format(model->notices,
                      "config.json: experts_per_token is %d, but num_experts_per_tok, %d, counts\n",
-                     repeated, top_k);
-    return top_k;
+                     repeated, shape.top_k);
+    return shape;
 }
 
 static ir_glu read_activation(decoder *model)
@@ -41,13 +38,12 @@ static ir_glu read_activation(decoder *model)
 static ir_id experts_block(decoder *model, ir_id x)
 {
     const decoder_shape *shape = &model->shape;
-    int experts = config_integer(model->config, "num_local_experts", 128, 1, DECODER_MAX_EXPERTS);
-    experts = config_integer(model->config, "num_experts", experts, 1, DECODER_MAX_EXPERTS);
-    int top_k = read_top_k(model, experts);
+    mixture_shape mixture = read_mixture(model);
+    int experts = mixture.experts;
     ir_glu activation = read_activation(model);
 
     ir_id normed = decoder_norm(model, x, "post_attention_layernorm");
-    ir_id logits = decoder_linear(model, normed, "mlp.router", experts, true, 1);
+    ir_id logits = decoder_router(model, normed, "mlp.router", experts, true);
     matrix_request gate_up_request = {.name = "mlp.experts.gate_up_proj",
                                       .bias_name = "mlp.experts.gate_up_proj_bias",
                                       .experts = experts,
@@ -63,13 +59,13 @@ static ir_id experts_block(decoder *model, ir_id x)
                                    .transposed = true,
                                    .random_gain = decoder_branch_gain(model)};
     const ir_matrix *gate_up = decoder_matrix(model, gate_up_request);
-    const ir_matrix *gate = decoder_alternate_rows(model, gate_up, 0, "mlp.experts.gate_proj");
-    const ir_matrix *up = decoder_alternate_rows(model, gate_up, 1, "mlp.experts.up_proj");
+    const ir_matrix *gate = decoder_half(model, gate_up, 0, true);
+    const ir_matrix *up = decoder_half(model, gate_up, 1, true);
     const ir_matrix *down = decoder_matrix(model, down_request);
     if (decoder_failed(model))
         return IR_NONE;
     ir_graph *graph = model->graph;
-    ir_id routing = ir_route(graph, logits, top_k);
+    ir_id routing = ir_route(graph, logits, mixture.top_k);
     return ir_add(graph, x, ir_experts(graph, normed, routing, gate, up, down, activation));
 }
 

@@ -11,17 +11,22 @@ static const char HARMLESS_KEYS[] =
     "output_attentions output_hidden_states output_router_logits output_scores output_past "
     "pretraining_tp return_dict* router_aux_loss_coef is_llama_config unsloth_* "
     "transformers.js_config id2label label2id problem_type name_or_path gradient_checkpointing "
-    "max_length do_sample temperature top_k top_p min_p repetition_penalty ";
+    "max_length do_sample temperature top_k top_p min_p repetition_penalty "
+    "router_jitter_noise model_type for_llm_compressor vision_config *_token_index ";
 /* Keys by which other architectures and tools change the arithmetic. */
 static const char SWITCH_KEYS[] =
     "rope_* rotary_* *_rope_* *softcap* *qk_norm* qk_layernorm *qkv* alibi* *sliding_window* "
     "attention_chunk_size attn_temperature_tuning query_pre_attn_scalar *_bias bias "
     "hidden_activation parallel_attn use_parallel_residual scale_emb scale_depth dim_model_base "
     "*expert* moe_* per_layer_config add_cross_attention is_encoder_decoder quantization "
-    "compression_config sparsity_config ";
+    "compression_config sparsity_config use_mrope ";
 static const char FACTOR_KEYS[] = "*_multiplier logits_scaling logit_scale routed_scaling_factor ";
 static const char HARMLESS_TENSORS[] = "*rotary_emb.inv_freq *rotary_emb.original_inv_freq "
                                        "*rotary_emb.cos_cached *rotary_emb.sin_cached ";
+/* These serve quantised activations and caches, or repeat a shape. */
+static const char HARMLESS_QUANTISED_TENSORS[] =
+    "*.input_scale *.input_global_scale *.input_zero_point *.output_scale *.[qkv]_scale *.kv_scale "
+    "*.weight_shape ";
 
 static bool matches_any(const char *patterns, const char *name)
 {
@@ -92,11 +97,14 @@ void check_leftover_tensors(decoder *model, int built_layers)
     size_t extras = 0;
     const char *name = NULL;
     for (size_t i = 0; (name = checkpoint_unused(model->loader.weights, i)); i++) {
-        long layer = layer_of(name);
+        size_t prefix = strlen(model->prefix);
+        const char *own_name = strncmp(name, model->prefix, prefix) == 0 ? name + prefix : "";
+        long layer = layer_of(own_name);
         bool left_out = layer >= built_layers && layer < model->shape.layers;
-        if (left_out || matches_any(HARMLESS_TENSORS, name))
+        if (left_out || matches_any(HARMLESS_TENSORS, name) ||
+            (model->loader.method && matches_any(HARMLESS_QUANTISED_TENSORS, name)))
             continue;
-        if (layer < built_layers && matches_any("model.* lm_head.* ", name)) {
+        if (layer < built_layers && matches_any("model.* lm_head.* ", own_name)) {
             reader->status = moec_fail(reader->err, MOEC_UNSUPPORTED,
                                        "the checkpoint has a tensor %s, which has no place in the "
                                        "%s model that config.json describes",

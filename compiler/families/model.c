@@ -5,7 +5,9 @@
 
 #include "compiler/families/leftovers.h"
 
-static const model_family *const families[] = {&gpt_oss_family, &llama_family};
+static const model_family *const families[] = {
+    &gpt_oss_family, &granite_moe_family, &llama_family, &llama4_family,   &llama4_text_family,
+    &mixtral_family, &qwen2_family,       &qwen3_family, &qwen3_moe_family};
 
 static const model_family *find_family(config_view config)
 {
@@ -36,42 +38,15 @@ static void check_architecture(const decoder *model)
                   model->family->architecture);
 }
 
-static void refuse_quantisation(config_view settings, const char *key)
+/* From here on, the config is that of the text model. */
+static void enter_text_model(decoder *model)
 {
-    moec_bytes known = {0};
-    checkpoint_format_list(&known);
-    config_refuse(settings, key, MOEC_UNSUPPORTED, "the supported quantisations are: %s",
-                  bytes_text(&known));
-    bytes_free(&known);
-}
-
-/* Some tools describe their quantisation in a file of their own, and not in config.json. */
-static void refuse_quantisation_file(config_reader *reader, const char *folder, const char *file,
-                                     const char *section, const char *key)
-{
-    cJSON *root = NULL;
-    if (reader->status == MOEC_OK)
-        reader->status = config_read_optional(folder, file, &root, reader->err);
-    config_view settings = {reader, section ? json_member(root, section) : root, file, section};
-    if (root)
-        refuse_quantisation(settings, key);
-    cJSON_Delete(root);
-}
-
-static const checkpoint_format *find_format(config_view config, const char *folder)
-{
-    config_view settings = config_section(config, "quantization_config");
-    const checkpoint_format *format =
-        checkpoint_format_named(config_text(settings, "quant_method", ""));
-    if (!format && settings.object && settings.object->child) {
-        bool by_algorithm = config_value(settings, "quant_algo") != NULL;
-        bool by_method = config_value(settings, "quant_method") || !by_algorithm;
-        refuse_quantisation(settings, by_method ? "quant_method" : "quant_algo");
-    }
-    refuse_quantisation_file(config.reader, folder, "hf_quant_config.json", "quantization",
-                             "quant_algo");
-    refuse_quantisation_file(config.reader, folder, "quantize_config.json", NULL, "quant_method");
-    return format;
+    model->prefix = model->family->prefix ? model->family->prefix : "";
+    if (!model->family->section)
+        return;
+    config_view text = config_section(model->config, model->family->section);
+    check_leftover_keys(model);
+    model->config = text;
 }
 
 static void build(decoder *model, const model_request *request)
@@ -80,7 +55,8 @@ static void build(decoder *model, const model_request *request)
     if (!model->family)
         return;
     check_architecture(model);
-    model->loader.quantised = find_format(model->config, request->folder);
+    loader_read_quantisation(&model->loader, model->config, request->folder, model->notices);
+    enter_text_model(model);
     decoder_read_shape(model);
     int layers = request->layers > 0 ? request->layers : model->shape.layers;
     if (layers > model->shape.layers)
@@ -95,6 +71,10 @@ static void build(decoder *model, const model_request *request)
     if (model->loader.rounded_matrices > 0)
         bytes_format(model->notices, "%d F16 or F32 matrices are rounded to BF16\n",
                      model->loader.rounded_matrices);
+    if (model->loader.rounded_scales > 0)
+        bytes_format(model->notices,
+                     "%d matrices have F16 or F32 scales, which CUDA targets round to BF16\n",
+                     model->loader.rounded_scales);
 }
 
 moec_status model_build(const model_request *request, ir_graph *graph, model_facts *out_facts,
@@ -111,6 +91,7 @@ moec_status model_build(const model_request *request, ir_graph *graph, model_fac
                      .notices = out_notices};
     build(&model, request);
     config_reader_free(&reader);
+    cJSON_Delete(model.loader.settings_file);
     cJSON_Delete(root);
     MOEC_TRY(reader.status);
     *out_facts =

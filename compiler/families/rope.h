@@ -2,7 +2,7 @@
 #ifndef MOEC_FAMILIES_ROPE_H
 #define MOEC_FAMILIES_ROPE_H
 
-#include "compiler/families/config.h"
+#include "compiler/checkpoint/config.h"
 
 typedef struct {
     double theta;

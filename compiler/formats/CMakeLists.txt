@@ -1,3 +1,7 @@
 moec_part(moec_formats
-  SOURCES floats.c load.c mxfp4.c source.c
-  USES moec_checkpoint m)
+  SOURCES load.c methods.c patterns.c scaled.c source.c
+          awq.c compressed_tensors.c floats.c fp8.c gptq.c int4.c modelopt.c mxfp4.c nvfp4.c
+  USES moec_checkpoint moec_passes dep::pcre2 m)
+
+# A whole model streams through these loops.
+set_source_files_properties(awq.c scaled.c PROPERTIES COMPILE_OPTIONS -O3)

@@ -12,21 +12,21 @@ enum {
     COMPARED_ROWS = 64,
 };
 
-static moec_status bind_floats(checkpoint *weights, const matrix_request *request,
-                               ir_matrix *matrix, matrix_source *source, moec_error *err)
+static moec_status bind_floats(matrix_binding binding, moec_error *err)
 {
+    const matrix_request *request = binding.request;
     int outer = request->transposed ? request->columns : request->rows;
     int inner = request->transposed ? request->rows : request->columns;
     tensor_request values = source_tensor_request(request, request->name, outer, inner, 0);
     /* A uniform draw from [-a, a] has a variance of a * a / 3. */
     values.random_high = request->random_gain * sqrtf(3.0F / (float)request->columns);
     values.random_low = -values.random_high;
-    matrix->format = WEIGHT_BF16;
-    source->transposed = request->transposed;
-    return checkpoint_require(weights, &values, &source->values, err);
+    binding.matrix->format = WEIGHT_BF16;
+    binding.source->transposed = request->transposed;
+    return checkpoint_require(binding.weights, &values, &binding.source->values, err);
 }
 
-const checkpoint_format float_format = {.bind = bind_floats};
+const checkpoint_format float_format = {"BF16", 1, 1, bind_floats};
 
 /* Fills TILE_COLUMNS columns, or as many as are left, of rows that span at most TILE_STORED_ROWS.
  */
@@ -68,7 +68,7 @@ moec_status matrix_read_bf16(const ir_matrix *matrix, matrix_rows rows, uint16_t
 {
     if (matrix->format != WEIGHT_BF16)
         return moec_fail(err, MOEC_INTERNAL, "%s cannot be read as BF16", matrix->name);
-    MOEC_TRY(source_check_rows(matrix, rows, err));
+    MOEC_TRY(source_find_rows(&matrix, &rows, err));
     const matrix_source *source = matrix->source;
     if (source->transposed)
         return read_transposed(matrix, rows, out_values, err);
@@ -84,7 +84,7 @@ moec_status matrix_compare(const ir_matrix *first, const ir_matrix *second, bool
     if (!values)
         return moec_out_of_memory(err);
     moec_status status = MOEC_OK;
-    *out_equal = true;
+    *out_equal = first->format == WEIGHT_BF16 && second->format == WEIGHT_BF16;
     for (int row = 0; row < first->rows && *out_equal; row += COMPARED_ROWS) {
         matrix_rows rows = {0, row, MOEC_MIN(COMPARED_ROWS, first->rows - row)};
         status = matrix_read_bf16(first, rows, values, err);

@@ -4,25 +4,9 @@
 
 #include "compiler/formats/source.h"
 
-static const checkpoint_format *const quantised_formats[] = {&mxfp4_format};
-
 /* Relative to the gain. A bias is the same for every token, so a large one would send all tokens
  * to the same experts. */
 static const float RANDOM_BIAS = 0.03F;
-
-const checkpoint_format *checkpoint_format_named(const char *method)
-{
-    for (size_t i = 0; i < MOEC_COUNT(quantised_formats); i++)
-        if (strcmp(quantised_formats[i]->method, method) == 0)
-            return quantised_formats[i];
-    return NULL;
-}
-
-void checkpoint_format_list(moec_bytes *out_methods)
-{
-    for (size_t i = 0; i < MOEC_COUNT(quantised_formats); i++)
-        bytes_format(out_methods, "%s%s", i > 0 ? ", " : "", quantised_formats[i]->method);
-}
 
 static moec_status bind_bias(checkpoint *weights, const matrix_request *request,
                              matrix_source *source, moec_error *err)
@@ -33,24 +17,68 @@ static moec_status bind_bias(checkpoint *weights, const matrix_request *request,
     return checkpoint_require(weights, &bias, &source->bias, err);
 }
 
-/* The tensors decide, since a config's list of unquantised modules is often incomplete. */
-static const checkpoint_format *format_of(const matrix_loader *loader,
-                                          const matrix_request *request)
+static moec_status find_scheme(const matrix_loader *loader, const matrix_request *request,
+                               weight_scheme *out_scheme)
 {
-    if (loader->quantised && loader->quantised->holds(loader->weights, request))
-        return loader->quantised;
-    return &float_format;
+    *out_scheme = (weight_scheme){0};
+    if (!loader->method || request->role == MATRIX_EMBEDDING ||
+        loader->method->joins_experts != (request->experts > 0))
+        return MOEC_OK;
+    *out_scheme = loader->method->scheme_for(loader->settings, source_name(request, "").text);
+    out_scheme->skipped = out_scheme->skipped || request->role == MATRIX_ROUTER;
+    return loader->settings.reader ? loader->settings.reader->status : MOEC_OK;
 }
 
-moec_status matrix_load(matrix_loader *loader, const matrix_request *request,
-                        const ir_matrix **out_matrix, moec_error *err)
+static bool can_hold(const checkpoint_format *format, const matrix_request *request)
 {
-    *out_matrix = NULL;
+    return request->rows % format->row_multiple == 0 &&
+           request->columns % format->column_multiple == 0;
+}
+
+/* The tensors decide, since a config's list of unquantised modules is often incomplete. The list
+ * counts where there are none: for random weights, and to name the one that is missing. */
+static bool is_quantised(const matrix_loader *loader, const matrix_request *request,
+                         const weight_scheme *scheme)
+{
+    const tensor *plain = checkpoint_find(loader->weights, request->name);
+    if (!scheme->format || (plain && tensor_holds_numbers(plain)))
+        return false;
+    if (checkpoint_has(loader->weights, source_name(request, scheme->codes).text))
+        return true;
+    /* Tools pass over a module whose shape does not suit them. */
+    return !scheme->skipped && (can_hold(scheme->format, request) || request->experts > 0);
+}
+
+static bool is_finer_than_bf16(const tensor *stored)
+{
+    return stored->dtype == DTYPE_F16 || stored->dtype == DTYPE_F32;
+}
+
+static void count_rounding(matrix_loader *loader, const ir_matrix *matrix)
+{
+    weight_format format = matrix->format;
+    if (format == WEIGHT_BF16)
+        loader->rounded_matrices += is_finer_than_bf16(matrix->source->values);
+    if (format == WEIGHT_INT4 || format == WEIGHT_INT4_FINE || format == WEIGHT_FP8_BLOCK)
+        loader->rounded_scales += is_finer_than_bf16(matrix->source->scales);
+}
+
+static moec_status load_whole(matrix_loader *loader, const matrix_request *request,
+                              weight_scheme scheme, const ir_matrix **out_matrix, moec_error *err)
+{
+    if (!is_quantised(loader, request, &scheme))
+        scheme = (weight_scheme){&float_format};
+    if (!can_hold(scheme.format, request))
+        return moec_fail(err, MOEC_UNSUPPORTED,
+                         "%s has %d outputs and %d inputs, but %s needs a multiple of %d and of %d",
+                         request->name, request->rows, request->columns, scheme.format->name,
+                         scheme.format->row_multiple, scheme.format->column_multiple);
     ir_matrix *matrix = arena_allocate(loader->arena, sizeof *matrix);
     matrix_source *source = arena_allocate(loader->arena, sizeof *source);
     if (!matrix || !source)
         return moec_out_of_memory(err);
-    *source = (matrix_source){.stored_rows = request->rows,
+    *source = (matrix_source){.scheme = scheme,
+                              .stored_rows = request->rows,
                               .row_step = 1,
                               .generated = checkpoint_is_random(loader->weights)};
     *matrix = (ir_matrix){.name = request->name,
@@ -59,26 +87,91 @@ moec_status matrix_load(matrix_loader *loader, const matrix_request *request,
                           .columns = request->columns,
                           .has_bias = request->bias_name != NULL,
                           .source = source};
-    MOEC_TRY(format_of(loader, request)->bind(loader->weights, request, matrix, source, err));
+    MOEC_TRY(scheme.format->bind((matrix_binding){loader->weights, request, matrix, source}, err));
     if (matrix->has_bias)
         MOEC_TRY(bind_bias(loader->weights, request, source, err));
-    if (source->values->dtype == DTYPE_F16 || source->values->dtype == DTYPE_F32)
-        loader->rounded_matrices++;
+    count_rounding(loader, matrix);
     *out_matrix = matrix;
     return MOEC_OK;
 }
 
-const ir_matrix *matrix_alternate_rows(moec_arena *arena, const ir_matrix *whole, int first,
-                                       const char *name)
+/* The first expert's scheme serves all, since matching names takes long with thousands of them. */
+static moec_status load_each_expert(matrix_loader *loader, const matrix_request *request,
+                                    const ir_matrix **out_experts, moec_error *err)
+{
+    int before = (int)strcspn(request->name, "*");
+    matrix_request one = *request;
+    one.experts = 0;
+    weight_scheme scheme = {0};
+    for (int i = 0; i < request->experts; i++) {
+        one.name = arena_format(loader->arena, "%.*s%d%s", before, request->name, i,
+                                request->name + before + 1);
+        if (!one.name)
+            return moec_out_of_memory(err);
+        if (i == 0)
+            MOEC_TRY(find_scheme(loader, &one, &scheme));
+        MOEC_TRY(load_whole(loader, &one, scheme, &out_experts[i], err));
+        if (out_experts[i]->format != out_experts[0]->format)
+            return moec_fail(err, MOEC_UNSUPPORTED,
+                             "%s is %s and %s is %s, but a layer's experts need one format",
+                             out_experts[0]->name, weight_format_name(out_experts[0]->format),
+                             one.name, weight_format_name(out_experts[i]->format));
+    }
+    return MOEC_OK;
+}
+
+static moec_status load_separate(matrix_loader *loader, const matrix_request *request,
+                                 const ir_matrix **out_matrix, moec_error *err)
+{
+    const ir_matrix **experts =
+        arena_allocate(loader->arena, (size_t)request->experts * sizeof(const ir_matrix *));
+    ir_matrix *matrix = arena_allocate(loader->arena, sizeof *matrix);
+    matrix_source *source = arena_allocate(loader->arena, sizeof *source);
+    if (!experts || !matrix || !source)
+        return moec_out_of_memory(err);
+    MOEC_TRY(load_each_expert(loader, request, experts, err));
+    source->experts = experts;
+    *matrix = *experts[0];
+    matrix->name = request->name;
+    matrix->experts = request->experts;
+    matrix->source = source;
+    *out_matrix = matrix;
+    return MOEC_OK;
+}
+
+moec_status matrix_load(matrix_loader *loader, const matrix_request *request,
+                        const ir_matrix **out_matrix, moec_error *err)
+{
+    *out_matrix = NULL;
+    if (request->separate && request->experts > 0)
+        return load_separate(loader, request, out_matrix, err);
+    weight_scheme scheme;
+    MOEC_TRY(find_scheme(loader, request, &scheme));
+    return load_whole(loader, request, scheme, out_matrix, err);
+}
+
+static const ir_matrix *view_of_half(moec_arena *arena, const ir_matrix *whole, int first, int step,
+                                     const char *name)
 {
     ir_matrix *view = arena_copy(arena, whole, sizeof *whole);
     matrix_source *source = arena_copy(arena, whole->source, sizeof *source);
     if (!view || !source || !name)
         return NULL;
     source->first_row += first * source->row_step;
-    source->row_step *= 2;
+    source->row_step *= step;
     view->name = name;
     view->rows = whole->rows / 2;
     view->source = source;
     return view;
+}
+
+const ir_matrix *matrix_alternate_rows(moec_arena *arena, const ir_matrix *whole, int first,
+                                       const char *name)
+{
+    return view_of_half(arena, whole, first, 2, name);
+}
+
+const ir_matrix *matrix_half(moec_arena *arena, const ir_matrix *whole, int half, const char *name)
+{
+    return view_of_half(arena, whole, half * (whole->rows / 2), 1, name);
 }

@@ -3,7 +3,14 @@
 #define MOEC_FORMATS_LOAD_H
 
 #include "compiler/checkpoint/checkpoint.h"
+#include "compiler/checkpoint/config.h"
 #include "passes/ir/ir.h"
+
+typedef enum {
+    MATRIX_ORDINARY,
+    MATRIX_ROUTER,    /* Tools leave it unquantised without listing it, and so do random weights. */
+    MATRIX_EMBEDDING, /* Never quantised. */
+} matrix_role;
 
 typedef struct {
     const char *name;      /* Of the tensor that holds the weights when they are not quantised. */
@@ -13,28 +20,29 @@ typedef struct {
     int columns;
     bool transposed;   /* Unquantised weights are stored as [columns, rows]. */
     float random_gain; /* Random weights multiply an input's root mean square by about this. */
+    bool separate; /* Each expert has tensors of its own, with its number for the * in `name`. */
+    matrix_role role;
 } matrix_request;
 
-/* A row of the table of formats. */
-typedef struct {
-    const char *method; /* As quantization_config.quant_method spells it. */
-    /* Whether this matrix is in this format, in a checkpoint whose config names the format. */
-    bool (*holds)(const checkpoint *weights, const matrix_request *request);
-    /* Requires the tensors, and sets the matrix's format. */
-    moec_status (*bind)(checkpoint *weights, const matrix_request *request, ir_matrix *matrix,
-                        struct matrix_source *source, moec_error *err);
-} checkpoint_format;
+typedef struct quantisation_method quantisation_method;
 
-/* NULL when there is none. */
-const checkpoint_format *checkpoint_format_named(const char *method);
-void checkpoint_format_list(moec_bytes *out_methods);
+/* As quantization_config.quant_method spells it. NULL when there is none. */
+const quantisation_method *quantisation_method_named(const char *name);
 
 typedef struct {
     checkpoint *weights;
-    const checkpoint_format *quantised; /* What the config names, or NULL. */
-    moec_arena *arena;                  /* Gets the matrices. */
-    int rounded_matrices;               /* How many so far are F16 or F32 in the checkpoint. */
+    const quantisation_method *method; /* What the config names, or NULL. */
+    config_view settings;              /* The method's. */
+    cJSON *settings_file;              /* Theirs, if not config.json. The owner deletes it. */
+    moec_arena *arena;                 /* Gets the matrices. */
+    int rounded_matrices;              /* How many so far are F16 or F32 in the checkpoint. */
+    int rounded_scales; /* How many have such scales, which kernels apply to BF16 operands. */
 } matrix_loader;
+
+/* Sets the method and its settings, from config.json or a file beside it. A failure is kept in the
+ * config's reader. */
+void loader_read_quantisation(matrix_loader *loader, config_view config, const char *folder,
+                              moec_bytes *out_notices);
 
 /* The request's names must outlive the matrix. */
 MOEC_MUST_USE moec_status matrix_load(matrix_loader *loader, const matrix_request *request,
@@ -44,7 +52,10 @@ MOEC_MUST_USE moec_status matrix_load(matrix_loader *loader, const matrix_reques
 const ir_matrix *matrix_alternate_rows(moec_arena *arena, const ir_matrix *whole, int first,
                                        const char *name);
 
-/* Whether two BF16 matrices of one shape hold the same bits. */
+/* The first or second half of a matrix's rows. NULL when memory runs out. */
+const ir_matrix *matrix_half(moec_arena *arena, const ir_matrix *whole, int half, const char *name);
+
+/* Whether two matrices of one shape are BF16 and hold the same bits. */
 MOEC_MUST_USE moec_status matrix_compare(const ir_matrix *first, const ir_matrix *second,
                                          bool *out_equal, moec_error *err);
 

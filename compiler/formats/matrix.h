@@ -5,7 +5,8 @@
 #include "passes/ir/ir.h"
 
 enum {
-    MXFP4_BLOCK = 32
+    MXFP4_BLOCK = 32,
+    NVFP4_BLOCK = 16,
 };
 
 typedef struct {
@@ -23,6 +24,38 @@ MOEC_MUST_USE moec_status matrix_read_bf16(const ir_matrix *matrix, matrix_rows 
 MOEC_MUST_USE moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows,
                                             uint8_t *out_codes, uint8_t *out_scales,
                                             moec_error *err);
+
+/* The rows of a matrix that has a `group`. */
+typedef struct {
+    uint8_t *codes;  /* [count, matrix_code_bytes]; of 4 bits, the even column in the low nibble. */
+    uint8_t *blocks; /* [count, matrix_block_bytes]: INT4's zeros, or NVFP4's E4M3 scales. */
+    float *scales;   /* [count, matrix_groups] */
+} scaled_rows;
+
+static inline size_t matrix_code_bytes(weight_format format, int columns)
+{
+    bool is_fp8 = format == WEIGHT_FP8 || format == WEIGHT_FP8_BLOCK;
+    return (size_t)columns * (format == WEIGHT_BF16 ? 4 : is_fp8 ? 2 : 1) / 2;
+}
+
+static inline size_t matrix_groups(const ir_matrix *matrix)
+{
+    return matrix->group > 0 ? (size_t)((matrix->columns + matrix->group - 1) / matrix->group) : 0;
+}
+
+/* MXFP4's are its scales. */
+static inline size_t matrix_block_bytes(const ir_matrix *matrix)
+{
+    if (matrix->format == WEIGHT_INT4 || matrix->format == WEIGHT_INT4_FINE)
+        return matrix_groups(matrix);
+    if (matrix->format == WEIGHT_NVFP4)
+        return (size_t)matrix->columns / NVFP4_BLOCK;
+    return matrix->format == WEIGHT_MXFP4 ? (size_t)matrix->columns / MXFP4_BLOCK : 0;
+}
+
+/* Whatever means NaN or infinity is refused, and so is a negative E4M3 scale. */
+MOEC_MUST_USE moec_status matrix_read_scaled(const ir_matrix *matrix, matrix_rows rows,
+                                             scaled_rows out_rows, moec_error *err);
 
 /* Zeros when the matrix has no bias. */
 MOEC_MUST_USE moec_status matrix_read_bias(const ir_matrix *matrix, matrix_rows rows,

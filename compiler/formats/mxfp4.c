@@ -1,7 +1,6 @@
 /* MXFP4 as gpt-oss stores its experts: NAME_blocks, U8 [experts, rows, columns / 32, 16], holds
  * E2M1 codes, and NAME_scales, U8 [experts, rows, columns / 32], a power of two for each block. */
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "compiler/formats/source.h"
@@ -14,56 +13,42 @@ enum {
 /* The root mean square of uniform codes under scales of 1 and 1/2. */
 static const double RANDOM_SPREAD = 2.31;
 
-typedef struct {
-    char text[256];
-} tensor_name;
-
-static tensor_name name_with(const matrix_request *request, const char *suffix)
+static moec_status bind_mxfp4(matrix_binding binding, moec_error *err)
 {
-    tensor_name name;
-    snprintf(name.text, sizeof name.text, "%s%s", request->name, suffix);
-    return name;
-}
-
-static bool holds_mxfp4(const checkpoint *weights, const matrix_request *request)
-{
-    return request->experts > 0 && !checkpoint_has(weights, request->name);
-}
-
-static moec_status bind_mxfp4(checkpoint *weights, const matrix_request *request, ir_matrix *matrix,
-                              matrix_source *source, moec_error *err)
-{
-    if (request->columns % MXFP4_BLOCK != 0)
-        return moec_fail(err, MOEC_BAD_INPUT, "%s has %d inputs, but MXFP4 needs a multiple of %d",
-                         request->name, request->columns, MXFP4_BLOCK);
+    const matrix_request *request = binding.request;
     int blocks = request->columns / MXFP4_BLOCK;
-    matrix->format = WEIGHT_MXFP4;
+    binding.matrix->format = WEIGHT_MXFP4;
 
-    tensor_name name = name_with(request, "_blocks");
     tensor_request codes =
-        source_tensor_request(request, name.text, request->rows, blocks, MXFP4_BLOCK / 2);
-    codes.packed = true;
+        source_tensor_request(request, "_blocks", request->rows, blocks, MXFP4_BLOCK / 2);
+    codes.packed = PACKED_U8;
     codes.random_high = UINT8_MAX;
-    MOEC_TRY(checkpoint_require(weights, &codes, &source->values, err));
+    MOEC_TRY(source_require(binding, codes, &binding.source->values, err));
 
-    name = name_with(request, "_scales");
-    tensor_request scales = source_tensor_request(request, name.text, request->rows, blocks, 0);
-    double scale = request->random_gain / sqrt(request->columns) / RANDOM_SPREAD;
-    scales.packed = true;
-    scales.random_high = (float)(SCALE_BIAS + round(log2(scale)));
+    tensor_request scales = source_tensor_request(request, "_scales", request->rows, blocks, 0);
+    scales.packed = PACKED_U8;
+    scales.random_high = SCALE_BIAS + roundf(log2f(source_random_scale(request, RANDOM_SPREAD)));
     scales.random_low = scales.random_high - 1;
-    return checkpoint_require(weights, &scales, &source->scales, err);
+    return source_require(binding, scales, &binding.source->scales, err);
 }
 
-const checkpoint_format mxfp4_format = {
-    .method = "mxfp4", .holds = holds_mxfp4, .bind = bind_mxfp4};
+static const checkpoint_format mxfp4_format = {"MXFP4", 1, MXFP4_BLOCK, bind_mxfp4};
+
+static weight_scheme mxfp4_scheme(config_view settings, const char *module)
+{
+    (void)settings;
+    (void)module;
+    return (weight_scheme){&mxfp4_format, .codes = "_blocks"};
+}
+
+const quantisation_method mxfp4_method = {"mxfp4", mxfp4_scheme, .joins_experts = true};
 
 moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows, uint8_t *out_codes,
                               uint8_t *out_scales, moec_error *err)
 {
     if (matrix->format != WEIGHT_MXFP4)
         return moec_fail(err, MOEC_INTERNAL, "%s cannot be read as MXFP4", matrix->name);
-    MOEC_TRY(source_check_rows(matrix, rows, err));
+    MOEC_TRY(source_find_rows(&matrix, &rows, err));
     const matrix_source *source = matrix->source;
     size_t blocks = (size_t)matrix->columns / MXFP4_BLOCK;
     MOEC_TRY(source_read_rows(source, source->values, READ_BYTES, (size_t)matrix->columns / 2, rows,

@@ -1,5 +1,7 @@
 #include "compiler/formats/source.h"
 
+#include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "runtime/base/numbers.h"
@@ -7,6 +9,29 @@
 enum {
     SPAN_BYTES = 64 << 10
 };
+
+tensor_name source_name(const matrix_request *request, const char *suffix)
+{
+    size_t length = strlen(request->name);
+    if (name_ends_with(".weight", request->name))
+        length -= strlen(".weight");
+    tensor_name name;
+    snprintf(name.text, sizeof name.text, "%.*s%s", (int)length, request->name, suffix);
+    return name;
+}
+
+moec_status source_require(matrix_binding binding, tensor_request wanted, const tensor **out_tensor,
+                           moec_error *err)
+{
+    tensor_name name = source_name(binding.request, wanted.name);
+    wanted.name = name.text;
+    return checkpoint_require(binding.weights, &wanted, out_tensor, err);
+}
+
+float source_random_scale(const matrix_request *request, double code_spread)
+{
+    return (float)(request->random_gain / sqrt(request->columns) / code_spread);
+}
 
 tensor_request source_tensor_request(const matrix_request *request, const char *name, int first,
                                      int second, int third)
@@ -16,7 +41,7 @@ tensor_request source_tensor_request(const matrix_request *request, const char *
     return (tensor_request){.name = name, .shape = {first, second, third}};
 }
 
-moec_status source_check_rows(const ir_matrix *matrix, matrix_rows rows, moec_error *err)
+static moec_status check_rows(const ir_matrix *matrix, matrix_rows rows, moec_error *err)
 {
     if (rows.expert < 0 || rows.expert >= matrix->experts || rows.first_row < 0 || rows.count < 0 ||
         rows.count > matrix->rows - rows.first_row)
@@ -25,6 +50,16 @@ moec_status source_check_rows(const ir_matrix *matrix, matrix_rows rows, moec_er
                          "each of %d",
                          matrix->name, rows.count, rows.first_row, rows.expert, matrix->rows,
                          matrix->experts);
+    return MOEC_OK;
+}
+
+moec_status source_find_rows(const ir_matrix **matrix, matrix_rows *rows, moec_error *err)
+{
+    MOEC_TRY(check_rows(*matrix, *rows, err));
+    if ((*matrix)->source->experts) {
+        *matrix = (*matrix)->source->experts[rows->expert];
+        rows->expert = 0;
+    }
     return MOEC_OK;
 }
 
@@ -74,7 +109,7 @@ moec_status source_read_rows(const matrix_source *source, const tensor *stored, 
 moec_status matrix_read_bias(const ir_matrix *matrix, matrix_rows rows, float *out_bias,
                              moec_error *err)
 {
-    MOEC_TRY(source_check_rows(matrix, rows, err));
+    MOEC_TRY(source_find_rows(&matrix, &rows, err));
     if (matrix->has_bias)
         return source_read_rows(matrix->source, matrix->source->bias, READ_FLOATS, 1, rows,
                                 out_bias, err);

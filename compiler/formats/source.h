@@ -2,13 +2,17 @@
 #ifndef MOEC_FORMATS_SOURCE_H
 #define MOEC_FORMATS_SOURCE_H
 
-#include "compiler/formats/load.h"
-#include "compiler/formats/matrix.h"
+#include "compiler/formats/methods.h"
 
-/* Row r of the matrix is stored row first_row + r * row_step, of stored_rows for each expert. */
+/* Row r of the matrix is stored row first_row + r * row_step, of stored_rows for each expert. A
+ * matrix with a `group` has its tensors to itself. */
 typedef struct matrix_source {
+    const ir_matrix *const *experts; /* If they are stored separately; nothing else is then set. */
+    weight_scheme scheme;
     const tensor *values;
     const tensor *scales;
+    const tensor *zeros;
+    const tensor *global;
     const tensor *bias;
     int stored_rows;
     int first_row;
@@ -17,16 +21,52 @@ typedef struct matrix_source {
     bool generated; /* Reading costs by the byte, where a file costs mostly by the call. */
 } matrix_source;
 
+/* A matrix that is being found in a checkpoint. */
+typedef struct {
+    checkpoint *weights;
+    const matrix_request *request;
+    ir_matrix *matrix;
+    matrix_source *source;
+} matrix_binding;
+
+/* A way to store a matrix in tensors. */
+struct checkpoint_format {
+    const char *name;
+    int row_multiple; /* The shapes that it can hold. */
+    int column_multiple;
+    /* Requires the tensors, and sets the matrix's format and group. */
+    moec_status (*bind)(matrix_binding binding, moec_error *err);
+    /* Only where there is a group. */
+    moec_status (*read)(const ir_matrix *matrix, matrix_rows rows, scaled_rows out_rows,
+                        moec_error *err);
+};
+
 extern const checkpoint_format float_format;
-extern const checkpoint_format mxfp4_format;
+extern const checkpoint_format fp8_format;
+extern const checkpoint_format nvfp4_format;
+
+typedef struct {
+    char text[256];
+} tensor_name;
+
+/* The request's name without ".weight", then `suffix`. */
+tensor_name source_name(const matrix_request *request, const char *suffix);
+
+/* Requires the tensor whose name is the module's and then that of `wanted`. */
+MOEC_MUST_USE moec_status source_require(matrix_binding binding, tensor_request wanted,
+                                         const tensor **out_tensor, moec_error *err);
+
+/* The scale that gives random codes with this root mean square the request's gain. */
+float source_random_scale(const matrix_request *request, double code_spread);
 
 /* Puts the dimension for experts, if the request has one, before the given ones. Those end at the
  * first 0. */
 tensor_request source_tensor_request(const matrix_request *request, const char *name, int first,
                                      int second, int third);
 
-MOEC_MUST_USE moec_status source_check_rows(const ir_matrix *matrix, matrix_rows rows,
-                                            moec_error *err);
+/* Checks that the rows exist, and goes to their expert's own matrix if it has one. */
+MOEC_MUST_USE moec_status source_find_rows(const ir_matrix **matrix, matrix_rows *rows,
+                                           moec_error *err);
 
 typedef enum {
     READ_BYTES,

@@ -123,7 +123,7 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
     int experts = op->matrices[0]->experts;
     launch_route(lower,
                  (launch_shape){.grid = {divide_up((uint64_t)lower->program->rows, ROUTE_WARPS)}},
-                 (route_constants){{experts, op->top_k}, groups->up.tile_tokens},
+                 (route_constants){cuda_top_k(op), groups->up.tile_tokens},
                  (route_arguments){
                      .step = lower_buffer(PLAN_BUFFER_STEP),
                      .logits = lower_input(lower, op->inputs[1]),
@@ -143,6 +143,7 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
 {
     const expert_product *product = is_up ? &groups->up : &groups->down;
     int source = is_up ? SOURCE_EXPERT_TOKENS : SOURCE_EXPERT_PAIRS;
+    bool weighs_input = is_up && op->weighting == ROUTE_SIGMOID_ON_INPUT;
     launch_shape shape = {
         product->role,
         .traffic = lower_expert_traffic(lower, op, needed_bytes(product->weight)),
@@ -154,6 +155,7 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
         .pairs = groups->pairs,
         .input = input,
         .output = output.arguments,
+        .pair_weights = weighs_input ? groups->weights : (operand){0},
     };
     if (groups->kind == PRODUCTS_PERSISTENT) {
         gemm_persistent_constants constants = product->persistent;
@@ -161,6 +163,7 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
         constants.source = source;
         constants.normed = is_up;
         constants.top_k = op->top_k;
+        constants.weighs_input = weighs_input;
         cuda_launch_persistent(lower, shape, constants, &arguments, (int)groups->tile_count);
         return;
     }
@@ -169,6 +172,7 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
     constants.source = source;
     constants.normed = is_up;
     constants.top_k = op->top_k;
+    constants.weighs_input = weighs_input;
     shape.grid[0] = gemm_strip_blocks(&constants);
     shape.grid[1] = groups->tile_count;
     launch_gemm(lower, shape, constants, arguments);
@@ -186,7 +190,8 @@ static void lower_layer(lowering *lower, const ir_op *op, product_kind kind)
                   cuda_glu_output(op, activations));
     lower_product(lower, op, &groups, false, (matrix_input){.rows = activations},
                   (product_output){{OUTPUT_FLOATS, width}, {.floats = results}});
-    launch_combine(lower, cuda_row_shape(lower, width), (combine_constants){width, op->top_k},
+    launch_combine(lower, cuda_row_shape(lower, width),
+                   (combine_constants){width, op->top_k, op->weighting != ROUTE_SIGMOID_ON_INPUT},
                    (combine_arguments){
                        .step = lower_buffer(PLAN_BUFFER_STEP),
                        .results = results,

@@ -34,7 +34,7 @@ static void lower_up(lowering *lower, const ir_op *op, operand activations)
     product_output output = cuda_glu_output(op, activations);
     experts_up_constants constants = {
         .output = output.constants,
-        .top_k = {weight->experts, op->top_k},
+        .top_k = cuda_top_k(op),
         .weight_stream = tiling.stream,
         .strips = shape.strips,
         .row_warps = tiling.row_warps,
@@ -62,7 +62,7 @@ static void lower_down(lowering *lower, const ir_op *op, operand activations)
     product_output output = cuda_residual_output(lower, op, op->inputs[2]);
     experts_down_constants constants = {
         .output = output.constants,
-        .top_k = {weight->experts, op->top_k},
+        .top_k = cuda_top_k(op),
         .weight_stream = tile_experts_down(&shape, op->top_k).stream,
         .strips = shape.strips,
     };

@@ -49,6 +49,6 @@ double moe_distinct_experts(const moe_problem *problem)
 
 double moe_expert_bytes(const moe_problem *problem)
 {
-    double bytes_per_weight = problem->format == WEIGHT_BF16 ? 2 : 17.0 / 32;
+    double bytes_per_weight = weight_format_bits(problem->format) / 8;
     return 3.0 * problem->hidden * problem->intermediate * bytes_per_weight;
 }

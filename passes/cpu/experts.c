@@ -13,11 +13,15 @@ typedef struct {
 
 void cpu_lower_route(lowering *lower, const ir_op *op)
 {
+    static const cpu_weighting weightings[] = {[ROUTE_SOFTMAX_OF_CHOSEN] = CPU_SOFTMAX_OF_CHOSEN,
+                                               [ROUTE_SOFTMAX_OF_ALL] = CPU_SOFTMAX_OF_ALL,
+                                               [ROUTE_SIGMOID_ON_INPUT] = CPU_SIGMOID};
     const plan_model *model = &lower->module->model;
     cpu_route_arguments arguments = {
         .experts = lower_width(lower, op->inputs[0]),
         .top_k = lower_width(lower, op->outputs[0]),
         .record_stride = (int)(model->moe_layers * model->experts_per_token),
+        .weighting = weightings[op->weighting],
     };
     module_launch *launch = CPU_LAUNCH(lower, "route");
     CPU_READS(launch, rows, cpu_live_rows(lower));
@@ -63,6 +67,25 @@ static operand project(lowering *lower, const expert_layer *layer, const char *n
     return output;
 }
 
+/* Yields an input for each pair, and leaves the layer with weights of 1. */
+static operand weigh_inputs(lowering *lower, expert_layer *layer, operand input)
+{
+    cpu_weigh_arguments arguments = {
+        .width = lower_width(lower, layer->op->inputs[0]),
+        .top_k = layer->top_k,
+    };
+    operand output =
+        lower_temporary(lower, "weighed", layer->max_pairs * arguments.width * sizeof(float));
+    module_launch *launch = CPU_LAUNCH(lower, "weigh");
+    CPU_READS(launch, rows, cpu_live_rows(lower));
+    CPU_READS(launch, choices, layer->choices);
+    CPU_READS(launch, input, input);
+    CPU_WRITES(launch, output, output);
+    layer->choices = lower_temporary(lower, "choices", layer->max_pairs * sizeof(cpu_choice));
+    CPU_WRITES(launch, unit_choices, layer->choices);
+    return output;
+}
+
 static void combine(lowering *lower, const expert_layer *layer, operand results)
 {
     cpu_combine_arguments arguments = {
@@ -87,8 +110,13 @@ void cpu_lower_experts(lowering *lower, const ir_op *op)
     };
     group_pairs(lower, &layer);
     operand input = lower_input(lower, op->inputs[0]);
-    operand gate = project(lower, &layer, "gate", op->stored_matrices[0], input, top_k);
-    operand up = project(lower, &layer, "up", op->stored_matrices[1], input, top_k);
+    int pairs_per_input = top_k;
+    if (op->weighting == ROUTE_SIGMOID_ON_INPUT) {
+        input = weigh_inputs(lower, &layer, input);
+        pairs_per_input = 1;
+    }
+    operand gate = project(lower, &layer, "gate", op->stored_matrices[0], input, pairs_per_input);
+    operand up = project(lower, &layer, "up", op->stored_matrices[1], input, pairs_per_input);
     cpu_launch_glu(lower, op->glu, top_k * op->matrices[0]->rows, gate, up, gate);
     combine(lower, &layer, project(lower, &layer, "down", op->stored_matrices[2], gate, 1));
 }

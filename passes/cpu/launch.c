@@ -18,9 +18,10 @@ cpu_matrix cpu_matrix_of(const stored_weight *weight)
 {
     const ir_matrix *matrix = weight->matrices[0];
     return (cpu_matrix){
-        .format = matrix->format == WEIGHT_MXFP4 ? PANEL_MXFP4 : PANEL_BF16,
+        .format = cpu_panel_format(matrix->format),
         .rows = matrix->rows,
         .columns = matrix->columns,
+        .group = matrix->group,
     };
 }
 
@@ -28,7 +29,7 @@ void cpu_size_weight(stored_weight *weight)
 {
     cpu_matrix matrix = cpu_matrix_of(weight);
     weight->units = divide_up(matrix.rows, PANEL_ROWS);
-    weight->unit_bytes = panel_bytes(matrix.format, matrix.columns);
+    weight->unit_bytes = panel_bytes(matrix.format, matrix.columns, matrix.group);
 }
 
 void cpu_launch_glu(lowering *lower, ir_glu glu, int width, operand gate, operand up,

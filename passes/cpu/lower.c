@@ -4,6 +4,17 @@
 /* Far more than any processor's cache, and still a fraction of a second. */
 static const uint64_t max_probe_bytes = 2ULL << 30;
 
+static void scale_result(lowering *lower, const ir_op *op)
+{
+    cpu_scale_arguments arguments = {
+        .width = lower_width(lower, op->outputs[0]),
+        .factor = op->factor,
+    };
+    module_launch *launch = CPU_LAUNCH(lower, "scale");
+    CPU_READS(launch, rows, cpu_live_rows(lower));
+    CPU_WRITES(launch, values, lower_input(lower, op->outputs[0]));
+}
+
 static void lower_embed(lowering *lower, const ir_op *op)
 {
     const ir_matrix *table = op->matrices[0];
@@ -16,6 +27,8 @@ static void lower_embed(lowering *lower, const ir_op *op)
     CPU_READS(launch, slots, lower_buffer(PLAN_BUFFER_SLOTS));
     CPU_READS(launch, table.panels, lower_weight(op->stored_matrices[0]));
     CPU_WRITES(launch, output, cpu_float_output(lower, op));
+    if (op->factor != 1)
+        scale_result(lower, op);
 }
 
 static void lower_position(lowering *lower, const ir_op *op)
@@ -45,6 +58,20 @@ static void lower_norm(lowering *lower, const ir_op *op)
     launch->traffic.weight_bytes = arguments.width * sizeof(float);
 }
 
+static void lower_head_norm(lowering *lower, const ir_op *op)
+{
+    cpu_head_norm_arguments arguments = {
+        .width = lower_width(lower, op->inputs[0]),
+        .head_size = op->vector->size,
+        .epsilon = op->epsilon,
+    };
+    module_launch *launch = CPU_LAUNCH(lower, "head_norm");
+    CPU_READS(launch, rows, cpu_live_rows(lower));
+    CPU_READS(launch, input, lower_input(lower, op->inputs[0]));
+    CPU_READS(launch, weight, lower_weight(op->stored_vector));
+    CPU_WRITES(launch, output, cpu_float_output(lower, op));
+}
+
 static void lower_linear(lowering *lower, const ir_op *op)
 {
     cpu_linear_arguments arguments = {.matrix = cpu_matrix_of(op->stored_matrices[0])};
@@ -62,10 +89,24 @@ static void lower_rotate(lowering *lower, const ir_op *op)
         .width = lower_width(lower, op->inputs[0]),
         .head_size = 2 * lower_width(lower, op->inputs[1]),
     };
-    module_launch *launch = CPU_LAUNCH(lower, "rotate");
+    const char *kernel = op->adjacent ? "rotate_adjacent" : "rotate";
+    module_launch *launch = CPU_LAUNCH(lower, kernel);
     CPU_READS(launch, rows, cpu_live_rows(lower));
     CPU_READS(launch, input, lower_input(lower, op->inputs[0]));
     CPU_READS(launch, angles, lower_input(lower, op->inputs[1]));
+    CPU_WRITES(launch, output, cpu_float_output(lower, op));
+}
+
+static void lower_temper(lowering *lower, const ir_op *op)
+{
+    cpu_temper_arguments arguments = {
+        .width = lower_width(lower, op->inputs[0]),
+        .period = op->period,
+        .factor = op->factor,
+    };
+    module_launch *launch = CPU_LAUNCH(lower, "temper");
+    CPU_READS(launch, step, lower_buffer(PLAN_BUFFER_STEP));
+    CPU_READS(launch, input, lower_input(lower, op->inputs[0]));
     CPU_WRITES(launch, output, cpu_float_output(lower, op));
 }
 
@@ -95,6 +136,7 @@ static void lower_attend(lowering *lower, const ir_op *op)
         .heads = op->attention.heads,
         .window = op->attention.window,
         .scale = op->attention.scale,
+        .chunked = op->attention.chunked,
     };
     module_launch *launch = CPU_LAUNCH(lower, "attend");
     CPU_READS(launch, step, lower_buffer(PLAN_BUFFER_STEP));
@@ -149,11 +191,14 @@ static void lower_sample(lowering *lower, const ir_op *op)
 void cpu_lower_op(lowering *lower, const ir_op *op)
 {
     static void (*const lowerings[IR_OPCODES])(lowering *, const ir_op *) = {
-        [IR_EMBED] = lower_embed,     [IR_POSITION] = lower_position, [IR_NORM] = lower_norm,
-        [IR_LINEAR] = lower_linear,   [IR_ROTATE] = lower_rotate,     [IR_APPEND] = lower_append,
-        [IR_ATTEND] = lower_attend,   [IR_ADD] = lower_add,           [IR_GLU] = lower_glu,
-        [IR_ROUTE] = cpu_lower_route, [IR_EXPERTS] = lower_moe,       [IR_SELECT] = lower_select,
-        [IR_SAMPLE] = lower_sample,
+        [IR_EMBED] = lower_embed,   [IR_POSITION] = lower_position,
+        [IR_NORM] = lower_norm,     [IR_LINEAR] = lower_linear,
+        [IR_ROTATE] = lower_rotate, [IR_APPEND] = lower_append,
+        [IR_ATTEND] = lower_attend, [IR_ADD] = lower_add,
+        [IR_GLU] = lower_glu,       [IR_ROUTE] = cpu_lower_route,
+        [IR_EXPERTS] = lower_moe,   [IR_SELECT] = lower_select,
+        [IR_SAMPLE] = lower_sample, [IR_HEAD_NORM] = lower_head_norm,
+        [IR_TEMPER] = lower_temper,
     };
     if (lowerings[op->code])
         lowerings[op->code](lower, op);

@@ -103,6 +103,7 @@ void cuda_lower_attention(lowering *lower, const ir_op *op)
         .kv_heads = heads.kv_heads,
         .group = heads.heads / heads.kv_heads,
         .window = heads.window,
+        .chunked = heads.chunked,
         .cache_kind = lower_cache_kind(lower, op),
     };
     attention_data data = {

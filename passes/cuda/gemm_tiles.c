@@ -166,7 +166,8 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
         gemm.row_warps = 8;
         gemm.stage_tiles = gemm.warp_groups <= 8 ? packed_tiles : 1;
     } else {
-        gemm.warp_strips = gemm.warp_groups == 8 && shape->format != FORMAT_BF16 ? 4 : 2;
+        bool has_few_registers = shape->format == FORMAT_MXFP4; /* For each tile in hand. */
+        gemm.warp_strips = gemm.warp_groups == 8 && has_few_registers ? 4 : 2;
         gemm.stages = 5;
         gemm.blocks = gemm.warp_strips == 4 ? 2 : 3;
     }

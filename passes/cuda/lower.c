@@ -12,12 +12,13 @@ static void lower_embed(lowering *lower, const ir_op *op)
         lower_fail(lower, MOEC_UNSUPPORTED, "%s: an embedding in %s has no CUDA kernel",
                    table->name, weight_format_name(table->format));
     launch_embed(lower, cuda_row_shape(lower, table->columns),
-                 (embed_constants){tile_count(table->columns)},
+                 (embed_constants){tile_count(table->columns), op->factor != 1},
                  (embed_arguments){
                      .step = lower_buffer(PLAN_BUFFER_STEP),
                      .slots = lower_buffer(PLAN_BUFFER_SLOTS),
                      .table = lower_weight(op->stored_matrices[0]),
                      .norm = cuda_norm_output(lower, op),
+                     .factor = op->factor,
                  });
 }
 
@@ -68,6 +69,7 @@ void cuda_lower_op(lowering *lower, const ir_op *op)
     case IR_SELECT_LINEAR:
     case IR_QKV:
     case IR_LINEAR_GLU:
+    case IR_LINEAR_ADD:
     case IR_LINEAR_ADD_NORM:
         cuda_lower_dense(lower, op);
         break;

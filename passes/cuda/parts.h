@@ -4,7 +4,7 @@
 
 #include "passes/lower/lowering.h"
 
-/* IR_LINEAR, IR_SELECT_LINEAR, IR_QKV, IR_LINEAR_GLU and IR_LINEAR_ADD_NORM. */
+/* IR_LINEAR, IR_SELECT_LINEAR, IR_QKV, IR_LINEAR_GLU, IR_LINEAR_ADD and IR_LINEAR_ADD_NORM. */
 void cuda_lower_dense(lowering *lower, const ir_op *op);
 void cuda_lower_attention(lowering *lower, const ir_op *op);
 

@@ -27,6 +27,7 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
         .rows = arguments->input.rows,
         .output = arguments->output,
         .tile_count = token_tiles,
+        .pair_weights = arguments->pair_weights,
     };
     if (constants.normed)
         own.scales = lower_row_scales(lower, arguments->input, constants.tiles);

@@ -2,7 +2,8 @@
 #include "passes/cuda/tiles.h"
 
 enum {
-    MAX_WARPS = 24, /* With up to 80 registers a thread. */
+    MAX_WARPS = 24,       /* With up to 80 registers a thread. */
+    MAX_RUN_BYTES = 2048, /* One tile of BF16, or three of 4 bits. */
 };
 
 typedef struct {
@@ -34,8 +35,8 @@ static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish
 {
     const moec_target *target = shape->target;
     weight_stream_constants stream = {.format = shape->format, .tiles = shape->tiles};
-    stream.run_tiles = shape->format == FORMAT_BF16 ? 1 : largest_divisor(shape->tiles, 3);
-    stream.registers = shape->format == FORMAT_BF16 ? 80 : 56;
+    stream.run_tiles = largest_divisor(shape->tiles, MAX_RUN_BYTES / TILE_BYTES(shape->format));
+    stream.registers = shape->format == FORMAT_BF16 ? 80 : shape->format == FORMAT_MXFP4 ? 56 : 64;
     int runs = shape->tiles / stream.run_tiles;
     int shared = (int)target->shared_bytes;
     int fixed_bytes = input_bytes(wish.input_rows, shape->tiles) + 2 * KIB;
@@ -67,7 +68,11 @@ stream_tiling tile_matvec(const matrix_shape *shape)
                                                     : 4,
         .ring_percent = 66,
     };
-    return (stream_tiling){size_rings(shape, wish), row_warps};
+    stream_tiling tiling = {size_rings(shape, wish), row_warps};
+    /* Widening needs its registers beside those in which norms and outputs wait. */
+    if (shape->format != FORMAT_BF16)
+        tiling.stream.registers = tiling.stream.k_warps * row_warps <= 20 ? 96 : 80;
+    return tiling;
 }
 
 /* The experts' kernels let the next one start at once. They are short of issue slots as much as of

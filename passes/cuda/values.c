@@ -48,6 +48,14 @@ uint64_t cuda_glu_row_bytes(const ir_op *op)
     return (uint64_t)padded_width(op->matrices[0]->rows) * sizeof(uint16_t);
 }
 
+top_k_constants cuda_top_k(const ir_op *op)
+{
+    static const int weightings[] = {[ROUTE_SOFTMAX_OF_CHOSEN] = WEIGH_SOFTMAX_OF_CHOSEN,
+                                     [ROUTE_SOFTMAX_OF_ALL] = WEIGH_SOFTMAX_OF_ALL,
+                                     [ROUTE_SIGMOID_ON_INPUT] = WEIGH_INPUT_BY_SIGMOID};
+    return (top_k_constants){op->matrices[0]->experts, op->top_k, weightings[op->weighting]};
+}
+
 launch_shape cuda_row_shape(const lowering *lower, int width)
 {
     uint64_t blocks =

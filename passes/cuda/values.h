@@ -20,6 +20,8 @@ product_output cuda_residual_output(lowering *lower, const ir_op *op, ir_id resi
 product_output cuda_glu_output(const ir_op *op, operand rows);
 uint64_t cuda_glu_row_bytes(const ir_op *op);
 
+top_k_constants cuda_top_k(const ir_op *op);
+
 /* The grid of an element-wise kernel. */
 launch_shape cuda_row_shape(const lowering *lower, int width);
 

@@ -45,7 +45,12 @@ void ir_free(ir_graph *graph)
 
 ir_id ir_embed(ir_graph *graph, const ir_matrix *table)
 {
-    ir_op op = {IR_EMBED, .matrices = {table}};
+    return ir_embed_scaled(graph, table, 1);
+}
+
+ir_id ir_embed_scaled(ir_graph *graph, const ir_matrix *table, float factor)
+{
+    ir_op op = {IR_EMBED, .matrices = {table}, .factor = factor};
     return add_op_yielding(graph, op, IR_FLOATS, table->columns);
 }
 
@@ -61,17 +66,39 @@ ir_id ir_norm(ir_graph *graph, ir_id x, const ir_vector *weight, float epsilon)
                           (ir_op){IR_NORM, .inputs = {x}, .vector = weight, .epsilon = epsilon});
 }
 
+ir_id ir_head_norm(ir_graph *graph, ir_id x, const ir_vector *weight, float epsilon)
+{
+    ir_op op = {IR_HEAD_NORM, .inputs = {x}, .vector = weight, .epsilon = epsilon};
+    return add_same_width(graph, op);
+}
+
 ir_id ir_linear(ir_graph *graph, ir_id x, const ir_matrix *matrix)
 {
     ir_op op = {IR_LINEAR, .inputs = {x}, .matrices = {matrix}};
     return add_op_yielding(graph, op, IR_FLOATS, matrix->rows);
 }
 
-ir_id ir_rotate(ir_graph *graph, ir_id x, ir_id angles)
+static ir_id add_rotation(ir_graph *graph, ir_id x, ir_id angles, bool adjacent)
 {
-    ir_op op = {IR_ROTATE, .inputs = {x, angles}};
+    ir_op op = {IR_ROTATE, .inputs = {x, angles}, .adjacent = adjacent};
     op.attention.head_size = angles == IR_NONE ? 0 : 2 * graph->values[angles].width;
     return add_same_width(graph, op);
+}
+
+ir_id ir_rotate(ir_graph *graph, ir_id x, ir_id angles)
+{
+    return add_rotation(graph, x, angles, false);
+}
+
+ir_id ir_rotate_adjacent(ir_graph *graph, ir_id x, ir_id angles)
+{
+    return add_rotation(graph, x, angles, true);
+}
+
+ir_id ir_temper(ir_graph *graph, ir_id x, float factor, int period)
+{
+    return add_same_width(graph,
+                          (ir_op){IR_TEMPER, .inputs = {x}, .factor = factor, .period = period});
 }
 
 ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attention,
@@ -94,7 +121,12 @@ ir_id ir_activate(ir_graph *graph, ir_id gate, ir_id up, ir_glu glu)
 
 ir_id ir_route(ir_graph *graph, ir_id logits, int top_k)
 {
-    ir_op op = {IR_ROUTE, .inputs = {logits}, .top_k = top_k};
+    return ir_route_weighted(graph, logits, top_k, ROUTE_SOFTMAX_OF_CHOSEN);
+}
+
+ir_id ir_route_weighted(ir_graph *graph, ir_id logits, int top_k, ir_weighting weighting)
+{
+    ir_op op = {IR_ROUTE, .inputs = {logits}, .top_k = top_k, .weighting = weighting};
     return add_op_yielding(graph, op, IR_ROUTING, top_k);
 }
 
@@ -102,7 +134,11 @@ ir_id ir_experts(ir_graph *graph, ir_id x, ir_id routing, const ir_matrix *gate,
                  const ir_matrix *up, const ir_matrix *down, ir_glu glu)
 {
     ir_op op = {IR_EXPERTS, .inputs = {x, routing}, .matrices = {gate, up, down}, .glu = glu};
-    op.top_k = routing == IR_NONE ? 0 : graph->values[routing].width;
+    const ir_op *route = ir_writer(graph, routing);
+    if (route) {
+        op.top_k = route->top_k;
+        op.weighting = route->weighting;
+    }
     return add_op_yielding(graph, op, IR_FLOATS, down->rows);
 }
 

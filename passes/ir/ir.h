@@ -14,6 +14,12 @@
 typedef enum {
     WEIGHT_BF16,
     WEIGHT_MXFP4,
+    WEIGHT_INT4,      /* (code - zero) * scale, in groups of whole rows or a multiple of 64. */
+    WEIGHT_INT4_FINE, /* The same in groups of any multiple of 32. */
+    WEIGHT_FP8,       /* E4M3 times a scale for the row. */
+    WEIGHT_FP8_BLOCK, /* The same with a scale for a multiple of 8 rows and of 64 columns. */
+    WEIGHT_NVFP4,     /* E2M1 times an E4M3 for 16 columns, times a scale for the row. */
+    WEIGHT_FORMATS,
 } weight_format;
 
 /* y = W x + bias, with W of [rows, columns], for each of `experts` (1 in a dense layer). */
@@ -25,6 +31,7 @@ typedef struct {
     int columns;
     bool has_bias;
     const struct matrix_source *source; /* The passes never look inside. */
+    int group; /* From WEIGHT_INT4 on, the columns that share a scale. A row's last may be short. */
 } ir_matrix;
 
 typedef struct {
@@ -58,23 +65,29 @@ enum {
 
 typedef enum {
     /* What model families write. */
-    IR_EMBED,    /* The token's row of the matrix. */
-    IR_POSITION, /* factor * (cos, sin) of position * vector[j]. */
-    IR_NORM,     /* vector * x / sqrt(mean(x * x) + epsilon) */
+    IR_EMBED,     /* factor * the token's row of the matrix. */
+    IR_POSITION,  /* factor * (cos, sin) of position * vector[j]. */
+    IR_NORM,      /* vector * x / sqrt(mean(x * x) + epsilon) */
+    IR_HEAD_NORM, /* The same for each head by itself. The vector is as wide as one. */
     IR_LINEAR,
-    IR_ROTATE, /* (x, angles): turns elements j and j + head_size / 2 of each head. */
+    IR_ROTATE, /* (x, angles): turns elements j and j + head_size / 2 of each head, or if
+                * `adjacent`, 2j and 2j + 1. */
+    IR_TEMPER, /* x * (1 + factor * ln(1 + floor((position + 1) / period))) */
     IR_APPEND, /* (k, v): writes the layer's cache. */
     IR_ATTEND, /* (q): reads the layer's cache. The vector, if any, holds a sink per head. */
     IR_ADD,
     IR_GLU,     /* (gate, up) */
-    IR_ROUTE,   /* (logits): the top k, the lower index on a tie, weighted by their softmax. */
+    IR_ROUTE,   /* (logits): the top k, the lower index on a tie, and their weights. */
     IR_EXPERTS, /* (x, routing): the weighted sum of down(glu(gate(x), up(x))). */
     IR_SELECT,  /* The head's rows of a body value. */
     IR_SAMPLE,
     /* What fusion makes of those. One that ends in NORM yields (x, norm(x)). */
     IR_EMBED_NORM,
-    IR_QKV,             /* (x, angles) -> q: three linears, two rotations and the append. */
+    /* (x, angles if any) -> q: three linears, then what q and k have of head norms, rotations and
+     * tempering, and the append. The vector holds q's norm, then k's. */
+    IR_QKV,
     IR_LINEAR_GLU,      /* (x) */
+    IR_LINEAR_ADD,      /* (x, residual) */
     IR_LINEAR_ADD_NORM, /* (x, residual) */
     IR_MOE_ADD_NORM,    /* (x, router logits, residual) */
     IR_SELECT_LINEAR,
@@ -86,8 +99,15 @@ typedef struct {
     int kv_heads;
     int head_size;
     float scale;
-    int window; /* Keys that a row sees, its own included; 0 for all. */
+    int window;   /* Keys that a row sees, its own included; 0 for all. */
+    bool chunked; /* The window does not slide: it starts at a multiple of its size. */
 } ir_attention;
+
+typedef enum {
+    ROUTE_SOFTMAX_OF_CHOSEN,
+    ROUTE_SOFTMAX_OF_ALL,   /* So a token's weights add up to less than 1. */
+    ROUTE_SIGMOID_ON_INPUT, /* It multiplies an expert's input, and not its result. */
+} ir_weighting;
 
 typedef enum {
     GLU_SILU,    /* gate * sigmoid(gate) * up */
@@ -113,6 +133,9 @@ typedef struct {
     ir_attention attention;
     ir_glu glu;
     int top_k;
+    ir_weighting weighting;
+    int period;
+    bool adjacent;
     /* From pass_lay_out_weights. */
     const struct stored_weight *stored_matrices[IR_MAX_MATRICES];
     const struct stored_weight *stored_vector;
@@ -134,16 +157,21 @@ void ir_free(ir_graph *graph);
 
 /* The builder. When memory runs out it yields IR_NONE and ir_verify reports it. */
 ir_id ir_embed(ir_graph *graph, const ir_matrix *table);
+ir_id ir_embed_scaled(ir_graph *graph, const ir_matrix *table, float factor);
 ir_id ir_position(ir_graph *graph, const ir_vector *frequencies, float factor);
 ir_id ir_norm(ir_graph *graph, ir_id x, const ir_vector *weight, float epsilon);
+ir_id ir_head_norm(ir_graph *graph, ir_id x, const ir_vector *weight, float epsilon);
 ir_id ir_linear(ir_graph *graph, ir_id x, const ir_matrix *matrix);
 ir_id ir_rotate(ir_graph *graph, ir_id x, ir_id angles);
+ir_id ir_rotate_adjacent(ir_graph *graph, ir_id x, ir_id angles);
+ir_id ir_temper(ir_graph *graph, ir_id x, float factor, int period);
 /* Adds IR_APPEND and IR_ATTEND. `sinks` may be NULL. */
 ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attention,
                 const ir_vector *sinks);
 ir_id ir_add(ir_graph *graph, ir_id a, ir_id b);
 ir_id ir_activate(ir_graph *graph, ir_id gate, ir_id up, ir_glu glu);
 ir_id ir_route(ir_graph *graph, ir_id logits, int top_k);
+ir_id ir_route_weighted(ir_graph *graph, ir_id logits, int top_k, ir_weighting weighting);
 ir_id ir_experts(ir_graph *graph, ir_id x, ir_id routing, const ir_matrix *gate,
                  const ir_matrix *up, const ir_matrix *down, ir_glu glu);
 ir_id ir_select(ir_graph *graph, ir_id x);
@@ -158,6 +186,8 @@ bool ir_is_moe(const ir_op *op);
 
 const char *ir_opcode_name(ir_opcode code);
 const char *weight_format_name(weight_format format);
+/* With its share of the scales, in a checkpoint with the usual group size. */
+double weight_format_bits(weight_format format);
 void ir_print(const ir_graph *graph, moec_bytes *out_text);
 
 /* Checks each operation's inputs, their order of definition and their widths. */

@@ -18,6 +18,7 @@ typedef struct {
     int outputs;
     int matrices;
     unsigned uses;
+    int optional_inputs; /* Of `inputs`, the last so many. */
 } opcode_row;
 
 extern const opcode_row ir_opcodes[IR_OPCODES];

@@ -28,19 +28,24 @@ static void print_weights(const ir_op *op, moec_bytes *out)
 
 static void print_attributes(const ir_op *op, moec_bytes *out)
 {
+    static const char *const weightings[] = {"", " softmax_of_all", " sigmoid_on_input"};
     unsigned uses = ir_opcodes[op->code].uses;
-    if (uses & USES_EPSILON)
+    if ((uses & USES_EPSILON) || (op->code == IR_QKV && op->vector))
         bytes_format(out, " epsilon=%g", op->epsilon);
-    if (uses & USES_FACTOR)
+    if ((uses & USES_FACTOR) || (op->factor != 0 && op->factor != 1))
         bytes_format(out, " factor=%g", op->factor);
+    if (op->period > 0)
+        bytes_format(out, " period=%d", op->period);
+    if (op->adjacent)
+        bytes_append_text(out, " adjacent");
     if (uses & USES_ATTENTION)
-        bytes_format(out, " heads=%d/%dx%d scale=%g window=%d", op->attention.heads,
+        bytes_format(out, " heads=%d/%dx%d scale=%g %s=%d", op->attention.heads,
                      op->attention.kv_heads, op->attention.head_size, op->attention.scale,
-                     op->attention.window);
+                     op->attention.chunked ? "chunk" : "window", op->attention.window);
     if ((uses & USES_GLU) && op->glu.kind == GLU_CLAMPED)
         bytes_format(out, " alpha=%g limit=%g", op->glu.alpha, op->glu.limit);
     if (uses & USES_TOP_K)
-        bytes_format(out, " top_k=%d", op->top_k);
+        bytes_format(out, " top_k=%d%s", op->top_k, weightings[op->weighting]);
 }
 
 void ir_print(const ir_graph *graph, moec_bytes *out_text)
@@ -54,7 +59,7 @@ void ir_print(const ir_graph *graph, moec_bytes *out_text)
         bytes_append_text(out_text, layer == IR_NO_LAYER ? "" : "  ");
         print_outputs(graph, op, out_text);
         bytes_append_text(out_text, ir_opcode_name(op->code));
-        for (int k = 0; k < ir_opcodes[op->code].inputs; k++)
+        for (int k = 0; k < IR_MAX_INPUTS && op->inputs[k] != IR_NONE; k++)
             bytes_format(out_text, " %%%d", op->inputs[k]);
         print_weights(op, out_text);
         print_attributes(op, out_text);

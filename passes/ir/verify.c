@@ -24,6 +24,8 @@ static bool widths_agree(const ir_graph *graph, const ir_op *op)
     ir_attention shape = op->attention;
     if (op->inputs[0] != IR_NONE && !matrices_fit(op, first))
         return false;
+    if (op->code == IR_HEAD_NORM)
+        return op->vector && op->vector->size > 0 && first % op->vector->size == 0;
     if (ir_opcodes[op->code].uses & USES_EPSILON && (!op->vector || op->vector->size != output))
         return false;
     switch (op->code) {
@@ -40,6 +42,11 @@ static bool widths_agree(const ir_graph *graph, const ir_op *op)
         return first == second;
     case IR_ROUTE:
         return op->top_k > 0 && op->top_k <= first;
+    case IR_TEMPER:
+        return op->period > 0;
+    case IR_QKV:
+        return !op->vector || op->vector->size == 2 * shape.head_size;
+    case IR_LINEAR_ADD:
     case IR_LINEAR_ADD_NORM:
         return second == output;
     case IR_MOE_ADD_NORM:
@@ -54,7 +61,7 @@ static const char *find_fault(const ir_graph *graph, const ir_op *op, bool *writ
     opcode_row row = ir_opcodes[op->code];
     for (int i = 0; i < IR_MAX_INPUTS; i++) {
         ir_id input = op->inputs[i];
-        if ((input != IR_NONE) != (i < row.inputs))
+        if (input == IR_NONE ? i < row.inputs - row.optional_inputs : i >= row.inputs)
             return "has the wrong number of inputs";
         if (input < 0 || input >= graph->value_count || (input != IR_NONE && !written[input]))
             return "reads a value before it is written";

@@ -10,10 +10,14 @@
 
 #define CPU_KERNELS(ROW)                                                                           \
     ROW(embed)                                                                                     \
+    ROW(scale)                                                                                     \
     ROW(position)                                                                                  \
     ROW(norm)                                                                                      \
+    ROW(head_norm)                                                                                 \
     ROW(linear)                                                                                    \
     ROW(rotate)                                                                                    \
+    ROW(rotate_adjacent)                                                                           \
+    ROW(temper)                                                                                    \
     ROW(append)                                                                                    \
     ROW(attend)                                                                                    \
     ROW(add)                                                                                       \
@@ -21,6 +25,7 @@
     ROW(route)                                                                                     \
     ROW(group)                                                                                     \
     ROW(expert_linear)                                                                             \
+    ROW(weigh)                                                                                     \
     ROW(combine)                                                                                   \
     ROW(select)                                                                                    \
     ROW(sample)                                                                                    \
@@ -37,7 +42,7 @@ typedef struct {
     int format; /* A panel_format. */
     int rows;
     int columns;
-    int reserved;
+    int group; /* As panel_bytes takes it. */
 } cpu_matrix;
 
 /* A routing value is cpu_choice [rows, top_k], and an index into it is a pair. */
@@ -71,6 +76,13 @@ typedef struct {
 } cpu_embed_arguments;
 
 typedef struct {
+    const int *rows;
+    float *values; /* Multiplied in place. */
+    int width;
+    float factor;
+} cpu_scale_arguments;
+
+typedef struct {
     const step_header *step;
     const float *frequencies;
     float *angles; /* [rows, width, 2]: cosine, sine. */
@@ -90,6 +102,17 @@ typedef struct {
 typedef struct {
     const int *rows;
     const float *input;
+    const float *weight; /* [head_size] */
+    float *output;
+    int width;
+    int head_size;
+    float epsilon;
+    int reserved;
+} cpu_head_norm_arguments;
+
+typedef struct {
+    const int *rows;
+    const float *input;
     cpu_matrix matrix;
     float *output;
 } cpu_linear_arguments;
@@ -102,6 +125,20 @@ typedef struct {
     int width;
     int head_size;
 } cpu_rotate_arguments;
+
+/* Its pair j is elements 2j and 2j + 1, and not j and j + head_size / 2. */
+typedef cpu_rotate_arguments cpu_rotate_adjacent_arguments;
+
+/* Multiplies by 1 + factor * ln(1 + floor((position + 1) / period)). */
+typedef struct {
+    const step_header *step;
+    const float *input;
+    float *output;
+    int width;
+    int period;
+    float factor;
+    int reserved;
+} cpu_temper_arguments;
 
 typedef struct {
     const step_header *step;
@@ -120,7 +157,7 @@ typedef struct {
     int heads;
     int window;
     float scale;
-    int reserved;
+    int chunked; /* Whether the window starts at a multiple of its size. */
 } cpu_attend_arguments;
 
 typedef struct {
@@ -145,6 +182,12 @@ typedef struct {
     float up_offset;
 } cpu_glu_arguments;
 
+typedef enum {
+    CPU_SOFTMAX_OF_CHOSEN,
+    CPU_SOFTMAX_OF_ALL,
+    CPU_SIGMOID,
+} cpu_weighting;
+
 typedef struct {
     const int *rows;
     const float *logits;
@@ -153,7 +196,7 @@ typedef struct {
     int experts;
     int top_k;
     int record_stride;
-    int reserved;
+    int weighting; /* A cpu_weighting. */
 } cpu_route_arguments;
 
 /* Sorts the pairs by expert. */
@@ -177,6 +220,17 @@ typedef struct {
     int pairs_per_input;
     int reserved;
 } cpu_expert_linear_arguments;
+
+/* Moves the weights from the experts' results to their inputs. */
+typedef struct {
+    const int *rows;
+    const cpu_choice *choices;
+    const float *input;
+    float *output;            /* [rows, top_k, width]: the input times each weight. */
+    cpu_choice *unit_choices; /* The same experts with weights of 1. */
+    int width;
+    int top_k;
+} cpu_weigh_arguments;
 
 typedef struct {
     const int *rows;

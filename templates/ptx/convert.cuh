@@ -33,6 +33,26 @@ DEVICE bf16_pair multiply_pairs(bf16_pair a, bf16_pair b)
     return product;
 }
 
+/* Before sm_90 there is only the fused form, here with a factor of 1. */
+DEVICE bf16_pair add_pairs(bf16_pair a, bf16_pair b)
+{
+    bf16_pair sum;
+#if __CUDA_ARCH__ >= 900
+    asm("add.rn.bf16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+#else
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(0x3f803f80U), "r"(b));
+#endif
+    return sum;
+}
+
+/* (word & mask) | bits in one instruction. The compiler makes two of it when both are constants. */
+DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits)
+{
+    u32 result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
+    return result;
+}
+
 /* Byte i of the result is the byte of (low, high) that nibble i of `selector` names, 0 to 7. */
 DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector)
 {

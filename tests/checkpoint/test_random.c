@@ -7,9 +7,9 @@ enum {
 };
 
 static const tensor_request requests[] = {
-    {"blocks", true, {1 << 20, 1 << 20}, 0, 255},
-    {"scales", true, {1 << 20, 1 << 20}, 118, 121},
-    {"weight", false, {1 << 20, 1 << 20}, -0.02F, 0.03F},
+    {"blocks", PACKED_U8, {1 << 20, 1 << 20}, 0, 255},
+    {"scales", PACKED_U8, {1 << 20, 1 << 20}, 118, 121},
+    {"weight", NOT_PACKED, {1 << 20, 1 << 20}, -0.02F, 0.03F},
 };
 static const uint64_t FAR_OFFSET = (1ULL << 33) + 3;
 static moec_error err;

@@ -58,7 +58,8 @@ static void unaligned_halves_are_read_through_a_link_and_converted(void **state)
     float floats[4];
     uint16_t rounded[2];
     assert_int_equal(
-        checkpoint_require(source, &(tensor_request){"w", false, {2, 2}}, &found, &err), MOEC_OK);
+        checkpoint_require(source, &(tensor_request){"w", NOT_PACKED, {2, 2}}, &found, &err),
+        MOEC_OK);
     assert_int_equal(tensor_read_floats(found, 0, 4, floats, &err), MOEC_OK);
     assert_memory_equal(floats, ((float[]){1, -2, 0x1p-24F, INFINITY}), sizeof floats);
     assert_int_equal(tensor_read_bf16(found, 1, 2, rounded, &err), MOEC_OK);
@@ -76,10 +77,10 @@ static void a_missing_or_different_tensor_is_named(void **state)
         tensor_request request;
         const char *words;
     } cases[] = {
-        {{"x", false, {1}}, "tensor x is missing"},
-        {{"w", false, {4}}, "tensor w has shape [2, 2], but the config needs [4]"},
-        {{"w", true, {2, 2}}, "tensor w has dtype F16, but must be U8"},
-        {{"b", false, {1}}, "tensor b has dtype U8"},
+        {{"x", NOT_PACKED, {1}}, "tensor x is missing"},
+        {{"w", NOT_PACKED, {4}}, "tensor w has shape [2, 2], but the config needs [4]"},
+        {{"w", PACKED_U8, {2, 2}}, "tensor w has dtype F16, but must be U8"},
+        {{"b", NOT_PACKED, {1}}, "tensor b has dtype U8"},
     };
     write_shard(SINGLE, HEADER, DATA, 9);
     checkpoint *source = open_here();
@@ -156,8 +157,8 @@ static void a_mutated_header_is_refused_or_reads_inside_the_file(void **state)
         float floats[4];
         if (checkpoint_open(".", &source, &err) != MOEC_OK)
             refused++;
-        else if (checkpoint_require(source, &(tensor_request){"w", false, {2, 2}}, &found, &err) ==
-                 MOEC_OK)
+        else if (checkpoint_require(source, &(tensor_request){"w", NOT_PACKED, {2, 2}}, &found,
+                                    &err) == MOEC_OK)
             assert_true(tensor_read_floats(found, 0, 4, floats, &err) == MOEC_OK &&
                         floats[1] == -2);
         checkpoint_close(source);
@@ -173,8 +174,8 @@ static void the_index_decides_between_two_copies(void **state)
     write_text(INDEX, "\xEF\xBB\xBF{\"weight_map\":{\"a\":\"two\",\r\n\"z\":\"one\"}}");
     checkpoint *source = open_here();
     const tensor *found = NULL;
-    assert_int_equal(checkpoint_require(source, &(tensor_request){"a", true, {2}}, &found, &err),
-                     MOEC_OK);
+    assert_int_equal(
+        checkpoint_require(source, &(tensor_request){"a", PACKED_U8, {2}}, &found, &err), MOEC_OK);
     checkpoint_close(source);
 }
 

@@ -1,7 +1,15 @@
 /* The packer and the matrix kernels together, on each instruction set that this processor has. */
 #include "compiler/formats/matrix.h"
 #include "compiler/pack/pack.h"
+#include "passes/cpu/cpu.h"
+#include "tests/base/seeded_rows.h"
 #include "tests/cpu/fixture.h"
+
+enum {
+    MAX_COLUMNS = 160
+};
+
+static ir_matrix last_packed;
 
 /* These stand in for a checkpoint: each weight is a function of its place. */
 static uint64_t bits_at(int expert, int row, int column)
@@ -57,6 +65,17 @@ moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows, uint8_t
     return MOEC_OK;
 }
 
+moec_status matrix_read_scaled(const ir_matrix *matrix, matrix_rows rows, scaled_rows out_rows,
+                               moec_error *err)
+{
+    (void)err;
+    assert_in_range(rows.first_row + rows.count, 1, matrix->rows);
+    for (int i = 0; i < rows.count; i++)
+        seeded_row(matrix, bits_at(rows.expert, 0, 0), rows.first_row + i, 1,
+                   scaled_row_at(matrix, out_rows, i));
+    return MOEC_OK;
+}
+
 moec_status matrix_read_bias(const ir_matrix *matrix, matrix_rows rows, float *out_bias,
                              moec_error *err)
 {
@@ -67,27 +86,41 @@ moec_status matrix_read_bias(const ir_matrix *matrix, matrix_rows rows, float *o
     return MOEC_OK;
 }
 
-static double weight_at(const cpu_matrix *matrix, int expert, int row, int column)
+static void weights_at(int expert, int row, double *out_weights)
 {
-    if (matrix->format == PANEL_BF16)
-        return bf16_to_float(bf16_at(expert, row, column));
-    static const double magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
-    int code = code_at(expert, row, column);
-    double value = code < 8 ? magnitudes[code] : -magnitudes[code - 8];
-    return ldexp(value, scale_at(expert, row, column / MXFP4_BLOCK) - 127);
+    uint8_t codes[MAX_COLUMNS] = {0};
+    uint8_t blocks[MAX_COLUMNS] = {0};
+    float scales[MAX_COLUMNS] = {0};
+    scaled_rows scaled = {codes, blocks, scales};
+    if (last_packed.group > 0)
+        seeded_row(&last_packed, bits_at(expert, 0, 0), row, 1, scaled);
+    for (int column = 0; column < last_packed.columns; column++) {
+        if (last_packed.group > 0)
+            out_weights[column] = scaled_value(&last_packed, scaled, column);
+        else if (last_packed.format == WEIGHT_BF16)
+            out_weights[column] = bf16_to_float(bf16_at(expert, row, column));
+        else
+            out_weights[column] = ldexp(e2m1_value(code_at(expert, row, column)),
+                                        scale_at(expert, row, column / MXFP4_BLOCK) - 127);
+    }
 }
 
+/* Takes each format in turn. */
 static cpu_matrix pack_random_shape(uint64_t *seed, int experts)
 {
-    cpu_matrix packed = {.format = random_below(seed, 2), .rows = 1 + random_below(seed, 100)};
-    bool is_bf16 = packed.format == PANEL_BF16;
-    packed.columns = is_bf16 ? 1 + random_below(seed, 70) : 32 * (1 + random_below(seed, 3));
-    ir_matrix matrix = {"w", is_bf16 ? WEIGHT_BF16 : WEIGHT_MXFP4, experts, packed.rows,
-                        packed.columns};
+    static const int grains[WEIGHT_FORMATS] = {
+        [WEIGHT_MXFP4] = 32, [WEIGHT_INT4] = 32, [WEIGHT_INT4_FINE] = 32, [WEIGHT_NVFP4] = 16};
+    weight_format format = (last_packed.format + 1) % WEIGHT_FORMATS;
+    int grain = MOEC_MAX(grains[format], 1);
+    cpu_matrix packed = {.format = cpu_panel_format(format), .rows = 1 + random_below(seed, 100)};
+    packed.columns = grain * (1 + random_below(seed, MAX_COLUMNS / grain));
+    packed.group = seeded_group(format, packed.columns);
+    last_packed =
+        (ir_matrix){"w", format, experts, packed.rows, packed.columns, .group = packed.group};
     stored_weight weight = {
-        .matrices = {&matrix},
+        .matrices = {&last_packed},
         .units = divide_up(packed.rows, PANEL_ROWS),
-        .unit_bytes = panel_bytes(packed.format, packed.columns),
+        .unit_bytes = panel_bytes(packed.format, packed.columns, packed.group),
     };
     uint8_t *panels = zeros(experts * weight.units, weight.unit_bytes);
     memset(panels, 0xff, experts * weight.units * weight.unit_bytes);
@@ -110,8 +143,10 @@ static void expect_product(const cpu_matrix *matrix, int expert, const float *in
     for (int row = 0; row < matrix->rows; row++) {
         double sum = bias_at(expert, row);
         double size = fabs(sum);
+        double weights[MAX_COLUMNS] = {0};
+        weights_at(expert, row, weights);
         for (int column = 0; column < matrix->columns; column++) {
-            double product = weight_at(matrix, expert, row, column) * input[column];
+            double product = weights[column] * input[column];
             sum += product;
             size += fabs(product);
         }
@@ -144,8 +179,8 @@ static void a_row_is_right_and_has_the_same_bits_alone_as_in_a_batch(void **stat
     static const int row_counts[] = {0, 1, 2, 3, 4, 5, 7, 8, 9, 14, 15, 63, 64, 65, 131};
     for (size_t set = 0; vector_supported(set); set++) {
         cpu_machine machine = open_machine(3, vector_supported(set));
-        for (uint64_t trial = 0; trial < 3 * MOEC_COUNT(row_counts); trial++)
-            check_dense(&machine, trial << 32, row_counts[trial / 3]);
+        for (uint64_t trial = 0; trial < WEIGHT_FORMATS * MOEC_COUNT(row_counts); trial++)
+            check_dense(&machine, trial << 32, row_counts[trial / WEIGHT_FORMATS]);
         pool_close(machine.pool);
     }
 }

@@ -2,11 +2,13 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 import transformers
+from hub_layout import hub_config, hub_layout
 from safetensors.torch import save_file
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -21,6 +23,7 @@ MXFP4 = {
         "lm_head",
     ],
 }
+INPUTS_FIRST = {"gpt_oss", "llama4_text"}  # Their experts are [experts, inputs, outputs].
 FP4_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
 
 
@@ -127,6 +130,75 @@ SMALL = {
     ),
 }
 
+NARROW = {"hidden": 96, "intermediate": 72, "heads": 4, "kv_heads": 2, "vocabulary": 131}
+LLAMA4 = {"intermediate_size_mlp": 136, "num_local_experts": 4, "no_rope_layer_interval": 2}
+
+FAMILIES = {
+    "qwen2": shape(
+        "qwen2",
+        **NARROW,
+        head_size=32,
+        use_sliding_window=True,
+        sliding_window=9,
+        max_window_layers=1,
+    ),
+    "qwen3": shape("qwen3", **NARROW, head_size=128, tie_word_embeddings=True),
+    "qwen3_moe": shape(
+        "qwen3_moe",
+        **NARROW,
+        head_size=48,
+        num_hidden_layers=3,
+        num_local_experts=37,
+        num_experts_per_tok=8,
+        moe_intermediate_size=40,
+        norm_topk_prob=False,
+        mlp_only_layers=[1],
+        attention_bias=True,
+    ),
+    "mixtral": shape(
+        "mixtral",
+        **NARROW,
+        head_size=32,
+        num_local_experts=8,
+        num_experts_per_tok=2,
+        sliding_window=13,
+    ),
+    "granite_moe": shape(
+        "granitemoe",
+        **NARROW | {"hidden": 128},
+        head_size=32,
+        num_local_experts=10,
+        num_experts_per_tok=3,
+        tie_word_embeddings=True,
+        embedding_multiplier=0.7,
+        residual_multiplier=0.4,
+        attention_multiplier=0.1,
+        logits_scaling=6.0,
+        rms_norm_eps=0.05,  # Large enough to be missed.
+    ),
+    "llama4_scout": shape(
+        "llama4_text",
+        **NARROW,
+        **LLAMA4,
+        head_size=64,
+        attention_chunk_size=64,
+        floor_scale=5,
+        attn_scale=0.3,
+        rope_parameters=llama3_rope(32),
+    ),
+    "llama4_maverick": shape(
+        "llama4_text",
+        **NARROW,
+        **LLAMA4,
+        head_size=32,
+        num_experts_per_tok=2,
+        interleave_moe_layer_step=2,
+        use_qk_norm=False,
+        attention_chunk_size=11,
+        attn_temperature_tuning=False,
+    ),
+}
+
 FULL_WIDTH = {
     "gpt_oss_20b": shape(
         "gpt_oss",
@@ -167,7 +239,7 @@ class Checkpoint:
         return torch.randint(self.model.config.vocab_size, (count,), generator=generator).tolist()
 
 
-def mean_and_spread(name, size):
+def mean_and_spread(model_type, name, size):
     """Every part weighs enough to be missed, and some of the experts' values reach the clamp."""
     if name.endswith("norm.weight"):
         return 1.0, 0.3
@@ -178,11 +250,11 @@ def mean_and_spread(name, size):
     if name.endswith("embed_tokens.weight"):
         return 0.0, 0.5
     gain = 1.0
-    if name.endswith("experts.gate_up_proj"):
+    if model_type == "gpt_oss" and name.endswith("experts.gate_up_proj"):
         gain = 3.0
-    if name.endswith("experts.down_proj"):
+    if model_type == "gpt_oss" and name.endswith("experts.down_proj"):
         gain = 0.2
-    return 0.0, gain / math.sqrt(size[1])
+    return 0.0, gain / math.sqrt(size[1 if model_type in INPUTS_FIRST else -1])
 
 
 def random_mxfp4(size, spread, generator):
@@ -206,7 +278,7 @@ def fill(model, quantised, seed):
     generator = torch.Generator(DEVICE).manual_seed(seed)
     tensors = {}
     for name, parameter in model.named_parameters():
-        mean, spread = mean_and_spread(name, parameter.shape)
+        mean, spread = mean_and_spread(model.config.model_type, name, parameter.shape)
         if quantised and parameter.dim() == 3:
             blocks, scales, values = random_mxfp4(parameter.shape, spread, generator)
             tensors[f"{name}_blocks"] = blocks.cpu()
@@ -218,19 +290,40 @@ def fill(model, quantised, seed):
     return tensors
 
 
+@torch.no_grad()
+def quantise(tensors, own_weights, quantisers):
+    """Replaces modules' weights, in the checkpoint's tensors and in the model's own."""
+    for name, weight in own_weights.items():
+        module = name.removesuffix(".weight")
+        found = (writer for pattern, writer in quantisers.items() if re.search(pattern, module))
+        if weight.dim() == 2 and (writer := next(found, None)):
+            written, values = writer(tensors.pop(name).float())
+            tensors |= {f"{module}.{suffix}": stored for suffix, stored in written.items()}
+            weight.copy_(values)
+
+
 def make(settings, folder, seed=0):
     settings = dict(settings)
     quantisation = settings.pop("quantization_config", None)
+    quantisers = settings.pop("quantisers", {})
+    if described := settings.pop("hf_quant_config", None):
+        (folder / "hf_quant_config.json").write_text(json.dumps(described))
     config = transformers.AutoConfig.for_model(**settings)
     with torch.device(DEVICE):
         model = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
         )
-    save_file(fill(model, quantisation, seed), folder / "model.safetensors", {"format": "pt"})
+    tensors = fill(model, quantisation and not quantisers, seed)
+    tensors = hub_layout(config.model_type, tensors, bool(quantisers))
+    if quantisers:
+        own_weights = {name: parameter.data for name, parameter in model.named_parameters()}
+        quantise(tensors, hub_layout(config.model_type, own_weights, True), quantisers)
+    tensors = {name: values.contiguous() for name, values in tensors.items()}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
     written = json.loads(config.to_json_string())
     written |= {"architectures": [type(model).__name__], "dtype": "bfloat16"}
     if quantisation:
         written["quantization_config"] = quantisation
-    (folder / "config.json").write_text(json.dumps(written, indent=2))
+    (folder / "config.json").write_text(json.dumps(hub_config(written), indent=2))
     return Checkpoint(folder, model.eval())

@@ -71,14 +71,16 @@ def compile_plan(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small_checkpoint(tmp_path_factory):
-    """small_checkpoint(name) gives the Checkpoint of one of checkpoints.SMALL."""
+    """small_checkpoint(name) gives the Checkpoint of one of SMALL, FAMILIES or QUANTISED."""
     import checkpoints  # It imports torch, which takes seconds that other tests need not spend.
+    from quantised_models import QUANTISED
 
     made = {}
 
     def make_once(name):
         if name not in made:
-            made[name] = checkpoints.make(checkpoints.SMALL[name], tmp_path_factory.mktemp(name))
+            settings = (checkpoints.SMALL | checkpoints.FAMILIES | QUANTISED)[name]
+            made[name] = checkpoints.make(settings, tmp_path_factory.mktemp(name))
         return made[name]
 
     return make_once

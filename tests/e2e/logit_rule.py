@@ -61,22 +61,46 @@ def check_errors(measured, label, *, every_position=False):
 
 
 def routers(model):
-    return [module for name, module in model.named_modules() if name.endswith(".router")]
+    return [module for module in model.modules() if type(module).__name__.endswith("Router")]
+
+
+def router_logits(router, outputs):
+    return outputs[{"granitemoe": 2, "llama4": 1}.get(family_of(router), 0)]
+
+
+def family_of(router):
+    return type(router).__module__.rpartition(".modeling_")[2]
+
+
+def router_outputs(router, logits, experts):
+    """What this family's router gives when it chooses these experts."""
+    chosen = logits.gather(-1, experts)
+    if family_of(router) == "llama4":
+        return torch.zeros_like(logits).scatter(-1, experts, chosen.sigmoid()), logits
+    if family_of(router) == "granitemoe":
+        return experts, chosen.softmax(-1), logits
+    if not getattr(router, "norm_topk_prob", True):
+        return logits, logits.softmax(-1).gather(-1, experts), experts
+    return logits, chosen.softmax(-1), experts
 
 
 def follow_experts(router, experts):
     """Makes the router choose `experts` [tokens, k], until the returned hook is removed."""
 
     def replace(_router, _inputs, outputs):
-        logits, _, own_experts = outputs
-        assert experts.shape == own_experts.shape
+        logits = router_logits(router, outputs)
+        assert experts.shape == (len(logits), router.top_k)
+        # The weights below are ours to compute, so they are held against the router's own.
+        unforced = router_outputs(router, logits, logits.topk(router.top_k).indices)
+        for ours, its_own in zip(unforced, outputs, strict=True):
+            assert not ours.is_floating_point() or torch.allclose(ours, its_own, atol=1e-5)
         assert 0 <= experts.min() <= experts.max() < logits.shape[-1], "an expert does not exist"
         assert (experts.sort().values.diff() > 0).all(), "a token has the same expert twice"
         chosen = logits.gather(-1, experts)
         passed_over = logits.scatter(-1, experts, -torch.inf).amax(-1)
         shortfall = (passed_over - chosen.amin(-1)).max() / logits.std()
         assert shortfall <= NEAR_TIE, f"an expert is {shortfall:.3f} short of the best"
-        return logits, chosen.softmax(-1), experts
+        return router_outputs(router, logits, experts)
 
     return router.register_forward_hook(replace)
 

@@ -8,6 +8,12 @@
 #include "tests/families/scratch.h"
 
 #define LLAMA "'model_type':'llama','num_hidden_layers':2"
+#define QWEN3_MOE "'model_type':'qwen3_moe','num_hidden_layers':2,'num_experts':8"
+#define LLAMA4 "'model_type':'llama4_text','num_hidden_layers':2"
+#define QUANTISED(members) QWEN3_MOE ",'quantization_config':{" members "}"
+#define COMPRESSED(weights)                                                                        \
+    QUANTISED("'quant_method':'compressed-tensors','config_groups':{'a':{'targets':['Linear'],'"   \
+              "weights':{" weights "}}}")
 #define GPT_OSS "'model_type':'gpt_oss','num_hidden_layers':2"
 
 static moec_error err;
@@ -201,7 +207,29 @@ static void what_cannot_be_honoured_is_refused_by_name(void **state)
         {LLAMA ",'is_causal':false", "is_causal"},
         {LLAMA ",'quantization':{'bits':4}", "quantization"},
         {LLAMA ",'quantization_config':{'quant_method':'hqq'}", "quant_method is \"hqq\""},
-        {LLAMA ",'quantization_config':{'quant_algo':'FP8'}", "quant_algo is \"FP8\""},
+        {QUANTISED("'quant_algo':'W4A8_AWQ'"), "quant_algo is \"W4A8_AWQ\""},
+        {QUANTISED("'quant_method':'awq','version':'gemv'"), "version is \"gemv\""},
+        {QUANTISED("'quant_method':'awq','group_size':16"), "group_size is 16"},
+        {QUANTISED("'quant_method':'awq','modules_to_not_convert':3"), "a list of modules"},
+        {QUANTISED("'quant_method':'gptq','bits':8"), "bits is 8"},
+        {QUANTISED("'quant_method':'gptq','desc_act':true"), "activation-ordered GPTQ"},
+        {QUANTISED("'quant_method':'gptq','checkpoint_format':'marlin'"), "marlin"},
+        {QUANTISED("'quant_method':'gptq','dynamic':{'+:.*o_proj':{'bits':3}}"), "bits is 3"},
+        {QUANTISED("'quant_method':'fp8','fmt':'e5m2'"), "fmt is \"e5m2\""},
+        {QUANTISED("'quant_method':'fp8','weight_block_size':[1,32]"), "weight_block_size"},
+        {QUANTISED("'quant_method':'compressed-tensors','transform_config':{'a':1}"), "transforms"},
+        {COMPRESSED("'type':'int','num_bits':8"), "weights.num_bits is 8"},
+        {COMPRESSED("'num_bits':4,'group_size':128,'actorder':'group'"), "activation order"},
+        {COMPRESSED("'type':'float','num_bits':4,'group_size':32"), "only NVFP4"},
+        {COMPRESSED("'type':'float','num_bits':8,'strategy':'group'"), "strategy is \"group\""},
+        {"'model_type':'qwen2_moe'", "model_type is \"qwen2_moe\""},
+        {QWEN3_MOE ",'shared_expert_intermediate_size':64", "no shared expert"},
+        {QWEN3_MOE ",'mlp_only_layers':'none'", "mlp_only_layers"},
+        {"'model_type':'qwen2','num_hidden_layers':1,'layer_types':['sliding_attention']",
+         "needs use_sliding_window"},
+        {"'model_type':'granitemoe','residual_multiplier':0", "residual_multiplier is 0"},
+        {LLAMA4 ",'no_rope_layers':[1]", "no_rope_layers is [1]"},
+        {"'model_type':'llama4','text_config':{'hidden_act':'gelu'}", "text_config.hidden_act"},
         {LLAMA ",'hidden_size':'4096'", "hidden_size is \"4096\", but it must be a whole number"},
         {LLAMA ",'hidden_size':1e99", "hidden_size is 1e+99"},
         {LLAMA ",'vocab_size':-1", "vocab_size is -1"},
@@ -223,12 +251,80 @@ static void what_cannot_be_honoured_is_refused_by_name(void **state)
     }
 }
 
-static void quantisation_described_in_another_file_is_refused(void **state)
+static void quantisation_may_be_described_in_another_file(void **state)
 {
     (void)state;
-    scratch_write_json("hf_quant_config.json", "{'quantization':{'quant_algo':'NVFP4'}}");
+    scratch_write_json("quantize_config.json", "{'bits':4,'group_size':32}");
+    build(LLAMA);
+    assert_int_equal(find(IR_LINEAR, 0)->matrices[0]->format, WEIGHT_INT4_FINE);
+    scratch_write_json("hf_quant_config.json",
+                       "{'quantization':{'quant_algo':'NVFP4','kv_cache_quant_algo':'FP8'}}");
+    build(LLAMA);
+    assert_int_equal(find(IR_LINEAR, 0)->matrices[0]->format, WEIGHT_NVFP4);
+    assert_mentions(bytes_text(&notices), "it is kept in BF16");
+    scratch_write_json("hf_quant_config.json", "{'quantization':{'quant_algo':'INT4_AWQ'}}");
     assert_int_equal(try_to_build(LLAMA), MOEC_UNSUPPORTED);
-    assert_mentions(err.message, "hf_quant_config.json: quantization.quant_algo is \"NVFP4\"");
+    assert_mentions(err.message, "hf_quant_config.json: quantization.quant_algo is \"INT4_AWQ\"");
+}
+
+static const char *format_of(const char *module)
+{
+    for (int i = 0; i < graph.op_count * IR_MAX_MATRICES; i++) {
+        const ir_matrix *matrix = graph.ops[i / IR_MAX_MATRICES].matrices[i % IR_MAX_MATRICES];
+        if (matrix && strstr(matrix->name, module))
+            return weight_format_name(matrix->format);
+    }
+    return "absent";
+}
+
+static void random_weights_follow_each_methods_lists_of_modules(void **state)
+{
+    (void)state;
+    const char *modules[] = {"0.self_attn.o_proj", "1.self_attn.o_proj", "0.mlp.gate_proj",
+                             "1.mlp.experts",      "1.mlp.gate.",        "lm_head"};
+    const char *cases[][2] = {
+        {QUANTISED("'quant_method':'awq','modules_to_not_convert':['0.self_attn']"),
+         "bf16 int4 int4 int4 bf16 bf16 "},
+        {QUANTISED("'quant_method':'gptq','lm_head':true,'dynamic':{'-:.*experts':{},"
+                   "'+:model.layers.1':{'group_size':32}}"),
+         "int4 int4_fine int4 bf16 bf16 int4 "},
+        {QUANTISED("'quant_method':'gptq','modules_in_block_to_quantize':[['self_attn.o_proj']]"),
+         "int4 int4 bf16 bf16 bf16 bf16 "},
+        {QUANTISED("'quant_method':'fp8','weight_block_size':[128,128],'modules_to_not_convert':"
+                   "['model.layers.0.mlp.gate','model.layers.1.self_attn']"),
+         "fp8_block bf16 fp8_block fp8_block bf16 bf16 "},
+        {QUANTISED("'quant_algo':'NVFP4','ignore':['*layers.0.*']"),
+         "bf16 nvfp4 bf16 nvfp4 bf16 nvfp4 "},
+        {QUANTISED(
+             "'quant_method':'compressed-tensors','ignore':['lm_head','re:.*0.mlp'],"
+             "'config_groups':{'a':{'targets':['Linear'],'weights':{'type':'int'}},"
+             "'b':{'targets':['re:.*1.self'],'weights':{'type':'float','strategy':'tensor'}}}"),
+         "int4 fp8 bf16 int4 bf16 bf16 "},
+    };
+    for (size_t i = 0; i < MOEC_COUNT(cases); i++) {
+        moec_bytes text = {0};
+        bytes_format(&text, "%s,'mlp_only_layers':[0]", cases[i][0]);
+        build(text.data);
+        bytes_truncate(&text, 0);
+        for (size_t k = 0; k < MOEC_COUNT(modules); k++)
+            bytes_format(&text, "%s ", format_of(modules[k]));
+        assert_string_equal(text.data, cases[i][1]);
+        bytes_free(&text);
+    }
+}
+
+static void llama4_derives_its_layers_from_the_hubs_few_keys(void **state)
+{
+    (void)state;
+    build("'model_type':'llama4','vision_config':{'a':1},'text_config':{'num_hidden_layers':4,"
+          "'no_rope_layers':[],'interleave_moe_layer_step':2,'attn_temperature_tuning':4}");
+    assert_string_equal(bytes_text(&notices), "");
+    assert_int_equal(find(IR_ATTEND, 2)->attention.window, 8192);
+    assert_true(find(IR_ATTEND, 2)->attention.chunked);
+    assert_int_equal(find(IR_ATTEND, 3)->attention.window, 0);
+    assert_int_equal(find(IR_TEMPER, 3)->period, 8192);
+    assert_string_equal(format_of("language_model.model.layers.1.feed_forward.experts"), "bf16");
+    assert_string_equal(format_of("language_model.model.layers.2.feed_forward.experts"), "absent");
 }
 
 static void neutral_keys_pass_in_silence_and_unknown_ones_are_named(void **state)
@@ -244,6 +340,9 @@ static void neutral_keys_pass_in_silence_and_unknown_ones_are_named(void **state
 static void any_value_under_any_key_gives_a_sound_graph_or_an_error(void **state)
 {
     (void)state;
+    const char *awq = QUANTISED("'quant_method':'awq'");
+    const char *models[] = {LLAMA, GPT_OSS, LLAMA4, awq,
+                            "'model_type':'granitemoe','num_hidden_layers':1"};
     const char *keys[] = {"hidden_size",         "head_dim",
                           "num_attention_heads", "num_key_value_heads",
                           "intermediate_size",   "vocab_size",
@@ -257,7 +356,7 @@ static void any_value_under_any_key_gives_a_sound_graph_or_an_error(void **state
     int accepted = 0;
     for (uint64_t trial = 0; trial < 400; trial++) {
         moec_bytes members = {0};
-        bytes_append_text(&members, trial % 2 ? LLAMA : GPT_OSS);
+        bytes_append_text(&members, models[trial % MOEC_COUNT(models)]);
         for (uint64_t i = 0; i < 2; i++) {
             uint64_t bits = mix_bits(2 * trial + i);
             bytes_format(&members, ",'%s':%s", keys[bits % MOEC_COUNT(keys)],
@@ -321,7 +420,9 @@ int main(void)
         CONFIG_TEST(absent_keys_take_the_defaults_of_transformers),
         CONFIG_TEST(keys_that_change_the_arithmetic_reach_the_ir),
         CONFIG_TEST(what_cannot_be_honoured_is_refused_by_name),
-        CONFIG_TEST(quantisation_described_in_another_file_is_refused),
+        CONFIG_TEST(quantisation_may_be_described_in_another_file),
+        CONFIG_TEST(random_weights_follow_each_methods_lists_of_modules),
+        CONFIG_TEST(llama4_derives_its_layers_from_the_hubs_few_keys),
         CONFIG_TEST(neutral_keys_pass_in_silence_and_unknown_ones_are_named),
         CONFIG_TEST(any_value_under_any_key_gives_a_sound_graph_or_an_error),
         CONFIG_TEST(sampling_is_greedy_unless_do_sample_is_true),

@@ -56,7 +56,7 @@ static void open_checkpoint(void)
 
 static int set_up(void **state)
 {
-    loader = (matrix_loader){.arena = &arena, .quantised = checkpoint_format_named("mxfp4")};
+    loader = (matrix_loader){.arena = &arena, .method = quantisation_method_named("mxfp4")};
     return scratch_create(state);
 }
 

@@ -1,4 +1,4 @@
-/* test_kernels standin|gpu [GROUP|all] [SHAPE]. See docs/testing.md. */
+/* test_kernels standin|gpu [GROUP|all] [SHAPE] [FORMAT]. See docs/testing.md. */
 #include <stdio.h>
 #include <string.h>
 
@@ -31,10 +31,11 @@ static const struct {
 
 test_device device;
 model_shape shape;
+weight_format chosen_format;
 
 static int usage(void)
 {
-    fputs("usage: test_kernels standin|gpu [GROUP|all] [SHAPE]\n", stderr);
+    fputs("usage: test_kernels standin|gpu [GROUP|all] [SHAPE] [FORMAT]\n", stderr);
     return 2;
 }
 
@@ -44,7 +45,10 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < MOEC_COUNT(shapes); i++)
         if (strcmp(shapes[i].name, argc > 3 ? argv[3] : "small") == 0)
             shape = shapes[i].shape;
-    if (argc < 2 || argc > 4 || shape.hidden == 0)
+    while (argc > 4 && chosen_format < WEIGHT_FORMATS &&
+           strcmp(weight_format_name(chosen_format), argv[4]) != 0)
+        chosen_format++;
+    if (argc < 2 || argc > 5 || shape.hidden == 0 || chosen_format == WEIGHT_FORMATS)
         return usage();
     if (strcmp(argv[1], "standin") == 0)
         use_standin();

@@ -48,7 +48,7 @@ FAULTS = [
     Fault(
         "a wrong scale index",
         "experts",
-        "templates/strip.cuh",
+        "templates/tile.cuh",
         r"step < 2 \?",
         "step < 3 ?",
     ),

@@ -38,6 +38,8 @@ typedef struct {
 /* Set by main.c before a group of tests runs. */
 extern test_device device;
 extern model_shape shape;
+/* Of the feed-forward matrices. With the usual BF16, the experts are tested in MXFP4 too. */
+extern weight_format chosen_format;
 
 /* Its embedding holds a NaN. */
 #define NAN_TOKEN 0

@@ -5,8 +5,8 @@ static test_rig *build(void)
 {
     test_rig *rig = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
-    matrix_wish up = {WEIGHT_BF16, 0, shape.intermediate, shape.hidden, 1};
-    matrix_wish down = {WEIGHT_BF16, 0, shape.hidden, shape.intermediate, 2};
+    matrix_wish up = {chosen_format, 0, shape.intermediate, shape.hidden, 1};
+    matrix_wish down = {chosen_format, 0, shape.hidden, shape.intermediate, 2};
     ir_id gates = ir_linear(graph, rig->normed, random_matrix(graph, up));
     ir_id ups = ir_linear(graph, rig->normed, random_matrix(graph, up));
     ir_id activations = ir_activate(graph, gates, ups, (ir_glu){GLU_SILU});

@@ -85,7 +85,8 @@ int test_experts(void)
         moe_problem smallest = {device.target, 1, 1, 1, 64, 64};
         if (moe_backends[i]->why_not(&smallest))
             continue;
-        for (format = WEIGHT_BF16; format <= WEIGHT_MXFP4; format++) {
+        weight_format last = chosen_format == WEIGHT_BF16 ? WEIGHT_MXFP4 : chosen_format;
+        for (format = chosen_format; format <= last; format++) {
             print_message("Backend %s, %s\n", backend, weight_format_name(format));
             failures += cmocka_run_group_tests_name("experts", tests, load, rig_close);
         }

@@ -3,8 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "compiler/formats/matrix.h"
-#include "runtime/base/numbers.h"
+#include "tests/base/seeded_rows.h"
 
 static void *allocate(ir_graph *graph, size_t size)
 {
@@ -28,15 +27,32 @@ static float uniform(uint64_t *seed, float lowest, float highest)
 /* Neighbouring blocks differ in scale, so that taking the wrong one shows. */
 static void fill_mxfp4(matrix_source *source, size_t count, float deviation, uint64_t *seed)
 {
-    static const float magnitudes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
     for (size_t i = 0; i < count; i++) {
         uint8_t *scale = &source->scales[i / MXFP4_BLOCK];
         if (i % MXFP4_BLOCK == 0)
             *scale = (uint8_t)(127 + log2f(deviation / 3) + uniform(seed, -2, 2));
         unsigned code = mix_bits((*seed)++) % 16;
         source->codes[i / 2] |= code << i % 2 * 4;
-        source->values[i] =
-            ldexpf(code < 8 ? magnitudes[code] : -magnitudes[code - 8], *scale - 127);
+        source->values[i] = (float)ldexp(e2m1_value(code), *scale - 127);
+    }
+}
+
+/* Where a kernel multiplies by a scale before the products, it rounds the weight to BF16. */
+static void fill_scaled(ir_graph *graph, const ir_matrix *matrix)
+{
+    const matrix_source *source = matrix->source;
+    size_t columns = (size_t)matrix->columns;
+    bool rounded = matrix->format != WEIGHT_FP8 && matrix->format != WEIGHT_NVFP4;
+    scaled_rows one = {allocate(graph, columns), allocate(graph, columns),
+                       allocate(graph, columns * sizeof(float))};
+    float *values = source->values;
+    for (int i = 0; i < matrix->experts * matrix->rows; i++) {
+        seeded_row(matrix, mix_bits(source->seed + i / matrix->rows), i % matrix->rows,
+                   source->deviation, one);
+        for (int column = 0; column < matrix->columns; column++) {
+            float value = (float)scaled_value(matrix, one, column);
+            *values++ = rounded ? bf16_to_float(float_to_bf16(value)) : value;
+        }
     }
 }
 
@@ -62,6 +78,11 @@ const ir_matrix *random_matrix(ir_graph *graph, matrix_wish wish)
 
     ir_matrix *matrix = allocate(graph, sizeof *matrix);
     *matrix = (ir_matrix){"random", wish.format, experts, wish.rows, wish.columns, true, source};
+    matrix->group = seeded_group(wish.format, wish.columns);
+    source->seed = seed;
+    source->deviation = deviation;
+    if (matrix->group > 0)
+        fill_scaled(graph, matrix);
     return matrix;
 }
 
@@ -99,6 +120,16 @@ moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows, uint8_t
     size_t count = (size_t)rows.count * matrix->columns;
     memcpy(out_codes, matrix->source->codes + first / 2, count / 2);
     memcpy(out_scales, matrix->source->scales + first / MXFP4_BLOCK, count / MXFP4_BLOCK);
+    return MOEC_OK;
+}
+
+moec_status matrix_read_scaled(const ir_matrix *matrix, matrix_rows rows, scaled_rows out_rows,
+                               moec_error *err)
+{
+    (void)err;
+    for (int i = 0; i < rows.count; i++)
+        seeded_row(matrix, mix_bits(matrix->source->seed + rows.expert), rows.first_row + i,
+                   matrix->source->deviation, scaled_row_at(matrix, out_rows, i));
     return MOEC_OK;
 }
 

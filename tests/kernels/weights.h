@@ -10,6 +10,8 @@ typedef struct matrix_source {
     float *bias;   /* [experts, rows] */
     uint8_t *codes;
     uint8_t *scales;
+    uint64_t seed; /* With the next, what makes the rows of a format that has a group. */
+    float deviation;
 } matrix_source;
 
 typedef struct {

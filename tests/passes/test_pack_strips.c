@@ -61,7 +61,7 @@ static const ir_matrix *make_matrix(fixture *test, bool packed, int rows, int co
         .random_gain = 1,
     };
     const ir_matrix *matrix = NULL;
-    test->loader.quantised = packed ? checkpoint_format_named("mxfp4") : NULL;
+    test->loader.method = packed ? quantisation_method_named("mxfp4") : NULL;
     assert_int_equal(matrix_load(&test->loader, &request, &matrix, &test->err), MOEC_OK);
     assert_int_equal(matrix->format, packed ? WEIGHT_MXFP4 : WEIGHT_BF16);
     return matrix;

@@ -39,7 +39,7 @@ static matrix_shape draw_shape(uint64_t *random, int most_tokens)
     while (!target || target_is_cpu(target))
         target = &moec_targets[mix_bits((*random)++) % moec_target_count];
     matrix_shape shape = {.target = target};
-    shape.format = mix_bits((*random)++) % 2 ? FORMAT_BF16 : FORMAT_MXFP4;
+    shape.format = (int)(mix_bits((*random)++) % FORMAT_COUNT);
     shape.tiles = draw_size(random, 1024);
     shape.strips = draw_size(random, 16384);
     shape.tokens = draw_size(random, most_tokens);

@@ -80,6 +80,14 @@ typedef struct {
     int end;
 } page_span;
 
+static int first_visible_key(const cpu_attend_arguments *arguments, int position)
+{
+    if (arguments->window == 0)
+        return 0;
+    return arguments->chunked ? position - position % arguments->window
+                              : MOEC_MAX(0, position - arguments->window + 1);
+}
+
 static void start_tile(const attention_job *job, const step_sequence *sequence, int first_query,
                        query_tile *tile)
 {
@@ -94,7 +102,7 @@ static void start_tile(const attention_job *job, const step_sequence *sequence, 
         tile->queries[i] = arguments->queries + offset;
         /* A sink is a key with a fixed score and no value. */
         tile->states[i] = (query_state){
-            .first_key = arguments->window ? MOEC_MAX(0, position - arguments->window + 1) : 0,
+            .first_key = first_visible_key(arguments, position),
             .last_key = position,
             .highest = arguments->sinks ? arguments->sinks[head] : -INFINITY,
             .total = arguments->sinks ? 1 : 0,

@@ -56,14 +56,16 @@ static void find_expert_rows(const linear_job *job, size_t block, block_rows *ou
 static void multiply_panel(const linear_job *job, const block_rows *rows, size_t panel)
 {
     const cpu_matrix *matrix = job->matrix;
-    const uint8_t *start = matrix->panels + (rows->expert * job->panels + panel) *
-                                                panel_bytes(matrix->format, matrix->columns);
+    const uint8_t *start =
+        matrix->panels + (rows->expert * job->panels + panel) *
+                             panel_bytes(matrix->format, matrix->columns, matrix->group);
     panel_view view = {
         .format = matrix->format,
         .columns = matrix->columns,
         .weights = start + PANEL_BIAS_BYTES,
         .column_bytes = PANEL_ROWS * sizeof(uint16_t),
-        .scales = start + panel_scales_offset(matrix->columns),
+        .scales = start + panel_scales_offset(matrix->format, matrix->columns),
+        .group = matrix->group,
     };
     panel_sums sums[CPU_BLOCK_INPUTS];
     job->vector->multiply(&view, rows->inputs, rows->count, sums);

@@ -26,22 +26,33 @@ static int next_best_expert(const float *logits, int experts, const cpu_choice *
     return best;
 }
 
+static void weigh_choices(const cpu_route_arguments *arguments, const float *logits,
+                          cpu_choice *choices)
+{
+    bool of_all = arguments->weighting == CPU_SOFTMAX_OF_ALL;
+    float highest = logits[choices[0].expert];
+    float total = 0;
+    for (int i = 0; i < (of_all ? arguments->experts : arguments->top_k); i++)
+        total += expf(logits[of_all ? i : choices[i].expert] - highest);
+    for (int i = 0; i < arguments->top_k; i++) {
+        float logit = logits[choices[i].expert];
+        choices[i].weight = arguments->weighting == CPU_SIGMOID ? 1 / (1 + expf(-logit))
+                                                                : expf(logit - highest) / total;
+    }
+}
+
 static void route_row(const cpu_machine *machine, const void *context, size_t row)
 {
     (void)machine;
     const cpu_route_arguments *arguments = context;
     const float *logits = arguments->logits + row * arguments->experts;
     cpu_choice *choices = arguments->choices + row * arguments->top_k;
-    float total = 0;
     for (int i = 0; i < arguments->top_k; i++) {
         int expert = next_best_expert(logits, arguments->experts, choices, i);
         arguments->record[row * arguments->record_stride + i] = expert;
         choices[i].expert = expert;
-        choices[i].weight = expf(logits[expert] - logits[choices[0].expert]);
-        total += choices[i].weight;
     }
-    for (int i = 0; i < arguments->top_k; i++)
-        choices[i].weight /= total;
+    weigh_choices(arguments, logits, choices);
 }
 
 void cpu_route(const cpu_machine *machine, const cpu_route_arguments *arguments)
@@ -72,6 +83,26 @@ void cpu_group(const cpu_machine *machine, const cpu_group_arguments *arguments)
 
     for (int pair = 0; pair < pair_count; pair++)
         arguments->pairs[cursors[arguments->choices[pair].expert]++] = pair;
+}
+
+static void weigh_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const cpu_weigh_arguments *arguments = context;
+    size_t width = arguments->width;
+    size_t top_k = arguments->top_k;
+    for (size_t pair = row * top_k; pair < (row + 1) * top_k; pair++) {
+        cpu_choice choice = arguments->choices[pair];
+        for (size_t i = 0; i < width; i++)
+            arguments->output[pair * width + i] = choice.weight * arguments->input[row * width + i];
+        arguments->unit_choices[pair] = (cpu_choice){choice.expert, 1};
+    }
+}
+
+void cpu_weigh(const cpu_machine *machine, const cpu_weigh_arguments *arguments)
+{
+    cpu_each_row(machine, weigh_row, arguments, *arguments->rows,
+                 (size_t)arguments->width * arguments->top_k);
 }
 
 static void combine_row(const cpu_machine *machine, const void *context, size_t row)

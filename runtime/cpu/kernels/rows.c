@@ -1,5 +1,6 @@
 /* The kernels that take each row by itself. Memory bounds them all. */
 #include <math.h>
+#include <stdbool.h>
 
 #include "runtime/cpu/kernels/kernels.h"
 
@@ -41,7 +42,7 @@ static void embed_row(const cpu_machine *machine, const void *context, size_t ro
         live->token == STEP_LAST_TOKEN ? arguments->slots[live->slot].last_token : live->token;
     size_t width = arguments->table.columns;
     const uint8_t *panel =
-        arguments->table.panels + token / PANEL_ROWS * panel_bytes(PANEL_BF16, width);
+        arguments->table.panels + token / PANEL_ROWS * panel_bytes(PANEL_BF16, width, 0);
     const uint16_t *values = (const uint16_t *)(panel + PANEL_BIAS_BYTES) + token % PANEL_ROWS;
     for (size_t i = 0; i < width; i++)
         arguments->output[row * width + i] = bf16_to_float(values[i * PANEL_ROWS]);
@@ -51,6 +52,20 @@ void cpu_embed(const cpu_machine *machine, const cpu_embed_arguments *arguments)
 {
     cpu_each_row(machine, embed_row, arguments, arguments->step->row_count,
                  (size_t)arguments->table.columns * PANEL_ROWS / 2);
+}
+
+static void scale_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const cpu_scale_arguments *arguments = context;
+    size_t width = arguments->width;
+    for (size_t i = row * width; i < (row + 1) * width; i++)
+        arguments->values[i] *= arguments->factor;
+}
+
+void cpu_scale(const cpu_machine *machine, const cpu_scale_arguments *arguments)
+{
+    cpu_each_row(machine, scale_row, arguments, *arguments->rows, arguments->width);
 }
 
 static void position_row(const cpu_machine *machine, const void *context, size_t row)
@@ -91,16 +106,21 @@ static float sum_of_squares(const float *values, size_t count)
     return sum;
 }
 
+static void normalise(const float *input, const float *weight, size_t width, float epsilon,
+                      float *output)
+{
+    float scale = 1 / sqrtf(sum_of_squares(input, width) / (float)width + epsilon);
+    for (size_t i = 0; i < width; i++)
+        output[i] = weight[i] * (input[i] * scale);
+}
+
 static void norm_row(const cpu_machine *machine, const void *context, size_t row)
 {
     (void)machine;
     const cpu_norm_arguments *arguments = context;
     size_t width = arguments->width;
-    const float *input = arguments->input + row * width;
-    float *output = arguments->output + row * width;
-    float scale = 1 / sqrtf(sum_of_squares(input, width) / (float)width + arguments->epsilon);
-    for (size_t i = 0; i < width; i++)
-        output[i] = arguments->weight[i] * (input[i] * scale);
+    normalise(arguments->input + row * width, arguments->weight, width, arguments->epsilon,
+              arguments->output + row * width);
 }
 
 void cpu_norm(const cpu_machine *machine, const cpu_norm_arguments *arguments)
@@ -108,28 +128,76 @@ void cpu_norm(const cpu_machine *machine, const cpu_norm_arguments *arguments)
     cpu_each_row(machine, norm_row, arguments, *arguments->rows, arguments->width);
 }
 
-static void rotate_row(const cpu_machine *machine, const void *context, size_t row)
+static void head_norm_row(const cpu_machine *machine, const void *context, size_t row)
 {
     (void)machine;
-    const cpu_rotate_arguments *arguments = context;
+    const cpu_head_norm_arguments *arguments = context;
+    size_t width = arguments->width;
+    for (size_t head = row * width; head < (row + 1) * width; head += arguments->head_size)
+        normalise(arguments->input + head, arguments->weight, arguments->head_size,
+                  arguments->epsilon, arguments->output + head);
+}
+
+void cpu_head_norm(const cpu_machine *machine, const cpu_head_norm_arguments *arguments)
+{
+    cpu_each_row(machine, head_norm_row, arguments, *arguments->rows, arguments->width);
+}
+
+static void turn_pairs(const cpu_rotate_arguments *arguments, size_t row, bool adjacent)
+{
     size_t width = arguments->width;
     size_t half = arguments->head_size / 2;
+    size_t step = adjacent ? 2 : 1;
+    size_t partner = adjacent ? 1 : half;
     const float *angles = arguments->angles + row * 2 * half;
     for (size_t head = row * width; head < (row + 1) * width; head += 2 * half) {
         const float *input = arguments->input + head;
         float *output = arguments->output + head;
         for (size_t i = 0; i < half; i++) {
-            float first = input[i];
-            float second = input[half + i];
-            output[i] = first * angles[2 * i] - second * angles[2 * i + 1];
-            output[half + i] = second * angles[2 * i] + first * angles[2 * i + 1];
+            float first = input[i * step];
+            float second = input[i * step + partner];
+            output[i * step] = first * angles[2 * i] - second * angles[2 * i + 1];
+            output[i * step + partner] = second * angles[2 * i] + first * angles[2 * i + 1];
         }
     }
+}
+
+static void rotate_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    turn_pairs(context, row, false);
 }
 
 void cpu_rotate(const cpu_machine *machine, const cpu_rotate_arguments *arguments)
 {
     cpu_each_row(machine, rotate_row, arguments, *arguments->rows, arguments->width);
+}
+
+static void rotate_adjacent_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    turn_pairs(context, row, true);
+}
+
+void cpu_rotate_adjacent(const cpu_machine *machine, const cpu_rotate_adjacent_arguments *arguments)
+{
+    cpu_each_row(machine, rotate_adjacent_row, arguments, *arguments->rows, arguments->width);
+}
+
+static void temper_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const cpu_temper_arguments *arguments = context;
+    size_t width = arguments->width;
+    int periods = (cpu_step_rows(arguments->step)[row].position + 1) / arguments->period;
+    float scale = 1 + arguments->factor * log1pf((float)periods);
+    for (size_t i = row * width; i < (row + 1) * width; i++)
+        arguments->output[i] = scale * arguments->input[i];
+}
+
+void cpu_temper(const cpu_machine *machine, const cpu_temper_arguments *arguments)
+{
+    cpu_each_row(machine, temper_row, arguments, arguments->step->row_count, arguments->width);
 }
 
 static void add_row(const cpu_machine *machine, const void *context, size_t row)

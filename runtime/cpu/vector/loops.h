@@ -7,6 +7,7 @@
 #define MOEC_CPU_LOOPS_H
 
 #include <math.h>
+#include <stdbool.h>
 
 #include "runtime/cpu/vector/vector.h"
 
@@ -64,43 +65,110 @@ ALWAYS_INLINE void sum_bf16(const panel_view *panel, tile_shape shape, const flo
     }
 }
 
-/* The smallest scale, 2^-127, becomes 0, since subnormal numbers are slow. */
-ALWAYS_INLINE slice widen_scales(const uint8_t *scales)
+/* A byte for each row of a slice: the even row's lowest in its word, and the odd row's next. */
+ALWAYS_INLINE words load_byte_pairs(const uint8_t *bytes)
 {
     uint16_t narrow __attribute__((vector_size(LANES * sizeof(uint16_t))));
-    memcpy(&narrow, scales, sizeof narrow);
-    words both = __builtin_convertvector(narrow, words);
+    memcpy(&narrow, bytes, sizeof narrow);
+    return __builtin_convertvector(narrow, words);
+}
+
+/* Of each word's low byte, without passing through a subnormal float, which would be slow. */
+ALWAYS_INLINE floats widen_e4m3(words codes)
+{
+    floats normal = (floats)(((codes & 0x7fU) << 20) + (120U << 23));
+    floats magnitude = pick((words)(normal < 0x1p-6F), normal + normal - 0x1p-6F, normal);
+    return (floats)((words)magnitude | (codes << 24 & 0x80000000U));
+}
+
+ALWAYS_INLINE slice scaled_e4m3(const uint8_t *bytes, slice scales)
+{
+    words both = load_byte_pairs(bytes);
+    return (slice){widen_e4m3(both) * scales.even, widen_e4m3(both >> 8) * scales.odd};
+}
+
+ALWAYS_INLINE slice load_group_scales(const panel_view *panel, size_t group, size_t slice_index)
+{
+    const uint8_t *even = panel->scales + group * PANEL_GROUP_BYTES + slice_index * sizeof(words);
+    return (slice){(floats)load_words(even), (floats)load_words(even + PANEL_GROUP_BYTES / 2)};
+}
+
+ALWAYS_INLINE void sum_fp8(const panel_view *panel, tile_shape shape, const float *const *inputs,
+                           slice *sums)
+{
+    const uint8_t *codes = panel->weights + shape.first_slice * SLICE_ROWS;
+    for (int column = 0, group = 0; column < panel->columns; group++) {
+        int end = MOEC_MIN(panel->columns, column + panel->group);
+        for (; column < end; column++, codes += PANEL_ROWS) {
+            __builtin_prefetch(codes + PREFETCH_BYTES);
+            UNROLLED
+            for (size_t s = 0; s < shape.slices; s++) {
+                slice scales = load_group_scales(panel, group, shape.first_slice + s);
+                accumulate(scaled_e4m3(codes + s * SLICE_ROWS, scales), inputs, shape.inputs,
+                           column, sums + s * shape.inputs);
+            }
+        }
+    }
+}
+
+/* 2^23 plus each word's low four bits. */
+ALWAYS_INLINE floats raise_nibbles(words codes)
+{
+    return (floats)((codes & 15U) | 0x4b000000U);
+}
+
+/* An INT4 scale holds the zero too. */
+ALWAYS_INLINE floats widen_nibbles(bool integers, words codes, floats scales)
+{
+    if (!integers)
+        return widen_fp4(codes) * scales;
+    return (raise_nibbles(codes) - raise_nibbles((words)scales)) * (floats)((words)scales & ~15U);
+}
+
+ALWAYS_INLINE slice nibble_scales(const panel_view *panel, bool integers, size_t column,
+                                  size_t slice_index)
+{
+    if (integers)
+        return load_group_scales(panel, (unsigned)column / (unsigned)panel->group, slice_index);
+    const uint8_t *bytes = panel->scales + slice_index * SLICE_ROWS;
+    if (panel->format == PANEL_NVFP4)
+        return scaled_e4m3(bytes + PANEL_GROUP_BYTES + column / PANEL_NVFP4_COLUMNS * PANEL_ROWS,
+                           load_group_scales(panel, 0, slice_index));
+    /* The smallest scale, 2^-127, becomes 0, since subnormal numbers are slow. */
+    words both = load_byte_pairs(bytes + column / PANEL_SCALE_COLUMNS * PANEL_ROWS);
     return (slice){(floats)((both & 0xffU) << 23), (floats)(both >> 8 << 23)};
 }
 
-ALWAYS_INLINE void sum_mxfp4_block(const uint8_t *codes, slice scales, const float *const *inputs,
-                                   size_t count, int first_column, slice *sums)
+/* The columns from `first` to `end` share their scales. */
+ALWAYS_INLINE void sum_nibble_block(const panel_view *panel, bool integers, size_t slice_index,
+                                    int first, int end, const float *const *inputs, size_t count,
+                                    slice *sums)
 {
-    for (int column = 0; column < PANEL_SCALE_COLUMNS; column += PANEL_WORD_COLUMNS) {
+    slice scales = nibble_scales(panel, integers, first, slice_index);
+    const uint8_t *codes = panel->weights + slice_index * sizeof(words) +
+                           (size_t)first / PANEL_WORD_COLUMNS * WORD_ROW_BYTES;
+    for (int column = first; column < end; column += PANEL_WORD_COLUMNS) {
         __builtin_prefetch(codes + PREFETCH_BYTES);
         words packed = load_words(codes);
         UNROLLED
         for (int byte = 0; byte < PANEL_WORD_COLUMNS; byte++) {
-            slice widened = {widen_fp4(packed >> (8 * byte)) * scales.even,
-                             widen_fp4(packed >> (8 * byte + 4)) * scales.odd};
-            accumulate(widened, inputs, count, first_column + column + byte, sums);
+            slice widened = {widen_nibbles(integers, packed >> (8 * byte), scales.even),
+                             widen_nibbles(integers, packed >> (8 * byte + 4), scales.odd)};
+            accumulate(widened, inputs, count, column + byte, sums);
         }
         codes += WORD_ROW_BYTES;
     }
 }
 
-ALWAYS_INLINE void sum_mxfp4(const panel_view *panel, tile_shape shape, const float *const *inputs,
-                             slice *sums)
+ALWAYS_INLINE void sum_nibbles(const panel_view *panel, bool integers, tile_shape shape,
+                               const float *const *inputs, slice *sums)
 {
-    const uint8_t *codes = panel->weights + shape.first_slice * sizeof(words);
-    const uint8_t *scales = panel->scales + shape.first_slice * SLICE_ROWS;
-    for (int column = 0; column < panel->columns; column += PANEL_SCALE_COLUMNS) {
+    int block = panel->format == PANEL_NVFP4 ? PANEL_NVFP4_COLUMNS : PANEL_SCALE_COLUMNS;
+    for (int column = 0; column < panel->columns; column += block) {
         UNROLLED
         for (size_t s = 0; s < shape.slices; s++)
-            sum_mxfp4_block(codes + s * sizeof(words), widen_scales(scales + s * SLICE_ROWS),
-                            inputs, shape.inputs, column, sums + s * shape.inputs);
-        codes += (size_t)PANEL_SCALE_COLUMNS / PANEL_WORD_COLUMNS * WORD_ROW_BYTES;
-        scales += PANEL_ROWS;
+            sum_nibble_block(panel, integers, shape.first_slice + s, column, column + block, inputs,
+                             shape.inputs, sums + s * shape.inputs);
     }
 }
 
@@ -125,8 +193,12 @@ ALWAYS_INLINE void multiply_tile(const panel_view *panel, tile_shape shape,
         sums[i] = (slice){{0}, {0}};
     if (panel->format == PANEL_BF16)
         sum_bf16(panel, shape, inputs, sums);
+    else if (panel->format == PANEL_FP8)
+        sum_fp8(panel, shape, inputs, sums);
+    else if (panel->format == PANEL_INT4)
+        sum_nibbles(panel, true, shape, inputs, sums);
     else
-        sum_mxfp4(panel, shape, inputs, sums);
+        sum_nibbles(panel, false, shape, inputs, sums);
     UNROLLED
     for (size_t i = 0; i < shape.slices * shape.inputs; i++) {
         size_t first_row = (shape.first_slice + i / shape.inputs) * SLICE_ROWS;

@@ -12,7 +12,8 @@ typedef struct {
     int columns;
     const uint8_t *weights;
     size_t column_bytes;   /* BF16: from one column to the next. */
-    const uint8_t *scales; /* MXFP4. */
+    const uint8_t *scales; /* The other formats. */
+    int group;
 } panel_view;
 
 typedef struct {

@@ -36,6 +36,18 @@ TWIN bf16_pair multiply_pairs(bf16_pair a, bf16_pair b)
                      float_from_bits(a & 0xffff0000U) * float_from_bits(b & 0xffff0000U));
 }
 
+/* A float has more than twice the digits of a bf16, so rounding a sum twice does no harm. */
+TWIN bf16_pair add_pairs(bf16_pair a, bf16_pair b)
+{
+    return pack_bf16(float_from_bits(a << 16) + float_from_bits(b << 16),
+                     float_from_bits(a & 0xffff0000U) + float_from_bits(b & 0xffff0000U));
+}
+
+DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits)
+{
+    return (word & mask) | bits;
+}
+
 TWIN u32 permute_bytes(u32 low, u32 high, u32 selector)
 {
     u64 bytes = static_cast<u64>(high) << 32 | low;

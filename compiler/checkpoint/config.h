@@ -2,8 +2,8 @@
  *
  * The first failure is kept and later ones are dropped. A value at fault reads as its fallback, so
  * a caller reads all that it needs and checks `status` once. A null value counts as absent. */
-#ifndef MOEC_FAMILIES_CONFIG_H
-#define MOEC_FAMILIES_CONFIG_H
+#ifndef MOEC_CHECKPOINT_CONFIG_H
+#define MOEC_CHECKPOINT_CONFIG_H
 
 #include "runtime/base/json.h"
 
@@ -34,6 +34,9 @@ int config_integer(config_view config, const char *key, int fallback, int low, i
 double config_number(config_view config, const char *key, double fallback, double low, double high);
 bool config_flag(config_view config, const char *key, bool fallback);
 const char *config_text(config_view config, const char *key, const char *fallback);
+
+/* Whether the list of whole numbers under `key` holds `number`; `fallback` without the key. */
+bool config_lists(config_view config, const char *key, int number, bool fallback);
 
 /* Fails with "FILE: KEY is VALUE, but REASON". */
 void config_refuse(config_view config, const char *key, moec_status status, const char *reason, ...)

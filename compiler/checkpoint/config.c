@@ -1,4 +1,4 @@
-#include "compiler/families/config.h"
+#include "compiler/checkpoint/config.h"
 
 #include <limits.h>
 #include <math.h>
@@ -175,4 +175,20 @@ const char *config_text(config_view config, const char *key, const char *fallbac
     if (value)
         config_refuse(config, key, MOEC_BAD_INPUT, "it must be a string");
     return fallback;
+}
+
+bool config_lists(config_view config, const char *key, int number, bool fallback)
+{
+    const cJSON *list = config_value(config, key);
+    if (!list)
+        return fallback;
+    bool valid = cJSON_IsArray(list);
+    bool found = false;
+    for (const cJSON *item = list->child; item; item = item->next) {
+        valid = valid && cJSON_IsNumber(item) && item->valuedouble == floor(item->valuedouble);
+        found = found || item->valuedouble == number;
+    }
+    if (!valid)
+        config_refuse(config, key, MOEC_BAD_INPUT, "it must be a list of whole numbers");
+    return found;
 }

@@ -1,0 +1,39 @@
+/* The routed experts of a layer, in the ways that checkpoints store them. */
+#ifndef MOEC_FAMILIES_EXPERTS_H
+#define MOEC_FAMILIES_EXPERTS_H
+
+#include "compiler/families/decoder.h"
+
+typedef struct {
+    int experts;
+    int top_k;
+    int width;
+    ir_weighting weighting;
+} mixture_shape;
+
+/* Follows the config where it gives the number of experts, and how many a token takes. */
+mixture_shape experts_read_shape(decoder *model, mixture_shape defaults);
+
+/* Names relative to the layer. Either `gate` and `up`, with a * for each expert's number as in
+ * `down`, or `gate_up`, one tensor with every expert's gate rows and then its up rows. */
+typedef struct {
+    const char *router; /* A module. */
+    const char *gate;
+    const char *up;
+    const char *gate_up;
+    const char *down;
+    bool transposed; /* The tensors are [experts, inputs, outputs]. */
+} expert_names;
+
+/* How transformers 5 names those of Qwen3-MoE and Mixtral in memory, and in a file on request. */
+extern const expert_names joined_expert_names;
+
+/* `other` if the checkpoint has its `gate_up`. */
+const expert_names *experts_choose_names(decoder *model, const expert_names *usual,
+                                         const expert_names *other);
+
+/* x + the experts' weighted results for `normed`. They have SiLU gates and no biases. */
+ir_id experts_add(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
+                  const expert_names *names);
+
+#endif

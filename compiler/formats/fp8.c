@@ -1,0 +1,106 @@
+/* FP8: weight is F8_E4M3 [rows, columns], and is multiplied by a scale for each block, each row or
+ * the whole matrix. The method of this name has blocks, or else one scale. */
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "compiler/formats/source.h"
+#include "runtime/base/numbers.h"
+
+enum {
+    BLOCK_ROW_MULTIPLE = 8,
+    BLOCK_COLUMN_MULTIPLE = 64,
+};
+
+/* The root mean square of random E4M3 elements. */
+static const double RANDOM_SPREAD = 13.5;
+
+static moec_status bind_fp8(matrix_binding binding, moec_error *err)
+{
+    ir_matrix *matrix = binding.matrix;
+    const weight_scheme *scheme = &binding.source->scheme;
+    matrix->format = scheme->group > 0 ? WEIGHT_FP8_BLOCK : WEIGHT_FP8;
+    matrix->group = scheme->group > 0 ? MOEC_MIN(scheme->group, matrix->columns) : matrix->columns;
+    tensor_request codes = {
+        scheme->codes, PACKED_E4M3, {matrix->rows, matrix->columns}, 0, UINT8_MAX};
+    MOEC_TRY(source_require(binding, codes, &binding.source->values, err));
+
+    float scale = source_random_scale(binding.request, RANDOM_SPREAD);
+    tensor_request scales = {scheme->scales, .random_low = 0.8F * scale,
+                             .random_high = 1.2F * scale};
+    if (scheme->block_rows > 0) {
+        scales.shape[0] = (int64_t)divide_up((uint64_t)matrix->rows, (uint64_t)scheme->block_rows);
+        scales.shape[1] = (int64_t)matrix_groups(matrix);
+    }
+    return source_require(binding, scales, &binding.source->scales, err);
+}
+
+static moec_status read_fp8(const ir_matrix *matrix, matrix_rows rows, scaled_rows out_rows,
+                            moec_error *err)
+{
+    const matrix_source *source = matrix->source;
+    size_t groups = matrix_groups(matrix);
+    MOEC_TRY(source_read_rows(source, source->values, READ_BYTES, (size_t)matrix->columns, rows,
+                              out_rows.codes, err));
+    int block_rows = source->scheme.block_rows > 0 ? source->scheme.block_rows : matrix->rows;
+    if (block_rows == 1)
+        return source_read_rows(source, source->scales, READ_FLOATS, groups, rows, out_rows.scales,
+                                err);
+    for (int i = 0; i < rows.count; i++) {
+        int row = rows.first_row + i;
+        float *scales = out_rows.scales + (size_t)i * groups;
+        if (i > 0 && row % block_rows != 0)
+            memcpy(scales, scales - groups, groups * sizeof *scales);
+        else
+            MOEC_TRY(tensor_read_floats(source->scales, (uint64_t)(row / block_rows) * groups,
+                                        groups, scales, err));
+    }
+    return MOEC_OK;
+}
+
+const checkpoint_format fp8_format = {"FP8", 1, 1, bind_fp8, read_fp8};
+
+/* 0 unless it is a positive multiple. */
+static int multiple_of(const cJSON *size, int grain)
+{
+    double value = cJSON_GetNumberValue(size);
+    bool valid = value >= 1 && value <= INT_MAX && value == (int)value && (int)value % grain == 0;
+    return valid ? (int)value : 0;
+}
+
+void fp8_read_block(config_view settings, const char *key, weight_scheme *scheme)
+{
+    const cJSON *sizes = config_value(settings, key);
+    scheme->block_rows = multiple_of(cJSON_GetArrayItem(sizes, 0), BLOCK_ROW_MULTIPLE);
+    scheme->group = multiple_of(cJSON_GetArrayItem(sizes, 1), BLOCK_COLUMN_MULTIPLE);
+    if (cJSON_GetArraySize(sizes) != 2 || scheme->block_rows == 0 || scheme->group == 0)
+        config_refuse(settings, key, MOEC_UNSUPPORTED,
+                      "it must be [outputs, inputs], multiples of %d and of %d", BLOCK_ROW_MULTIPLE,
+                      BLOCK_COLUMN_MULTIPLE);
+}
+
+/* A pattern must end where a part of the name does, or mlp.gate would catch mlp.gate_proj. */
+static bool names_module_or_parent(const char *pattern, const char *module)
+{
+    char whole[512];
+    snprintf(whole, sizeof whole, "(?:%s)(?:\\.|$)", pattern);
+    return name_ends_with(pattern, module) || name_starts_like(whole, module);
+}
+
+static weight_scheme fp8_scheme(config_view settings, const char *module)
+{
+    if (strcmp(config_text(settings, "fmt", "e4m3"), "e4m3") != 0)
+        config_refuse(settings, "fmt", MOEC_UNSUPPORTED, "only e4m3 is supported");
+    weight_scheme scheme = {&fp8_format, .codes = ".weight", .scales = ".weight_scale"};
+    if (config_value(settings, "weight_block_size")) {
+        scheme.scales = ".weight_scale_inv";
+        fp8_read_block(settings, "weight_block_size", &scheme);
+    }
+    scheme.skipped =
+        module_is_head(module) ||
+        settings_list_fits(settings, "modules_to_not_convert", names_module_or_parent, module) ||
+        settings_list_fits(settings, "ignored_layers", names_module_or_parent, module);
+    return scheme;
+}
+
+const quantisation_method fp8_method = {"fp8", fp8_scheme};

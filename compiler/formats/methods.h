@@ -1,0 +1,56 @@
+/* A quantisation method is what a config names. It gives each module a scheme: a way to store a
+ * matrix in tensors, and that way's parameters. */
+#ifndef MOEC_FORMATS_METHODS_H
+#define MOEC_FORMATS_METHODS_H
+
+#include "compiler/formats/load.h"
+#include "compiler/formats/matrix.h"
+
+typedef struct checkpoint_format checkpoint_format;
+
+typedef struct {
+    const checkpoint_format *format; /* NULL when the method has none for this module. */
+    bool skipped;                    /* The config says that the module was left unquantised. */
+    /* What the tensors' names add to the module's. */
+    const char *codes;
+    const char *scales;
+    const char *zeros;  /* NULL when there are none. */
+    const char *global; /* NVFP4's scale for the whole matrix. */
+    int group;          /* Columns that share a scale; 0 for a whole row. */
+    int block_rows;     /* FP8: rows that share a scale; 0 for all. */
+    int zero_offset;    /* GPTQ: what its stored zeros lack. */
+    bool divides;       /* NVFP4: the global scale is a divisor. */
+} weight_scheme;
+
+/* A row of the table of methods. What it does not support, it refuses through `settings`. */
+struct quantisation_method {
+    const char *name;
+    weight_scheme (*scheme_for)(config_view settings, const char *module);
+    bool joins_experts; /* It is for tensors that hold all of a layer's experts, and no others. */
+};
+
+extern const quantisation_method awq_method;
+extern const quantisation_method compressed_tensors_method;
+extern const quantisation_method fp8_method;
+extern const quantisation_method gptq_method;
+extern const quantisation_method modelopt_method;
+extern const quantisation_method mxfp4_method;
+
+/* Whether a pattern from a config fits a module's name. */
+typedef bool name_test(const char *pattern, const char *module);
+name_test name_contains;
+name_test name_ends_with;
+name_test name_fits_wildcards;
+/* A regular expression, anchored at the start. One that is not valid fits nothing. */
+name_test name_starts_like;
+
+/* Whether any string in the list under `key`, or in a list within it, fits. */
+bool settings_list_fits(config_view settings, const char *key, name_test *fits, const char *module);
+bool module_is_head(const char *module);
+
+/* Reads `bits_key`, which must be 4, and group_size: 0 for whole rows, or a multiple of 32. */
+int int4_read_group(config_view settings, const char *bits_key, int usual_group);
+/* Reads [rows, columns] into the scheme. */
+void fp8_read_block(config_view settings, const char *key, weight_scheme *scheme);
+
+#endif

@@ -1,0 +1,158 @@
+/* Widens a tile of each format (see strip_layout.h) to BF16 operands, in registers. */
+#pragma once
+
+#include "templates/strip.cuh"
+
+/* One tile, giving its A operand for each step of 16 columns. */
+template <int FORMAT>
+struct Tile;
+
+template <>
+struct Tile<FORMAT_BF16> {
+    const Words *steps;
+
+    template <class Run>
+    DEVICE void load(const Run &run, int tile)
+    {
+        steps = reinterpret_cast<const Words *>(run.bytes) + tile * 4 * WARP + lane_index();
+    }
+
+    DEVICE Words operand(int step) const
+    {
+        return steps[step * WARP];
+    }
+};
+
+/* The scales of a lane's two rows, each twice. */
+struct ScalePairs {
+    bf16_pair upper;
+    bf16_pair lower;
+
+    static DEVICE ScalePairs from_halves(u32 both)
+    {
+        return {permute_bytes(both, both, 0x1010), permute_bytes(both, both, 0x3232)};
+    }
+};
+
+/* 4-bit codes, with WORDS words of scales for each g. */
+template <int WORDS>
+struct NibbleTile {
+    struct alignas(4 * WORDS) Scales {
+        u32 word[WORDS];
+    };
+
+    Words codes;
+    Scales scales;
+
+    template <class Run>
+    DEVICE void load(const Run &run, int tile)
+    {
+        codes = reinterpret_cast<const Words *>(run.bytes)[tile * WARP + lane_index()];
+        scales = reinterpret_cast<const Scales *>(run.bytes +
+                                                  Run::CODE_BYTES)[tile * 8 + lane_index() / 4];
+    }
+};
+
+DEVICE Words widen_e2m1(u32 word, ScalePairs scales)
+{
+    constexpr u32 CODE_BITS = 0x81c081c0U;
+    u32 last = (word << 1 & 0x80008000U) | (word >> 3 & 0x01800180U) | (word >> 7 & 0x00400040U);
+    return {{multiply_pairs(word & CODE_BITS, scales.upper),
+             multiply_pairs(word << 3 & CODE_BITS, scales.lower),
+             multiply_pairs(word << 6 & CODE_BITS, scales.upper),
+             multiply_pairs(last, scales.lower)}};
+}
+
+template <>
+struct Tile<FORMAT_MXFP4> : NibbleTile<1> {
+    DEVICE Words operand(int step) const
+    {
+        constexpr u32 EXPONENTS = 0x7f807f80U;
+        u32 word = scales.word[0];
+        u32 both = (step < 2 ? word : permute_bytes(word, word, 0x0321)) & EXPONENTS;
+        return widen_e2m1(codes.word[step], ScalePairs::from_halves(both));
+    }
+};
+
+template <>
+struct Tile<FORMAT_NVFP4> : NibbleTile<2> {
+    DEVICE Words operand(int step) const
+    {
+        u32 word = scales.word[step / 2];
+        u32 both = mask_and_set(step % 2 == 0 ? word << 4 : word >> 4, 0x0ff00ff0U, 0x70007000U);
+        return widen_e2m1(codes.word[step], ScalePairs::from_halves(both));
+    }
+};
+
+/* In the low bits of BF16 128, a code reads as 128 + code. Taking the zero away in that form is
+ * exact, so only the product with the scale is rounded. */
+template <int WORDS>
+struct IntegerTile : NibbleTile<WORDS> {
+    DEVICE Words operand(int step) const
+    {
+        constexpr u32 NIBBLES = 0x000f000fU;
+        u32 word = this->scales.word[step * WORDS / 4];
+        ScalePairs scale = ScalePairs::from_halves(
+            mask_and_set(word, 0x0fff0fffU, STRIP_INT4_SCALE_BITS * 0x00010001U));
+        ScalePairs less_zero =
+            ScalePairs::from_halves(mask_and_set(word >> 12, NIBBLES, 0xc300c300U));
+        Words widened;
+#pragma unroll
+        for (int pair = 0; pair < 4; pair++) {
+            bf16_pair raised =
+                mask_and_set(this->codes.word[step] >> 4 * pair, NIBBLES, 0x43004300U);
+            widened.word[pair] =
+                multiply_pairs(add_pairs(raised, pair % 2 ? less_zero.lower : less_zero.upper),
+                               pair % 2 ? scale.lower : scale.upper);
+        }
+        return widened;
+    }
+};
+
+template <>
+struct Tile<FORMAT_INT4> : IntegerTile<1> {
+};
+
+template <>
+struct Tile<FORMAT_INT4_FINE> : IntegerTile<2> {
+};
+
+template <bool HAS_SCALES>
+struct ByteTile {
+    static constexpr bf16_pair TWO_TO_THE_120 = 0x7b807b80U;
+    const Words *halves;
+    ScalePairs scales;
+
+    template <class Run>
+    DEVICE void load(const Run &run, int tile)
+    {
+        halves = reinterpret_cast<const Words *>(run.bytes) + tile * 2 * WARP + lane_index();
+        scales = {TWO_TO_THE_120, TWO_TO_THE_120};
+        if constexpr (HAS_SCALES) {
+            Words stored = reinterpret_cast<const Words *>(run.bytes + Run::CODE_BYTES)[tile];
+            scales = {stored.word[0], stored.word[1]};
+        }
+    }
+
+    DEVICE Words operand(int step) const
+    {
+        Words codes = halves[step / 2 * WARP];
+        Words widened;
+#pragma unroll
+        for (int pair = 0; pair < 4; pair += 2) {
+            u32 word = codes.word[step % 2 * 2 + pair / 2];
+            widened.word[pair] = multiply_pairs(word & 0x87f087f0U, scales.upper);
+            widened.word[pair + 1] =
+                multiply_pairs((word << 4 & 0x80f080f0U) | (word >> 4 & 0x07000700U), scales.lower);
+        }
+        return widened;
+    }
+};
+
+template <>
+struct Tile<FORMAT_FP8> : ByteTile<false> {
+};
+
+template <>
+struct Tile<FORMAT_FP8_BLOCK> : ByteTile<true> {
+};

@@ -1,0 +1,117 @@
+"""Settings for checkpoints.make: a small model in each weight format.
+
+Under "quantisers", the first pattern that is found in a module's name says how to write it.
+"""
+
+from functools import partial
+
+import torch
+from checkpoints import FAMILIES
+from quantisers import awq, fp8, gptq, nvfp4, pack_quantized
+
+# Several groups in a row, and a last tile or block that is not full.
+WIDTHS = {"hidden_size": 256, "intermediate_size": 160, "head_dim": 32, "vocab_size": 136}
+DENSE = FAMILIES["qwen3"] | WIDTHS | {"tie_word_embeddings": False}
+MOE = FAMILIES["qwen3_moe"] | WIDTHS
+MOE |= {"num_hidden_layers": 2, "num_local_experts": 6, "num_experts_per_tok": 2}
+MOE |= {"moe_intermediate_size": 192, "norm_topk_prob": True}
+PROJECTIONS = r"_proj|\.w\d"
+
+
+def compressed(*groups, packing, ignore=("lm_head", "re:.*gate$")):
+    return {
+        "quant_method": "compressed-tensors",
+        "format": packing,
+        "ignore": list(ignore),
+        "config_groups": {f"group_{number}": group for number, group in enumerate(groups)},
+    }
+
+
+def group(kind, bits, strategy, targets=("Linear",), **more):
+    weights = {"type": kind, "num_bits": bits, "strategy": strategy, "symmetric": True}
+    return {"targets": list(targets), "weights": weights | more}
+
+
+QUANTISED = {
+    "awq": DENSE
+    | {
+        "intermediate_size": 384,
+        "quantization_config": {"quant_method": "awq", "version": "GEMM", "group_size": 128},
+        "quantisers": {PROJECTIONS: awq},
+    },
+    # As in real checkpoints, the config does not list all that was left out.
+    "awq_moe": FAMILIES["mixtral"]
+    | WIDTHS
+    | {
+        "intermediate_size": 192,
+        "quantization_config": {"quant_method": "awq", "group_size": 64},
+        "quantisers": {r"0\.self_attn": None, PROJECTIONS: partial(awq, group=64)},
+    },
+    "gptq": FAMILIES["qwen2"]
+    | WIDTHS
+    | {
+        "quantization_config": {"quant_method": "gptq", "group_size": 128, "lm_head": True},
+        "quantisers": {f"{PROJECTIONS}|lm_head": gptq},
+    },
+    "gptq_v2_moe": MOE
+    | {
+        "quantization_config": {
+            "quant_method": "gptq",
+            "checkpoint_format": "gptq_v2",
+            "group_size": -1,
+            "dynamic": {"+:.*experts": {"group_size": 32}},
+        },
+        "quantisers": {
+            "experts": partial(gptq, group=32, zero_offset=0, symmetric=False),
+            PROJECTIONS: partial(gptq, group=-1, zero_offset=0, symmetric=False),
+        },
+    },
+    "w4a16_moe": MOE
+    | {
+        "quantization_config": compressed(
+            group("int", 4, "group", group_size=32, symmetric=False),
+            group("int", 4, "group", ["re:.*experts"], group_size=64),
+            packing="pack-quantized",
+        ),
+        "quantisers": {
+            "experts": partial(pack_quantized, group=64),
+            PROJECTIONS: partial(pack_quantized, group=32, symmetric=False),
+        },
+    },
+    "fp8_block_moe": MOE
+    | {
+        "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+        "quantisers": {PROJECTIONS: partial(fp8, block=(128, 128), scale_name="weight_scale_inv")},
+    },
+    "fp8_maverick": FAMILIES["llama4_maverick"]
+    | {
+        "quantization_config": compressed(group("float", 8, "channel"), packing="float-quantized"),
+        "quantisers": {r"\.experts": partial(fp8, block=(1, 0))},
+    },
+    "modelopt_fp8": DENSE
+    | {
+        "quantization_config": {"quant_algo": "FP8", "ignore": ["lm_head"]},
+        "quantisers": {PROJECTIONS: partial(fp8, block=(0, 0), dtype=torch.float32)},
+    },
+    "modelopt_nvfp4_moe": MOE
+    | {
+        "moe_intermediate_size": 80,
+        "hf_quant_config": {"quantization": {"quant_algo": "NVFP4", "group_size": 16}},
+        "quantisers": {PROJECTIONS: partial(nvfp4, modelopt=True)},
+    },
+    "mixed_moe": MOE
+    | {
+        "quantization_config": compressed(
+            group("float", 4, "tensor_group", group_size=16),
+            group("float", 8, "block", ["re:.*0.self_attn"], block_structure=[16, 64]),
+            group("int", 4, "channel", ["re:.*down_proj"]),
+            packing="mixed-precision",
+            ignore=(),
+        ),
+        "quantisers": {
+            r"0\.self_attn": partial(fp8, block=(16, 64), dtype=torch.float32),
+            "down_proj": partial(pack_quantized, group=-1),
+            f"{PROJECTIONS}|lm_head|gate$": nvfp4,
+        },
+    },
+}

@@ -1,0 +1,96 @@
+"""Writes a matrix [outputs, inputs] as each quantisation tool does.
+
+Each function gives the tensors, by what their names add to the module's, and the values that they
+stand for. Every block gets a gain of its own first, so that taking a neighbour's scale shows.
+"""
+
+import torch
+
+FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+FP8_LARGEST = 448
+AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
+
+
+def spread(values, block, shape):
+    """One value for each block becomes one for each weight."""
+    repeated = values.repeat_interleave(block[0], 0).repeat_interleave(block[1], 1)
+    return repeated[: shape[0], : shape[1]].float()
+
+
+def block_maxima(values, block):
+    return torch.nn.functional.max_pool2d(values[None], block, ceil_mode=True)[0]
+
+
+def with_gains(weight, block):
+    generator = torch.Generator().manual_seed(int(weight.abs().sum() * 1000))
+    gains = 0.4 + torch.rand(block_maxima(weight, block).shape, generator=generator)
+    return weight * spread(gains, block, weight.shape)
+
+
+def words(codes, order=range(8)):
+    """Eight codes along the last dimension become an I32, the first of `order` lowest."""
+    eights = codes.long().unflatten(-1, (-1, 8))[..., list(order)]
+    return (eights << 4 * torch.arange(8)).sum(-1).to(torch.int32)
+
+
+def integers(weight, group, dtype, symmetric=False):
+    block = (1, group if group > 0 else weight.shape[1])
+    weight = with_gains(weight, block)
+    high, low = block_maxima(weight, block), -block_maxima(-weight, block)
+    scales = (torch.maximum(high, -low) / 7.5 if symmetric else (high - low) / 15).to(dtype)
+    zeros = torch.full(scales.shape, 8) if symmetric else (-low / scales).round().clamp(1, 15)
+    each_scale, each_zero = spread(scales, block, weight.shape), spread(zeros, block, weight.shape)
+    codes = ((weight / each_scale).round() + each_zero).clamp(0, 15)
+    return codes, scales, zeros, (codes - each_zero) * each_scale
+
+
+def awq(weight, group=128, dtype=torch.float16):
+    codes, scales, zeros, values = integers(weight, group, dtype)
+    packed = {"qweight": words(codes.T, AWQ_ORDER), "qzeros": words(zeros.T, AWQ_ORDER)}
+    return packed | {"scales": scales.T}, values
+
+
+def gptq(weight, group=128, zero_offset=1, symmetric=True):
+    codes, scales, zeros, values = integers(weight, group, torch.float16, symmetric)
+    order = torch.arange(weight.shape[1], dtype=torch.int32) // (group if group > 0 else 1 << 30)
+    packed = {"qweight": words(codes).T, "qzeros": words(zeros.T - zero_offset)}
+    return packed | {"scales": scales.T, "g_idx": order}, values
+
+
+def pack_quantized(weight, group=128, symmetric=True):
+    codes, scales, zeros, values = integers(weight, group, torch.bfloat16, symmetric)
+    tensors = {"weight_packed": words(codes), "weight_scale": scales}
+    if not symmetric:
+        tensors["weight_zero_point"] = words(zeros.T).T
+    return tensors | {"weight_shape": torch.tensor(weight.shape)}, values
+
+
+def fp8(weight, block, scale_name="weight_scale", dtype=torch.bfloat16):
+    """A 0 in `block` stands for the whole dimension."""
+    whole = block == (0, 0)
+    block = tuple(size or full for size, full in zip(block, weight.shape, strict=True))
+    weight = with_gains(weight, block)
+    scales = (block_maxima(weight.abs(), block) / FP8_LARGEST).to(dtype)
+    each_scale = spread(scales, block, weight.shape)
+    codes = (weight / each_scale).clamp(-FP8_LARGEST, FP8_LARGEST).to(torch.float8_e4m3fn)
+    tensors = {"weight": codes, scale_name: scales.squeeze() if whole else scales}
+    if whole:
+        tensors["input_scale"] = torch.tensor(0.02)
+    return tensors, codes.float() * each_scale
+
+
+def nvfp4(weight, modelopt=False):
+    block = (1, 16)
+    weight = with_gains(weight, block)
+    whole = weight.abs().max() / (6 * FP8_LARGEST)
+    scales = (block_maxima(weight.abs(), block) / 6 / whole).to(torch.float8_e4m3fn)
+    each_scale = spread(scales.float(), block, weight.shape) * whole
+    nearest = ((weight / each_scale).abs()[..., None] - FP4_MAGNITUDES).abs().argmin(-1)
+    codes = (nearest + 8 * (weight < 0)).to(torch.uint8)
+    packed = codes[:, 0::2] | codes[:, 1::2] << 4
+    if modelopt:
+        tensors = {"weight": packed, "weight_scale_2": whole, "input_scale": torch.tensor(0.02)}
+    else:
+        tensors = {"weight_packed": packed, "weight_global_scale": 1 / whole[None]}
+        tensors["input_global_scale"] = torch.tensor([50.0])
+    return tensors | {"weight_scale": scales}, FP4_MAGNITUDES[nearest] * weight.sign() * each_scale
