@@ -2,8 +2,9 @@
 #include "passes/cuda/tiles.h"
 
 enum {
-    MAX_WARPS = 24,       /* With up to 80 registers a thread. */
-    MAX_RUN_BYTES = 2048, /* One tile of BF16, or three of 4 bits. */
+    MAX_WARPS = 24,            /* With up to 80 registers a thread. */
+    MAX_RUN_BYTES = 2048,      /* One tile of BF16, or three of 4 bits. */
+    REGISTERS_PER_LANE = 2048, /* Of a multiprocessor. */
 };
 
 typedef struct {
@@ -55,6 +56,23 @@ static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish
     return stream;
 }
 
+/* Widening takes about half of the issue slots, which needs several warps for each scheduler. Its
+ * runs are short, too, so the rings of the blocks that fit at once share all the room there is. */
+static stream_tiling tile_widening_matvec(const matrix_shape *shape, stream_wish wish)
+{
+    bool is_fp8 = FORMAT_IS(shape->format, FORMAT_FP8, FORMAT_FP8_BLOCK);
+    int registers = is_fp8 ? 96 : 80;
+    int most_warps = REGISTERS_PER_LANE / registers / 4 * 4;
+    if (!is_fp8)
+        wish.k_warps = MOEC_MAX(wish.k_warps, 8 / wish.block_strips);
+    int warps = size_rings(shape, wish).k_warps * wish.block_strips;
+    wish.blocks =
+        MOEC_MIN(wish.blocks, MOEC_MAX(most_warps / warps, 1) * shape->target->multiprocessors);
+    stream_tiling tiling = {size_rings(shape, wish), wish.block_strips};
+    tiling.stream.registers = registers;
+    return tiling;
+}
+
 stream_tiling tile_matvec(const matrix_shape *shape)
 {
     int processors = shape->target->multiprocessors;
@@ -68,11 +86,9 @@ stream_tiling tile_matvec(const matrix_shape *shape)
                                                     : 4,
         .ring_percent = 66,
     };
-    stream_tiling tiling = {size_rings(shape, wish), row_warps};
-    /* Widening needs its registers beside those in which norms and outputs wait. */
     if (shape->format != FORMAT_BF16)
-        tiling.stream.registers = tiling.stream.k_warps * row_warps <= 20 ? 96 : 80;
-    return tiling;
+        return tile_widening_matvec(shape, wish);
+    return (stream_tiling){size_rings(shape, wish), row_warps};
 }
 
 /* The experts' kernels let the next one start at once. They are short of issue slots as much as of
