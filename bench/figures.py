@@ -1,47 +1,62 @@
 #!/usr/bin/env python3
-"""Measures every GPU figure of docs/performance.md and prints its tables.
+"""Measures the decode and prefill figures of docs/performance.md, and prints their tables.
 
 It compiles each model at full size with random weights, one at a time; the largest plan takes
-61 GiB in /dev/shm.
+61 GiB in /dev/shm. With --all it then runs the other GPU benchmarks of that page.
 """
 
 import argparse
 import os
 import subprocess
+import sys
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import harness
 
 USUAL = "--input 1024 --output 256"
-RUNS = {
+DECODE_RUNS = {
     "gpt-oss-120b": [
         USUAL,
         f"{USUAL} --temperature 1 --top-p 0.9",
-        "--input 32768 --output 256 --requests 1",
-        "--input 8192 --output 16 --requests 2",
-        f"{USUAL} --concurrency 8 --requests 8",
-        f"{USUAL} --concurrency 32 --requests 32",
-        f"{USUAL} --concurrency 64 --requests 64",
+        "--input 32768 --output 256",
+        f"{USUAL} --concurrency 8",
+        f"{USUAL} --concurrency 32",
+        f"{USUAL} --concurrency 64",
     ],
-    "gpt-oss-20b": [
-        USUAL,
-        "--input 8192 --output 16 --requests 2",
-        f"{USUAL} --concurrency 256 --requests 256",
-    ],
+    "gpt-oss-20b": [USUAL, f"{USUAL} --concurrency 256"],
     "llama-3.1-8b": [USUAL],
 }
-COLUMNS = [
-    "Model",
-    "`moerun bench` options",
-    "Decode tokens/s",
-    "Floor",
-    "Share",
-    "Experts a layer (uniform)",
-    "Prefill tokens/s",
-    "First token, ms",
-    "Load, s",
-]
+PREFILL_RUNS = {
+    "gpt-oss-120b": [
+        "--input 1024 --output 2 --requests 8",
+        "--input 8192 --output 2 --requests 4",
+        "--input 16000 --output 64 --turns 2",
+        "--input 131000 --output 2",
+    ],
+    "gpt-oss-20b": ["--input 8192 --output 2 --requests 4"],
+    "llama-3.1-8b": ["--input 8192 --output 2 --requests 4"],
+}
+DECODE_COLUMNS = ["Tokens/s", "Floor", "Share", "Experts a layer (uniform)"]
+PREFILL_COLUMNS = ["Tokens/s", "First token, ms", "Next turn, ms"]
+OTHER_BENCHMARKS = ["against_torch.py", "serving.py", "constrained.py"]
+
+
+def table_row(cells: list[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def table_head(columns: list[str]) -> list[str]:
+    cells = ["Model", "`moerun bench` options", *columns]
+    return [table_row(cells), "|---" * len(cells) + "|"]
+
+
+@dataclass
+class Page:
+    decode: list[str] = field(default_factory=lambda: table_head(DECODE_COLUMNS))
+    prefill: list[str] = field(default_factory=lambda: table_head(PREFILL_COLUMNS))
+    notes: list[str] = field(default_factory=list)
 
 
 def compile_plan(build: Path, shape: str, plan: Path) -> str:
@@ -59,49 +74,70 @@ def compile_plan(build: Path, shape: str, plan: Path) -> str:
     )
 
 
-def table_row(shape: str, options: str, report: harness.Report) -> str:
+def decode_cells(report: harness.Report) -> list[str]:
     experts, uniform = report["experts_per_layer"], report["uniform_experts_per_layer"]
     if experts and experts < 0.9 * uniform:
         raise RuntimeError(
             f"{experts:.1f} experts a layer, against {uniform:.1f}: too few to count"
         )
-    cells = [
-        shape,
-        f"`{options}`",
+    return [
         f"{report['decode_tokens_per_s']:,.0f}",
         f"{report['floor_tokens_per_s']:,.0f}",
         f"{report['floor_share']:.1%}",
         f"{experts:.1f} ({uniform:.1f})" if experts else "",
-        f"{report['prefill_tokens_per_s']:,.0f}",
-        f"{report['ttft_ms']['median']:,.0f}",
-        f"{report['load_s']:.1f}",
     ]
-    return "| " + " | ".join(cells) + " |"
+
+
+def prefill_cells(report: harness.Report) -> list[str]:
+    next_turn = (report["next_turn_ttft_ms"] or {}).get("median")
+    return [
+        f"{report['prefill_tokens_per_s']:,.0f}",
+        f"{report['ttft_ms']['median']:,.1f}",
+        f"{next_turn:,.1f}" if next_turn else "",
+    ]
+
+
+def measure(build: Path, plan: Path, page: Page, profile: bool) -> None:
+    shape = plan.stem
+    phases = [
+        ("decode", DECODE_RUNS, decode_cells, page.decode),
+        ("prefill", PREFILL_RUNS, prefill_cells, page.prefill),
+    ]
+    for phase, runs, cells, table in phases:
+        for options in runs[shape]:
+            report = harness.bench(build, plan, options.split() + ["--profile"] * profile)
+            table.append(table_row([shape, f"`{options}`", *cells(report)]))
+            print(table[-1], file=sys.stderr)
+            if profile:
+                print(harness.kernel_times(report, phase), file=sys.stderr)
+    page.notes.append(f"{report['device']} read {report['read_bytes_per_s'] / 1e9:,.0f} GB/s.")
+
+
+def run_benchmark(script: str, build: Path, *arguments: Path) -> str:
+    command = [sys.executable, Path(__file__).with_name(script), "--build", build, *arguments]
+    return harness.run([str(word) for word in command]).stdout
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(RUNS))
+    parser.add_argument("models", nargs="*", default=list(DECODE_RUNS))
     parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--all", action="store_true", help="also the other GPU benchmarks")
     parser.add_argument("--profile", action="store_true", help="also print each kernel's time")
     parser.add_argument("--plans", type=Path, help="a folder to keep plans in, and take them from")
     arguments = parser.parse_args()
-    notes = []
-    print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
+    page = Page()
     for shape in arguments.models:
         with harness.plan_folder() as folder:
             plan = (arguments.plans or Path(folder)) / f"{shape}.plan"
             if not plan.exists():
-                notes.append(compile_plan(arguments.build, shape, plan))
-            for options in RUNS[shape]:
-                words = options.split() + (["--profile"] if arguments.profile else [])
-                report = harness.bench(arguments.build, plan, words)
-                print(table_row(shape, options, report), flush=True)
-                if arguments.profile:
-                    for phase in ("decode", "prefill"):
-                        print(phase, harness.kernel_times(report, phase), flush=True)
-        notes.append(f"{report['device']} read {report['read_bytes_per_s'] / 1e9:,.0f} GB/s.")
-    print("", *notes, sep="\n")
+                page.notes.append(compile_plan(arguments.build, shape, plan))
+            measure(arguments.build, plan, page, arguments.profile)
+            if arguments.all:
+                page.notes.append(run_benchmark("start.py", arguments.build, plan))
+    print(*page.decode, "", *page.prefill, "", *page.notes, sep="\n", flush=True)
+    for script in OTHER_BENCHMARKS if arguments.all else ():
+        print(run_benchmark(script, arguments.build), flush=True)
 
 
 if __name__ == "__main__":

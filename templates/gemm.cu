@@ -113,8 +113,7 @@ struct Block {
             int row = GROUPED ? arguments.pairs[tile.first + token] : tile.first + token;
             if (thread_index() % ROW_LANES == 0)
                 shared.output_rows[token] = row;
-            if (SOURCE == SOURCE_HEAD_ROWS)
-                row = arguments.step->head_rows[row].row;
+            row = source_row<SOURCE>(arguments.step, row);
             input_rows[pass] = SOURCE == SOURCE_EXPERT_TOKENS ? row / max(TOP_K, 1) : row;
             sources[pass] = arguments.input.rows +
                             static_cast<u64>(input_rows[pass]) * Weights::WIDTH +
@@ -303,8 +302,7 @@ DEVICE ExpertTile find_tile(const Arguments &arguments)
 {
     if (GROUPED)
         return arguments.tiles[blockIdx.y];
-    const step_header *step = arguments.step;
-    int rows = SOURCE == SOURCE_HEAD_ROWS ? step->head_row_count : step->row_count;
+    int rows = live_rows<SOURCE>(arguments.step);
     int first = static_cast<int>(blockIdx.x) * BLOCK_TOKENS;
     return {0, first, min(BLOCK_TOKENS, rows - first)};
 }

@@ -34,7 +34,7 @@ constexpr int STRIP_BLOCKS = (STRIPS + JOB_STRIPS - 1) / JOB_STRIPS;
 constexpr int GRAIN = WARP / GROUP_TOKENS;
 constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
 constexpr int INPUT_WARPS = GROUP_TOKENS * ROW_LANES / WARP;
-static_assert(SOURCE != SOURCE_HEAD_ROWS && WARP_GROUPS % GRAIN == 0, "for prefill's sizes");
+static_assert(WARP_GROUPS % GRAIN == 0, "a job is whole grains");
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");
 
 using Weights = Strip<FORMAT, TILES>;
@@ -93,7 +93,7 @@ DEVICE JobPlace place_job(const Arguments &arguments, int index)
         return {tile < arguments.tile_count ? arguments.tiles[tile] : ExpertTile{},
                 (index + tile) % STRIP_BLOCKS};
     }
-    int rows = arguments.step->row_count;
+    int rows = live_rows<SOURCE>(arguments.step);
     int band_start = index / (BAND * STRIP_BLOCKS) * BAND;
     int band = min(BAND, (rows + JOB_TOKENS - 1) / JOB_TOKENS - band_start);
     int within = index % (BAND * STRIP_BLOCKS);
@@ -112,7 +112,7 @@ DEVICE void describe_tokens(const Arguments &arguments, const ExpertTile &tile, 
         int row = GROUPED ? arguments.pairs[place] : place;
         int input_row = SOURCE == SOURCE_EXPERT_TOKENS ? row / max(TOP_K, 1) : row;
         job.sources[token % GROUP_TOKENS][token / WARP].word[token / GROUP_TOKENS % GRAIN] =
-            input_row * (Weights::WIDTH / COPY_ELEMENTS);
+            source_row<SOURCE>(arguments.step, input_row) * (Weights::WIDTH / COPY_ELEMENTS);
         job.output_rows[token] = row;
         job.scales[token] = NORMED ? arguments.scales[input_row] : 1;
         if constexpr (WEIGHS_INPUT)
@@ -236,7 +236,7 @@ DEVICE void copy_rows(const Arguments &arguments, const Job &job, Cursor<Stages>
 
 DEVICE void copy_input(const Arguments &arguments, const Job &job, Cursor<Stages> &stages)
 {
-    if (!GROUPED && job.count == JOB_TOKENS)
+    if (SOURCE == SOURCE_STEP_ROWS && job.count == JOB_TOKENS)
         copy_rows<true>(arguments, job, stages);
     else
         copy_rows<false>(arguments, job, stages);

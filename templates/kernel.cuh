@@ -66,6 +66,19 @@ DEVICE const step_row *rows_of(const step_header *step)
     return reinterpret_cast<const step_row *>(step + 1);
 }
 
+/* A head has a list of the body's rows. */
+template <int SOURCE>
+DEVICE int live_rows(const step_header *step)
+{
+    return SOURCE == SOURCE_HEAD_ROWS ? step->head_row_count : step->row_count;
+}
+
+template <int SOURCE>
+DEVICE int source_row(const step_header *step, int row)
+{
+    return SOURCE == SOURCE_HEAD_ROWS ? step->head_rows[row].row : row;
+}
+
 DEVICE void record_time(u64 *clock)
 {
     if (threadIdx.x == 0 && blockIdx.x == 0 && blockIdx.y == 0 && blockIdx.z == 0)

@@ -6,6 +6,7 @@
 #include "templates/normed.cuh"
 
 CONSTANT(WIDTH, 2880);
+CONSTANT(SOURCE, SOURCE_STEP_ROWS);
 
 struct Arguments {
     u64 *clock;
@@ -17,11 +18,12 @@ struct Arguments {
 KERNEL(row_scales, ROW_THREADS, 255, 0)
 {
     int row = (static_cast<int>(blockIdx.x) * ROW_THREADS + thread_index()) / SCALE_LANES;
-    bool live = row < arguments.step->row_count;
+    bool live = row < live_rows<SOURCE>(arguments.step);
+    int input_row = live ? source_row<SOURCE>(arguments.step, row) : 0;
     wait_for_inputs(arguments.clock);
     let_next_launch_start();
     InverseRms<WIDTH, SCALE_LANES> norm;
-    norm.fetch(arguments.input, row, live);
+    norm.fetch(arguments.input, input_row, live);
     float scale = norm.finish(arguments.input);
     if (live && thread_index() % SCALE_LANES == 0)
         arguments.scales[row] = scale;

@@ -195,8 +195,7 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
     if (shape.tokens <= MATVEC_MAX_TOKENS &&
         stream_input_fits(shape.target, shape.tokens, shape.tiles))
         lower_as_matvec(lower, &product, &shape);
-    else if (product.source == SOURCE_STEP_ROWS && has_whole_strips(&product) &&
-             prefers_persistent(&shape))
+    else if (has_whole_strips(&product) && prefers_persistent(&shape))
         lower_as_persistent(lower, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);

@@ -1,9 +1,9 @@
 /* embed.cu, and matvec.cu, gemm.cu and gemm_persistent.cu on dense matrices. */
 #include "tests/kernels/steps.h"
 
-static test_rig *build(void)
+static test_rig *build(int vocabulary)
 {
-    test_rig *rig = rig_start(shape.vocabulary);
+    test_rig *rig = rig_start(vocabulary);
     ir_graph *graph = &rig->module.graph;
     matrix_wish up = {chosen_format, 0, shape.intermediate, shape.hidden, 1};
     matrix_wish down = {chosen_format, 0, shape.hidden, shape.intermediate, 2};
@@ -17,16 +17,17 @@ static test_rig *build(void)
 
 static int load(void **state)
 {
-    *state = build();
+    *state = build(shape.vocabulary);
     rig_load(*state, (bucket_list){{1, 4, 32}, 3}, (bucket_list){{136}, 1}, NULL);
     return 0;
 }
 
 static int load_for_a_small_card(void **state)
 {
-    test_rig *rig = *state = build();
+    /* Whole pairs of strips, so that the largest head is persistent too. */
+    test_rig *rig = *state = build(288);
     rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
-    rig_load(rig, (bucket_list){{1}, 1}, (bucket_list){{400}, 1}, NULL);
+    rig_load(rig, (bucket_list){{256}, 1}, (bucket_list){{400}, 1}, NULL);
     return 0;
 }
 
