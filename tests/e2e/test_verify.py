@@ -5,10 +5,11 @@ import re
 
 import pytest
 import torch
-from checkpoints import SMALL
+from checkpoints import FAMILIES, SMALL
 from logit_rule import errors, reference_logits
 from plan_file import ANSWERS, CHECKS, HEADER_BYTES, LAUNCHES, PROGRAMS, PlanFile
 from programs import BACKENDS, run
+from quantised_models import QUANTISED
 from workshop import NORM, TENSORS, Workshop
 
 MODEL = "gpt_oss_bf16"  # Three layers, so the checks stop before the last.
@@ -38,7 +39,7 @@ def failures_after_edit(file, folder):
     return {bucket: verdict for bucket, verdict in verdicts(result).items() if verdict != "ok"}
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", SMALL | FAMILIES | QUANTISED)
 def test_a_sound_plan_passes_in_every_bucket_and_backend(
     backend, name, small_checkpoint, compile_plan, sweep
 ):
