@@ -95,7 +95,11 @@ bool fuzz_one(const uint8_t *data, size_t size)
         return false;
     walk_tables(plan);
     try_budget(plan, (sizing_wishes){.memory = 1 << 20});
-    try_budget(plan, (sizing_wishes){.memory = 1ULL << 36, .context = 70, .for_scoring = true});
+    try_budget(plan, (sizing_wishes){.memory = 1ULL << 36,
+                                     .context = 70,
+                                     .for_scoring = true,
+                                     .for_prefix_cache = true,
+                                     .overhead = {1 << 26, 1 << 21, 1 << 13}});
     plan_close(plan);
     return true;
 }

@@ -29,11 +29,12 @@ static void read_last_element(const stored_tensor *stored, uint64_t file_bytes)
     if (view.dtype == DTYPE_OTHER || stored->origin.elements == 0)
         return;
     uint64_t last = stored->origin.elements - 1;
-    uint8_t byte = 0;
+    uint8_t bytes[sizeof(int32_t)];
     uint16_t value = 0;
     moec_error err;
-    moec_status status = view.dtype == DTYPE_U8 ? tensor_read_bytes(&view, last, 1, &byte, &err)
-                                                : tensor_read_bf16(&view, last, 1, &value, &err);
+    moec_status status = !tensor_holds_numbers(&view)
+                             ? tensor_read_bytes(&view, last, 1, bytes, &err)
+                             : tensor_read_bf16(&view, last, 1, &value, &err);
     FUZZ_EXPECT(status == MOEC_OK);
 }
 
@@ -61,7 +62,9 @@ bool fuzz_seed(size_t index, moec_bytes *out_input)
                                  "`b`:{`dtype`:`U8`,`shape`:[1,2,1,2,1],`data_offsets`:[8,12]},"
                                  "`c`:{`dtype`:`F32`,`shape`:[],`data_offsets`:[12,16]},"
                                  "`d`:{`dtype`:`F16`,`shape`:[0],`data_offsets`:[16,16]},"
-                                 "`e`:{`dtype`:`I64`,`shape`:[1],`data_offsets`:[16,24]}}";
+                                 "`e`:{`dtype`:`I64`,`shape`:[1],`data_offsets`:[16,24]},"
+                                 "`f`:{`dtype`:`I32`,`shape`:[1],`data_offsets`:[24,28]},"
+                                 "`g`:{`dtype`:`F8_E4M3`,`shape`:[4],`data_offsets`:[28,32]}}";
     if (index > 1)
         return false;
     uint64_t header_bytes = strlen(header);
@@ -69,6 +72,6 @@ bool fuzz_seed(size_t index, moec_bytes *out_input)
     if (is_whole_file)
         bytes_append(out_input, &header_bytes, sizeof header_bytes);
     fuzz_append_json(out_input, header);
-    bytes_extend(out_input, is_whole_file ? 24 : 25);
+    bytes_extend(out_input, is_whole_file ? 32 : 33);
     return true;
 }
