@@ -115,7 +115,8 @@ def measure(build: Path, plan: Path, page: Page, profile: bool) -> None:
 
 def run_benchmark(script: str, build: Path, *arguments: Path) -> str:
     command = [sys.executable, Path(__file__).with_name(script), "--build", build, *arguments]
-    return harness.run([str(word) for word in command]).stdout
+    output: str = harness.run([str(word) for word in command]).stdout
+    return output
 
 
 def main() -> None:

@@ -20,9 +20,9 @@ CONSTANT(TOP_K, 4);
 CONSTANT(WEIGHS_INPUT, 0); /* Whether a pair's weight multiplies its input, which is then NORMED. */
 CONSTANT(WARP_GROUPS, 16);
 CONSTANT(STAGES, 4);
-CONSTANT(BAND, 16); /* Tiles of a dense layer's tokens that pass over the weights together. */
-CONSTANT(PREFETCH, 1);
-CONSTANT(AHEAD, 2); /* Groups whose output has started its loads. */
+CONSTANT(BAND, 16);   /* Tiles of a dense layer's tokens that pass over the weights together. */
+CONSTANT(STAGGER, 0); /* Nanoseconds between the first block's start and the last one's. */
+CONSTANT(AHEAD, 2);   /* Groups whose output has started its loads. */
 
 using Block = Roles<2, 40>;
 constexpr int WARP_STRIPS = WIDE_STRIPS;
@@ -30,11 +30,15 @@ constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPE
 constexpr int JOB_STRIPS = Block::COMPUTING_WARPS * WARP_STRIPS;
 constexpr int JOB_TOKENS = WARP_GROUPS * GROUP_TOKENS;
 constexpr int STRIP_BLOCKS = (STRIPS + JOB_STRIPS - 1) / JOB_STRIPS;
+constexpr int LAST_STRIPS = (STRIPS - 1) % JOB_STRIPS + 1;
+/* Whether the last strips need only one warpgroup, and so less time. */
+constexpr bool ENDS_SHORT = STRIP_BLOCKS > 1 && LAST_STRIPS <= JOB_STRIPS / 2;
 /* A job that is not full is cut to a multiple of this many groups. */
 constexpr int GRAIN = WARP / GROUP_TOKENS;
 constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
 constexpr int INPUT_WARPS = GROUP_TOKENS * ROW_LANES / WARP;
-static_assert(WARP_GROUPS % GRAIN == 0, "a job is whole grains");
+constexpr int GRAINS = (WARP_GROUPS + GRAIN - 1) / GRAIN;
+static_assert(!GROUPED || WARP_GROUPS % GRAIN == 0, "an expert's job is whole grains");
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");
 
 using Weights = Strip<FORMAT, TILES>;
@@ -57,7 +61,7 @@ struct Arguments {
 
 struct alignas(16) Job {
     /* Each token's input in units of 16 bytes, by its place in its group. */
-    Words sources[GROUP_TOKENS][WARP_GROUPS / GRAIN];
+    Words sources[GROUP_TOKENS][GRAINS];
     u32 output_rows[JOB_TOKENS];
     float scales[JOB_TOKENS];
     int expert;
@@ -84,15 +88,17 @@ struct JobPlace {
     int strip_block;
 };
 
-/* Jobs that run at the same time should share operands. */
-DEVICE JobPlace place_job(const Arguments &arguments, int index)
+/* An expert's jobs run at the same time, and share its weights and tokens through L2. */
+DEVICE JobPlace place_expert_job(const Arguments &arguments, int index)
 {
-    if (GROUPED) {
-        int tile = index / STRIP_BLOCKS;
-        /* Adding the tile spreads the last, smaller strip blocks over all blocks of the grid. */
-        return {tile < arguments.tile_count ? arguments.tiles[tile] : ExpertTile{},
-                (index + tile) % STRIP_BLOCKS};
-    }
+    int tile = index / STRIP_BLOCKS;
+    /* Adding the tile spreads the short jobs over all blocks. */
+    return {tile < arguments.tile_count ? arguments.tiles[tile] : ExpertTile{},
+            (index + tile) % STRIP_BLOCKS};
+}
+
+DEVICE JobPlace place_dense_job(const Arguments &arguments, int index)
+{
     int rows = live_rows<SOURCE>(arguments.step);
     int band_start = index / (BAND * STRIP_BLOCKS) * BAND;
     int band = min(BAND, (rows + JOB_TOKENS - 1) / JOB_TOKENS - band_start);
@@ -123,8 +129,15 @@ DEVICE void describe_tokens(const Arguments &arguments, const ExpertTile &tile, 
 DEVICE void describe_jobs(const Arguments &arguments, Shared &shared)
 {
     Cursor<Jobs> jobs = {shared.jobs};
-    for (u32 index = blockIdx.x;; index += gridDim.x, jobs.advance()) {
-        JobPlace place = place_job(arguments, static_cast<int>(index));
+    if (STAGGER > 0) {
+        u64 end = clock_nanoseconds() + STAGGER * blockIdx.x / gridDim.x;
+        while (clock_nanoseconds() < end) {
+        }
+    }
+    for (u32 job_number = blockIdx.x;; job_number += gridDim.x, jobs.advance()) {
+        auto index = static_cast<int>(job_number);
+        JobPlace place =
+            GROUPED ? place_expert_job(arguments, index) : place_dense_job(arguments, index);
         Job &job = jobs.wait_until_empty();
         if (lane_index() == 0) {
             job.expert = place.tile.expert;
@@ -156,24 +169,6 @@ DEVICE const u8 *strip_of(const Arguments &arguments, const Job &job, int strip)
     return Weights::at(arguments.weights, job.expert * STRIPS + job.first_strip + strip);
 }
 
-/* All blocks come to their outputs at about the same time, and DRAM would keep them waiting. */
-template <int STRIP_COUNT>
-DEVICE void prefetch_residual(const Arguments &arguments, const Job &job, int tile)
-{
-    constexpr u32 LINE_STRIPS = 2;
-    constexpr u32 LINES = JOB_STRIPS / LINE_STRIPS;
-    int group = tile - (TILES - WARP_GROUPS) + PREFETCH - 1;
-    u32 strip = threadIdx.x % LINES * LINE_STRIPS;
-    if (!PREFETCH || KIND != OUTPUT_RESIDUAL || group < 0 || group >= WARP_GROUPS ||
-        strip >= STRIP_COUNT)
-        return;
-#pragma unroll
-    for (u32 token = 0; token < GROUP_TOKENS; token += WARP / LINES) {
-        u64 row = job.output_rows[group * GROUP_TOKENS + token + threadIdx.x % WARP / LINES];
-        prefetch(arguments.output.residual + row * WIDTH + (job.first_strip + strip) * STRIP_ROWS);
-    }
-}
-
 template <int COUNT>
 DEVICE void copy_strips(const Arguments &arguments, const Job &job, Cursor<Stages> &stages)
 {
@@ -195,7 +190,6 @@ DEVICE void copy_strips(const Arguments &arguments, const Job &job, Cursor<Stage
                 stage.runs[strip].request(source.after(strip * Weights::BYTES, 0));
         }
         arrive_after_copies(stages.filled());
-        prefetch_residual<COUNT>(arguments, job, tile);
     }
 }
 
@@ -222,10 +216,10 @@ DEVICE void copy_rows(const Arguments &arguments, const Job &job, Cursor<Stages>
     for (int tile = 0; tile < TILES; tile++, columns += ROW_LANES, stages.advance()) {
         Words *first = stages.wait_until_empty().input[0].piece(token, piece);
 #pragma unroll
-        for (int part = 0; part < WARP_GROUPS / GRAIN && part * WARP < count; part++) {
+        for (int part = 0; part < GRAINS && part * WARP < count; part++) {
             Words sources = CONSECUTIVE ? Words{} : job.sources[token][part];
 #pragma unroll
-            for (int group = part * GRAIN; group < (part + 1) * GRAIN; group++)
+            for (int group = part * GRAIN; group < min((part + 1) * GRAIN, WARP_GROUPS); group++)
                 copy_async(first + group * GROUP_TOKENS * ROW_LANES,
                            columns +
                                (CONSECUTIVE ? group * GROUP_PITCH : sources.word[group % GRAIN]));
@@ -364,9 +358,8 @@ struct Multiplier {
 
 DEVICE void compute(const Arguments &arguments, Shared &shared, int warp)
 {
-    constexpr int LAST_STRIPS = (STRIPS - 1) % JOB_STRIPS + 1;
     Multiplier multiplier = {arguments, {shared.stages}, shared.outputs[warp], warp * WARP_STRIPS};
-    bool misses_last = LAST_STRIPS <= JOB_STRIPS / 2 && warp >= GROUP_WARPS;
+    bool misses_last = ENDS_SHORT && warp >= GROUP_WARPS;
     for_each_job(shared, [&](const Job &job) {
         if (misses_last && shuffle(job.first_strip, 0) == STRIPS - LAST_STRIPS)
             multiplier.sit_out();

@@ -178,7 +178,8 @@ static bool has_whole_strips(const dense_product *product)
 static void lower_as_persistent(lowering *lower, const dense_product *product,
                                 const matrix_shape *shape)
 {
-    gemm_persistent_constants constants = tile_dense_persistent(shape);
+    gemm_persistent_constants constants =
+        tile_dense_persistent(shape, product->output.constants.kind == OUTPUT_RESIDUAL);
     constants.output = product->output.constants;
     constants.source = product->source;
     constants.normed = product->input.squares.kind != OPERAND_NONE;

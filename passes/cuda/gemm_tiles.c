@@ -90,6 +90,9 @@ static double dense_clocks(const matrix_shape *shape, const gemm_constants *gemm
     double copying = (block_strips(gemm) * TILE_BYTES(gemm->format) + tokens * INPUT_TILE_BYTES) /
                      bytes_per_clock;
     double multiplying = (gemm->warpgroups ? 4.4 : 11) * block_strips(gemm) * tokens / GROUP_TOKENS;
+    /* A lone warp on a scheduler waits for each of its own loads. */
+    if (!gemm->warpgroups && gemm->blocks * gemm->row_warps * gemm->token_warps * gemm->k_warps < 8)
+        multiplying *= 2;
     int turns = parts_of(dense_blocks(shape, gemm), shape->target->multiprocessors);
     return turns * (fmax(copying, multiplying) + 0.7 * fmin(copying, multiplying));
 }

@@ -5,11 +5,12 @@ enum {
     GROUP_TOKENS = 8,
     WARP_STRIPS = 2,
     JOB_STRIPS = 16,
-    GRAIN = 4,
+    FEWEST_GROUPS = 4,
     MOST_GROUPS = 20, /* That registers hold. */
     JOB_BYTES_PER_TOKEN = 48,
     SMALL_BYTES = 11 * KIB, /* What a block keeps besides its stages and jobs. */
     MOST_STAGES = 8,
+    STAGGER_NANOSECONDS = 10000,
 };
 
 int persistent_job_tokens(const gemm_persistent_constants *gemm)
@@ -37,26 +38,35 @@ gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape)
         .tiles = shape->tiles,
         .strips = shape->strips,
         .warp_groups = MOST_GROUPS,
-        .band = 16,
-        .prefetch = 1,
+        .band = 12,
         .ahead = 2,
     };
 }
 
-/* For the busiest multiprocessor. On an H100, a job's weights cost as much as 11 groups do. */
-static int dense_cost(const matrix_shape *shape, int groups)
+/* The jobs of the busiest multiprocessor. */
+static int dense_turns(const matrix_shape *shape, int groups)
 {
     int jobs =
         parts_of(shape->tokens, groups * GROUP_TOKENS) * persistent_strip_blocks(shape->strips);
-    return parts_of(jobs, shape->target->multiprocessors) * (groups + 11);
+    return parts_of(jobs, shape->target->multiprocessors);
 }
 
-gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape)
+/* On an H100, a job's weights cost as much as 11 groups do. */
+static int dense_cost(const matrix_shape *shape, int groups)
+{
+    return dense_turns(shape, groups) * (groups + 11);
+}
+
+gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool adds_residual)
 {
     gemm_persistent_constants gemm = tile_expert_persistent(shape);
-    for (int groups = MOST_GROUPS; groups > 0; groups -= GRAIN)
+    for (int groups = MOST_GROUPS; groups >= FEWEST_GROUPS; groups--)
         if (dense_cost(shape, groups) < dense_cost(shape, gemm.warp_groups))
             gemm.warp_groups = groups;
+    /* L2 is slow to take every block's residual at once. The delay is paid once, and the gain comes
+     * with each job. */
+    if (adds_residual && dense_turns(shape, gemm.warp_groups) >= 4)
+        gemm.stagger = STAGGER_NANOSECONDS;
     return gemm;
 }
 

@@ -46,12 +46,6 @@ DEVICE void copy_async(void *shared, const void *global, [[maybe_unused]] u64 po
 #endif
 }
 
-/* Asks for the 128 bytes around a global address to be brought to L2. */
-DEVICE void prefetch(const void *global)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-}
-
 /* Closes a group of this thread's copies; it may be empty. */
 DEVICE void commit_copies()
 {

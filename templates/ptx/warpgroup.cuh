@@ -56,40 +56,78 @@ DEVICE void warpgroup_wait()
 
 /* The instruction names every register. `a` and the descriptor come first, as operands that are
  * said to be written, so that their numbers are the same at every width. */
-#define SUMS_2 "%5, %6, %7, %8, %9, %10, %11, %12"
-#define SUMS_4 SUMS_2 ", %13, %14, %15, %16, %17, %18, %19, %20"
-#define SUMS_6 SUMS_4 ", %21, %22, %23, %24, %25, %26, %27, %28"
-#define SUMS_8 SUMS_6 ", %29, %30, %31, %32, %33, %34, %35, %36"
-#define SUMS_10 SUMS_8 ", %37, %38, %39, %40, %41, %42, %43, %44"
-#define SUMS_12 SUMS_10 ", %45, %46, %47, %48, %49, %50, %51, %52"
-#define SUMS_14 SUMS_12 ", %53, %54, %55, %56, %57, %58, %59, %60"
-#define SUMS_16 SUMS_14 ", %61, %62, %63, %64, %65, %66, %67, %68"
-#define SUMS_18 SUMS_16 ", %69, %70, %71, %72, %73, %74, %75, %76"
-#define SUMS_20 SUMS_18 ", %77, %78, %79, %80, %81, %82, %83, %84"
+#define SUMS_1 "%5, %6, %7, %8"
+#define SUMS_2 SUMS_1 ", %9, %10, %11, %12"
+#define SUMS_3 SUMS_2 ", %13, %14, %15, %16"
+#define SUMS_4 SUMS_3 ", %17, %18, %19, %20"
+#define SUMS_5 SUMS_4 ", %21, %22, %23, %24"
+#define SUMS_6 SUMS_5 ", %25, %26, %27, %28"
+#define SUMS_7 SUMS_6 ", %29, %30, %31, %32"
+#define SUMS_8 SUMS_7 ", %33, %34, %35, %36"
+#define SUMS_9 SUMS_8 ", %37, %38, %39, %40"
+#define SUMS_10 SUMS_9 ", %41, %42, %43, %44"
+#define SUMS_11 SUMS_10 ", %45, %46, %47, %48"
+#define SUMS_12 SUMS_11 ", %49, %50, %51, %52"
+#define SUMS_13 SUMS_12 ", %53, %54, %55, %56"
+#define SUMS_14 SUMS_13 ", %57, %58, %59, %60"
+#define SUMS_15 SUMS_14 ", %61, %62, %63, %64"
+#define SUMS_16 SUMS_15 ", %65, %66, %67, %68"
+#define SUMS_17 SUMS_16 ", %69, %70, %71, %72"
+#define SUMS_18 SUMS_17 ", %73, %74, %75, %76"
+#define SUMS_19 SUMS_18 ", %77, %78, %79, %80"
+#define SUMS_20 SUMS_19 ", %81, %82, %83, %84"
 #define BIND_GROUP(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define BIND_2(i) BIND_GROUP(i), BIND_GROUP(i + 1)
-#define BIND_4(i) BIND_2(i), BIND_2(i + 2)
-#define BIND_8(i) BIND_4(i), BIND_4(i + 4)
-#define BIND_16(i) BIND_8(i), BIND_8(i + 8)
+#define BIND_1 BIND_GROUP(0)
+#define BIND_2 BIND_1, BIND_GROUP(1)
+#define BIND_3 BIND_2, BIND_GROUP(2)
+#define BIND_4 BIND_3, BIND_GROUP(3)
+#define BIND_5 BIND_4, BIND_GROUP(4)
+#define BIND_6 BIND_5, BIND_GROUP(5)
+#define BIND_7 BIND_6, BIND_GROUP(6)
+#define BIND_8 BIND_7, BIND_GROUP(7)
+#define BIND_9 BIND_8, BIND_GROUP(8)
+#define BIND_10 BIND_9, BIND_GROUP(9)
+#define BIND_11 BIND_10, BIND_GROUP(10)
+#define BIND_12 BIND_11, BIND_GROUP(11)
+#define BIND_13 BIND_12, BIND_GROUP(12)
+#define BIND_14 BIND_13, BIND_GROUP(13)
+#define BIND_15 BIND_14, BIND_GROUP(14)
+#define BIND_16 BIND_15, BIND_GROUP(15)
+#define BIND_17 BIND_16, BIND_GROUP(16)
+#define BIND_18 BIND_17, BIND_GROUP(17)
+#define BIND_19 BIND_18, BIND_GROUP(18)
+#define BIND_20 BIND_19, BIND_GROUP(19)
 /* The flags: whether to add to the sums, the two operands' signs, whether b is transposed. */
 #define ADDING "1, 1, 1, 0"
 #define REPLACING "0, 1, 1, 0"
 #define ADDING_ROWS "1, 1, 1, 1"
-#define WGMMA(groups, tokens, flags, ...)                                                          \
+#define WGMMA(groups, tokens, flags)                                                               \
     if constexpr (GROUPS == groups)                                                                \
     HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #tokens "k16.f32.bf16.bf16 {" SUMS_##groups     \
                "}, {%0, %1, %2, %3}, %4, " flags ";"                                               \
                : "+r"(a.word[0]), "+r"(a.word[1]), "+r"(a.word[2]), "+r"(a.word[3]),               \
-                 "+l"(descriptor), __VA_ARGS__)
+                 "+l"(descriptor), BIND_##groups)
 #define WGMMA_AT_ANY_WIDTH(flags)                                                                  \
-    static_assert(GROUPS % (GROUPS > 8 ? 4 : 2) == 0 && GROUPS <= 20, "a width that is listed");   \
-    WGMMA(2, 16, flags, BIND_2(0));                                                                \
-    WGMMA(4, 32, flags, BIND_4(0));                                                                \
-    WGMMA(6, 48, flags, BIND_4(0), BIND_2(4));                                                     \
-    WGMMA(8, 64, flags, BIND_8(0));                                                                \
-    WGMMA(12, 96, flags, BIND_8(0), BIND_4(8));                                                    \
-    WGMMA(16, 128, flags, BIND_16(0));                                                             \
-    WGMMA(20, 160, flags, BIND_16(0), BIND_4(16))
+    static_assert(GROUPS >= 2 && GROUPS <= 20, "a width that is listed");                          \
+    WGMMA(2, 16, flags);                                                                           \
+    WGMMA(3, 24, flags);                                                                           \
+    WGMMA(4, 32, flags);                                                                           \
+    WGMMA(5, 40, flags);                                                                           \
+    WGMMA(6, 48, flags);                                                                           \
+    WGMMA(7, 56, flags);                                                                           \
+    WGMMA(8, 64, flags);                                                                           \
+    WGMMA(9, 72, flags);                                                                           \
+    WGMMA(10, 80, flags);                                                                          \
+    WGMMA(11, 88, flags);                                                                          \
+    WGMMA(12, 96, flags);                                                                          \
+    WGMMA(13, 104, flags);                                                                         \
+    WGMMA(14, 112, flags);                                                                         \
+    WGMMA(15, 120, flags);                                                                         \
+    WGMMA(16, 128, flags);                                                                         \
+    WGMMA(17, 136, flags);                                                                         \
+    WGMMA(18, 144, flags);                                                                         \
+    WGMMA(19, 152, flags);                                                                         \
+    WGMMA(20, 160, flags)
 
 /* A 128-byte swizzle, 1024 bytes between groups of rows, and addresses in units of 16 bytes. */
 DEVICE u64 describe_tile(const void *tile, u32 pieces)
@@ -123,5 +161,5 @@ DEVICE void warpgroup_multiply_add_rows(float (*sums)[4], Words a, const void *t
 {
     [[maybe_unused]] constexpr int GROUPS = 8;
     [[maybe_unused]] u64 descriptor = describe_tile(tile, 16 * 8 * step);
-    WGMMA(8, 64, ADDING_ROWS, BIND_8(0));
+    WGMMA(8, 64, ADDING_ROWS);
 }

@@ -22,29 +22,29 @@ def folder(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def test_every_backend_reaches_experts_past_4_gib(backend, folder):
+@pytest.mark.parametrize("name", ["cpu", "stream", "grouped", "wgmma", "persistent"])
+def test_a_moe_backend_reaches_experts_past_4_gib(backend, folder, name):
     on_gpu = backend.name == "gpu"
+    if on_gpu == (name == "cpu"):
+        pytest.skip("that MoE backend is for another target")
+    if name in ("wgmma", "persistent") and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("that MoE backend needs sm_90")
     width, experts = (2880, 144) if on_gpu else (64, 8)
     sizes = {"hidden_size": width, "intermediate_size": width, "num_local_experts": experts}
     settings = checkpoints.SMALL["gpt_oss_bf16"] | sizes | {"num_hidden_layers": 1}
     checkpoint = checkpoints.make(settings, folder)
     tokens = checkpoint.tokens(200)
     buckets = ("--decode-buckets", 1, "--prefill-buckets", 256)
-    names = ["cpu"]
-    if on_gpu:
-        hopper = torch.cuda.get_device_capability() == (9, 0)
-        names = ["stream", "grouped", *(["wgmma", "persistent"] if hopper else [])]
-    for name in names:
-        plan = backend.compile(checkpoint.folder, folder, "--moe-backend", name, *buckets)
-        scores = score(plan, tokens, prefill=160)
-        assert not on_gpu or int(scores.routing.max()) * 2 * width**2 * BF16_BYTES > FOUR_GIB
-        check_scores(checkpoint.model, tokens, scores, f"{experts} experts, backend {name}")
+    plan = backend.compile(checkpoint.folder, folder, "--moe-backend", name, *buckets)
+    scores = score(plan, tokens, prefill=160)
+    assert not on_gpu or int(scores.routing.max()) * 2 * width**2 * BF16_BYTES > FOUR_GIB
+    check_scores(checkpoint.model, tokens, scores, f"{experts} experts, backend {name}")
 
 
 def test_attention_reaches_pages_past_4_gib(backend, folder):
     on_gpu = backend.name == "gpu"
     heads, copies, prompt = (32, 256, 1136) if on_gpu else (2, 16, 10)
-    sizes = {"num_attention_heads": heads, "num_key_value_heads": heads, "vocab_size": 300}
+    sizes = {"num_attention_heads": heads, "num_key_value_heads": heads, "hidden_size": 128}
     settings = checkpoints.SMALL["llama_biased"] | sizes | {"num_hidden_layers": 1}
     assert not on_gpu or copies * prompt * heads * 2 * settings["head_dim"] * BF16_BYTES > FOUR_GIB
     checkpoint = checkpoints.make(settings, folder)

@@ -28,10 +28,8 @@ def test_every_prefill_bucket_meets_the_logit_rule(backend, name, tmp_path, requ
     settings = MODELS[name] if backend.name == "gpu" else MODELS[name] | NARROW
     checkpoint = checkpoints.make(settings, tmp_path)
     torch.cuda.empty_cache()
-    usual = backend.compile(checkpoint.folder, tmp_path, "--decode-buckets", 4)
-    for bucket in usual.inspect()["prefill_buckets"]:
-        options = ("--decode-buckets", 4, "--prefill-buckets", bucket)
-        plan = backend.compile(checkpoint.folder, tmp_path, *options)
+    plan = backend.compile(checkpoint.folder, tmp_path, "--decode-buckets", 4)
+    for bucket in plan.inspect()["prefill_buckets"]:
         copies = max(2, bucket // LONGEST)
         tokens = checkpoint.tokens(bucket // copies - 3, seed=bucket)
         label = f"{name}, {backend.name}, prefill bucket {bucket}"

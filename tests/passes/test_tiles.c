@@ -68,8 +68,19 @@ static void check_gemm(const matrix_shape *shape, gemm_constants gemm)
     if (!gemm.warpgroups)
         return;
     REQUIRE(shape, shape->target->warpgroups && gemm.row_warps % 4 == 0);
-    REQUIRE(shape, gemm.warp_groups % (gemm.warp_groups > 8 ? 4 : 2) == 0);
-    REQUIRE(shape, gemm.warp_groups <= 16);
+    REQUIRE(shape, gemm.warp_groups >= 2 && gemm.warp_groups <= 16);
+}
+
+static void check_persistent(const matrix_shape *shape, gemm_persistent_constants gemm)
+{
+    int stages = persistent_stages(shape->target, &gemm);
+    int tokens = persistent_job_tokens(&gemm);
+    int stage = parts_of(tokens * TILE_COLUMNS * 2 + 16 * run_bytes(gemm.format, 1), KIB);
+    int job = parts_of(gemm.warp_groups, 4) * 128 + tokens * 8 + 16;
+    int rest = 4 * job + 64 + 8 * 1152;
+    REQUIRE(shape, gemm.warp_groups >= 2 && gemm.warp_groups <= 20 && stages >= 3);
+    REQUIRE(shape,
+            (stages * stage + 1 + parts_of(rest, KIB)) * KIB <= (int)shape->target->shared_bytes);
 }
 
 static void check_stream(const matrix_shape *shape, weight_stream_constants stream,
@@ -91,6 +102,8 @@ static void every_dense_matrix_gets_tiles_that_can_launch(void **state)
     for (int i = 0; i < DRAWS; i++) {
         matrix_shape shape = draw_shape(&random, MODULE_MAX_PREFILL_ROWS);
         check_gemm(&shape, tile_dense_gemm(&shape));
+        if (prefers_persistent(&shape))
+            check_persistent(&shape, tile_dense_persistent(&shape, i % 2));
         if (shape.tokens > 4 || !stream_input_fits(shape.target, shape.tokens, shape.tiles))
             continue;
         stream_tiling tiling = tile_matvec(&shape);
@@ -110,6 +123,8 @@ static void grouped_experts_get_tiles_that_can_launch_and_take_as_many_tokens(vo
         bool warpgroups = up.target->warpgroups && i % 2;
         gemm_constants up_tiles = tile_expert_gemm(&up, warpgroups);
         gemm_constants down_tiles = tile_expert_gemm(&down, warpgroups);
+        if (warpgroups)
+            check_persistent(&up, tile_expert_persistent(&up));
         check_gemm(&up, up_tiles);
         check_gemm(&down, down_tiles);
         REQUIRE(&up, gemm_block_tokens(&up_tiles) == gemm_block_tokens(&down_tiles));

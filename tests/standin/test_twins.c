@@ -1,5 +1,5 @@
-/* Runs kernels/wrappers.cu on the GPU and in the stand-in, and compares the results. Skips without
- * a GPU. */
+/* Runs kernels/wrappers.cu on the GPU and in the stand-in, and compares the results. Without a GPU,
+ * it skips once the stand-in has found no fault in the kernel. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -108,15 +108,16 @@ int main(void)
     outcome =
         mmap(NULL, sizeof *outcome, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     int status = outcome == MAP_FAILED ? EXIT_FAILURE : run_on_hardware();
-    if (status != EXIT_SUCCESS)
+    bool has_gpu = status == EXIT_SUCCESS;
+    if (!has_gpu && status != EXIT_SKIPPED)
         return status;
     char capability[16];
-    snprintf(capability, sizeof capability, "%u", outcome->capability);
+    snprintf(capability, sizeof capability, "%u", has_gpu ? outcome->capability : 90);
     setenv("MOEC_STANDIN_CAPABILITY", capability, 1);
     use_standin();
     status = run_wrappers(outcome->twins);
-    if (status != EXIT_SUCCESS)
-        return status;
+    if (status != EXIT_SUCCESS || !has_gpu)
+        return status == EXIT_SUCCESS ? EXIT_SKIPPED : status;
 
     struct CMUnitTest tests[MOEC_COUNT(results)];
     for (size_t i = 0; i < MOEC_COUNT(results); i++)

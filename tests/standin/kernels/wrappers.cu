@@ -8,7 +8,7 @@
 #include "templates/ptx/warpgroup.cuh"
 
 constexpr int THREADS = 128;
-constexpr int RESULTS = 18;
+constexpr int RESULTS = 19;
 
 struct Arguments {
     Words *words;

@@ -25,10 +25,6 @@ DEVICE void copy_async(void *shared, const void *global, u64)
     copy_async(shared, global);
 }
 
-DEVICE void prefetch(const void *)
-{
-}
-
 TWIN void commit_copies()
 {
     machine->commit_copies();
