@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/cli/schema/schema_file.h"
 
 moec_status program_check(const program *self, moerun_status status, moec_error *err)
 {
@@ -58,9 +59,11 @@ moec_status program_prepare_schemas(program *self, moec_error *err)
     moec_bytes text = {0};
     reply_wishes wishes = {.is_chat = !options->raw};
     moec_status status = read_path(options->json_schema, &text, err);
+    if (status == MOEC_OK)
+        status = check_utf8(options->json_schema, bytes_text(&text), text.size, err);
     if (status == MOEC_OK) {
-        status = grammar_add_text(&self->layout.grammar, bytes_text(&text), text.size,
-                                  &wishes.answer, err);
+        status = schema_file_add(&self->layout.grammar, bytes_text(&text), text.size,
+                                 &wishes.answer, err);
         if (status != MOEC_OK)
             moec_error_prefix(err, "%s", options->json_schema);
     }

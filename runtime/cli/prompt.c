@@ -20,6 +20,23 @@ static moec_status read_prompt(const cli_options *options, moec_bytes *out_text,
     return MOEC_OK;
 }
 
+/* Text may end wherever -n says, but whoever asked for JSON has not got it. */
+static moec_status report_cut(const program *self, const reply *answer, moec_error *err)
+{
+    bool is_at_limit = answer->output_tokens == self->options.max_tokens.value;
+    if (is_at_limit)
+        moec_error_set(err, "the answer is cut short: its length has reached -n %u",
+                       answer->output_tokens);
+    else
+        moec_error_set(err, "the answer is cut short: the context of %u tokens is full",
+                       moerun_describe_engine(self->engine)->context);
+    if (self->options.json_schema)
+        return MOEC_TOO_LONG;
+    if (!is_at_limit)
+        fprintf(stderr, "moerun: %s\n", err->message);
+    return MOEC_OK;
+}
+
 moec_status command_prompt(program *self, moec_error *err)
 {
     MOEC_TRY(turn_check_plan(self, err));
@@ -34,10 +51,8 @@ moec_status command_prompt(program *self, moec_error *err)
         status = program_load(self, 0, 1, err);
     if (status == MOEC_OK)
         status = turn_answer(self, &prompt, NULL, &answer, err);
-    if (status == MOEC_OK && !self->options.json && answer.finish == MOERUN_FINISH_LENGTH &&
-        answer.output_tokens != self->options.max_tokens.value)
-        fprintf(stderr, "moerun: the answer is cut short: the context of %u tokens is full\n",
-                moerun_describe_engine(self->engine)->context);
+    if (status == MOEC_OK && !self->options.json && answer.finish == MOERUN_FINISH_LENGTH)
+        status = report_cut(self, &answer, err);
     reply_free(&answer);
     moerun_free(prompt.ids);
     cJSON_Delete(conversation);

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from jsonschema import Draft202012Validator, FormatChecker
 from jsonschema.validators import validator_for
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AnyUrl, BaseModel, ConfigDict, Field, TypeAdapter
 
 
 class Closed(BaseModel):
@@ -58,6 +58,12 @@ class Booking(Closed):
     made: datetime.datetime
 
 
+class Parcel(Closed):
+    code: str = Field(pattern=r"^[A-Z]{2}-\d{3,5}$", examples=["NO-123", "PE-00045"])
+    kilos: float = Field(multiple_of=0.25, gt=0, le=30, examples=[0.25, 12.5, 30.0])
+    tracking: AnyUrl = Field(max_length=40, examples=["https://post.example/a?b=1"])
+
+
 class Open(BaseModel):
     done: bool
     note: str | None = None
@@ -78,6 +84,7 @@ FROM_PYDANTIC = {
     "recursive": Tree,
     "discriminated": Mission,
     "formats": Booking,
+    "patterns": Parcel,
     "open_object": Open,
     "union_of_objects": Sum | Product,
     "enum": Colour,
@@ -124,6 +131,10 @@ LIKE_ZOD = {
             {"properties": {"a": {"minimum": 7, "maximum": 12}, "b": SHORT}, "required": ["b"]},
         ]
     },
+    "zod_checks": {"type": "string", "maxLength": 12, "examples": ['id"名😀.txt', "id.txt"]}
+    | {"allOf": [{"pattern": "^id.*"}, {"pattern": r".*\.txt$"}]},
+    "zod_email": {"type": "string", "format": "email", "pattern": r"^(?!.*\+)", "maxLength": 30}
+    | {"examples": ["a.b@example.org"]},
     "awkward_names": closed(**{'a"b': SHORT, "\\\n": SHORT, "": SHORT, "名前😀\0": SHORT}),
     "constant": {"const": {"list": [1, -2.5, {"deep": None}], "text": 'say "hi"\t'}},
     "many_names": {"enum": [f"item {number}" for number in range(2000)]},
@@ -215,6 +226,8 @@ class Inventor:
         return rest
 
     def value(self, schema, depth=0):
+        if "examples" in schema:
+            return self.draws.choice(schema["examples"])
         schema = self.resolve(schema)
         if "const" in schema or "enum" in schema:
             return self.draws.choice(schema.get("enum", [schema.get("const")]))

@@ -45,6 +45,8 @@ def random_schema(draws, depth=0, may_recurse=False):
         "const": lambda: random_value(draws),
         "enum": lambda: [random_value(draws) for _ in range(4)],
         "required": lambda: draws.sample(NAMES, draws.randrange(3)),
+        "pattern": lambda: draws.choice(["b", "^a", "^(ab)?$"]),
+        "multipleOf": lambda: draws.choice([2, 0.75]),
         "propertyNames": lambda: {"enum": draws.sample(NAMES, 2)},
     }
     makers |= dict.fromkeys(COUNTS, lambda: draws.randrange(3))

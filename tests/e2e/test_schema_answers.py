@@ -107,26 +107,28 @@ def test_a_forced_call_fits_its_tool(server, puppet, settings, names):
 
 
 def test_only_a_strict_tool_is_refused_for_its_schema(server, puppet):
-    parameters = {"find": closed(text={"type": "string", "pattern": "a+"})}
+    parameters = {"find": closed(text={"type": "array", "uniqueItems": True})}
     request = {"messages": HELLO, "tool_choice": "required", "parallel_tool_calls": False}
-    request |= {"temperature": 0, "logit_bias": {puppet.id_of("<think>"): -100, ord("}"): 100}}
+    biases = {puppet.id_of("<think>"): -100, ord("}"): 100, ord("{"): 50}
+    request |= {"temperature": 0, "logit_bias": biases}
     error = server.post(CHAT, request | {"tools": tools_for(parameters, strict=True)}, 400)["error"]
     assert error["param"] == "tools"
-    assert "'find': pattern is not supported" in error["message"]
+    assert "'find': uniqueItems is not supported" in error["message"]
     (choice,) = server.post(CHAT, request | {"tools": tools_for(parameters)})["choices"]
     assert choice["message"]["tool_calls"][0]["function"]["arguments"] == "{}"
-    assert "not strict" in server.log()
+    assert "'find' is not strict, and may get any object: uniqueItems" in server.log()
 
 
 @pytest.mark.parametrize(
     ("path", "parameter", "value", "words"),
     [
-        (CHAT, "response_format", json_format({"multipleOf": 2}), "multipleOf is not supported"),
+        (CHAT, "response_format", json_format({"contains": {}}), "contains is not supported"),
         (CHAT, "response_format", json_format(False), "no value satisfies"),
         (CHAT, "response_format", {"type": "json_schema"}, "has no schema"),
         (CHAT, "response_format", "json", "must have the type"),
         (CHAT, "tool_choice", "required", "no tools"),
         (CHAT, "tool_choice", {"type": "function", "function": {"name": "fly"}}, "'fly'"),
+        (CHAT, "tool_choice", {"type": "function", "name": "fly"}, "lacks its function's name"),
         (CHAT, "tool_choice", {"type": "allowed_tools"}, "must be auto"),
         (CHAT, "tools", tools_for({"a b": {}}, strict=True), "no space"),
         (CHAT, "tools", tools_for({"a": {"type": "null"}}, strict=True), "no object satisfies"),
@@ -147,12 +149,43 @@ def test_the_terminal_takes_a_schema_file(puppet, tmp_path):
     options = ("-p", "Hello", "--json-schema", path, "--context", 4096, "--temperature", 1)
     for mode in ((), ("--raw",)):
         check_answer(puppet.plan.run(*options, "--seed", 2, *mode).stdout, WEATHER)
-    for content, words in [('{"items": {"pattern": "a"}}', "#/items/pattern"), ("{,", "line 1")]:
+    for content, words in [
+        ('{"items": {"pattern": "("}}', "#/items/pattern"),
+        ("{,", "line 1"),
+        ('{"city": "Oslo"}', "no JSON schema"),
+    ]:
         path.write_text(content)
         result = puppet.plan.run(*options, check=False)
         assert (result.returncode, result.stdout) == (1, "")
         assert f"{path}: " in result.stderr
         assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        json_format(WEATHER),
+        json_format(WEATHER)["json_schema"],
+        {"type": "json_schema", "name": "any", "schema": WEATHER},
+        tools_for({"any": WEATHER})[0],
+        WEATHER | {"schema": {"type": "null"}},
+    ],
+)
+def test_the_terminal_finds_the_schema_in_a_saved_format_or_tool(puppet, tmp_path, saved):
+    path = tmp_path / "schema.json"
+    path.write_text(json.dumps(saved))
+    result = puppet.plan.run("-p", "Hi", "--raw", "--json-schema", path, "--context", 512)
+    check_answer(result.stdout, WEATHER)
+
+
+def test_the_terminal_fails_when_it_cuts_an_answer_unless_its_json_says_so(puppet, tmp_path):
+    path = tmp_path / "schema.json"
+    path.write_text(json.dumps(WEATHER))
+    options = ("-p", "Hi", "--raw", "--json-schema", path, "--context", 512, "-n", 3)
+    result = puppet.plan.run(*options, check=False)
+    assert (result.returncode, result.stdout[0]) == (1, "{")
+    assert "cut short: its length has reached -n 3" in result.stderr
+    assert json.loads(puppet.plan.run(*options, "--json").stdout)["finish_reason"] == "length"
 
 
 def test_the_example_continues_a_text_with_one_of_its_options(puppet):

@@ -53,6 +53,15 @@ static const example EXAMPLES[] = {
      {"'2026-12-25T23:59:59.123456+05:30'", "'2026-12-25T2|4'", "'2026-12-25T00:00:00|'",
       "'2026-12-25T00:00:00.|Z'", "'2026-12-25T00:00:00Z|0'"}},
     {"{'format': 'uuid'}", {"'123e4567-e89b-12d3-a456-426614174000'", "'123e4567|e'", "'|g'"}},
+    {"{'pattern': '^(abc)+$', 'minLength': 4, 'maxLength': 8}",
+     {"'abc|'", "'abcabc'", "'abcabc|a'", "'\\u0061b\\u006|4'", "'\\u|1'"}},
+    {"{'pattern': 'b', 'maxLength': 2}", {"'ab'", "'b\xC3\xA9'", "'a|a'", "'a|\xC3'"}},
+    {"{'pattern': '^\\\\d', 'format': 'zods_own', 'enum': ['1a', 'a1']}", {"'1a'", "'|a'"}},
+    {"{'anyOf': [{'pattern': '^a+$'}, {'format': 'ipv4'}, {'const': 'ab'}], 'type': 'string'}",
+     {"'aaa'", "'ab'", "'aa|b'", "'1.2.3.4'", "'1|a'"}},
+    {"{'type': 'integer', 'format': 'int32'}", {"-2147483648", "2147483647", "214748364|8"}},
+    {"{'type': 'number', 'multipleOf': 0.01}", {"0.07", "-19.990", "1.00|1", "1|e2", "-0|"}},
+    {"{'type': 'integer', 'multipleOf': 2.5, 'maximum': 40}", {"35", "3|6", "4|", "|6", "5|.0"}},
     {"{'prefixItems': [{'type': 'null'}, {'const': 1}], 'items': {'type': 'string'}, 'minItems': 1,"
      " 'maxItems': 3}",
      {"[|]", "[null]", "[null,1,'a']", "[null,1,|1]", "[null,1,'a'|,"}},
@@ -234,6 +243,34 @@ static void numbers_stay_within_any_bounds_and_reach_them(void **state)
     bytes_free(&text);
 }
 
+static void any_text_as_a_pattern_is_refused_or_has_no_dead_end(void **state)
+{
+    (void)state;
+    static const char *const PARTS[] = {"a", "(", ")",   "[",    "]", "^", "$",
+                                        "-", "|", "*",   "?",    "{", "2", "}",
+                                        ",", ".", "(?!", "\\\\", "d", "x", "\\u0000"};
+    moec_bytes text = {0};
+    uint64_t seed = 1;
+    int compiled = 0;
+    for (int round = 0; round < 600; round++) {
+        bytes_truncate(&text, 0);
+        bytes_append_text(&text, "{'type': 'string', 'maxLength': 6, 'pattern': '");
+        for (int count = 0; count <= round % 8; count++) {
+            seed = mix_bits(seed);
+            bytes_append_text(&text, PARTS[seed % MOEC_COUNT(PARTS)]);
+        }
+        bytes_append_text(&text, "'}");
+        fixture self;
+        if (compile(&self, bytes_text(&text)) == MOEC_OK) {
+            compiled++;
+            assert_true(wander(&self, seed, &text));
+        }
+        release(&self);
+    }
+    assert_in_range(compiled, 100, 500);
+    bytes_free(&text);
+}
+
 static void assert_refused(const char *schema, const char *words)
 {
     fixture self;
@@ -246,11 +283,25 @@ static void assert_refused(const char *schema, const char *words)
 static void what_cannot_be_enforced_is_named_with_its_place(void **state)
 {
     (void)state;
-    assert_refused("{'properties': {'a': {'anyOf': [{}, {'pattern': 'x'}]}}}",
-                   "pattern is not supported (at #/properties/a/anyOf/1/pattern)");
+    assert_refused("{'properties': {'a': {'anyOf': [{}, {'contains': {}}]}}}",
+                   "contains is not supported (at #/properties/a/anyOf/1/contains)");
     assert_refused("{'uniqueItems': true}", "uniqueItems is not supported");
-    assert_refused("{'format': 'email'}", "format is not supported");
-    assert_refused("{'format': 'date', 'maxLength': 5}", "format is not supported together");
+    assert_refused("{'format': 'iri'}", "format is not supported");
+    assert_refused("{'type': 'string', 'format': 'date', 'maxLength': 5}", "no value satisfies");
+    assert_refused("{'multipleOf': 0}", "multipleOf must be a number above 0");
+    assert_refused("{'multipleOf': 1e-30}", "multipleOf is supported only");
+    assert_refused("{'multipleOf': 1e30}", "multipleOf is supported only");
+    assert_refused("{'pattern': '(a)\\\\1'}", "pattern is not supported with a backreference");
+    assert_refused("{'pattern': '(?i)a'}",
+                   "flags, looking behind or a like group, near character 1");
+    assert_refused("{'pattern': '(?<=a)b'}", "looking behind");
+    assert_refused("{'pattern': '\\\\p{Greek}'}", "only for general categories");
+    assert_refused("{'pattern': '[[:alpha:]]'}", "POSIX");
+    assert_refused("{'pattern': '[b-a]'}", "bad range");
+    assert_refused("{'pattern': '[a'}", "ends too soon");
+    assert_refused("{'pattern': 'a)'}", "lacks an opening parenthesis");
+    assert_refused("{'pattern': 'a*+'}", "repetition of nothing");
+    assert_refused("{'pattern': 'a{,2}'}", "bad count");
     assert_refused("{'not': {'type': 'null'}}", "not is not supported");
     assert_refused("{'propertyNames': {'maxLength': 3}}", "propertyNames is not supported");
     assert_refused("{'oneOf': [{'type': 'integer'}, {'minimum': 2}]}", "oneOf is supported only");
@@ -290,6 +341,10 @@ static void a_schema_past_a_limit_is_refused_with_the_limit(void **state)
     assert_repeated_is_refused("{'allOf': [", "{},", SCHEMA_MAX_TERMS, "{}]}", "128 subschemas");
     assert_repeated_is_refused("{'type': [], 'allOf': [", "{'enum': [1, 2, 3]},", 30, "{}]}",
                                "too intricate");
+    assert_repeated_is_refused("{'pattern': '", "a", 4097, "'}", "4096 characters");
+    assert_repeated_is_refused("{'pattern': '", "(", 101, "'}", "100 deep");
+    assert_refused("{'pattern': '(a?){100000}'}", "pattern is too intricate");
+    assert_refused("{'pattern': 'a', 'minLength': 4e9}", "pattern is too intricate");
     char deep[2 * SCHEMA_MAX_DEPTH + 3] = {0};
     memset(deep, '[', SCHEMA_MAX_DEPTH + 1);
     memset(deep + SCHEMA_MAX_DEPTH + 1, ']', SCHEMA_MAX_DEPTH + 1);
@@ -302,6 +357,7 @@ int main(void)
         cmocka_unit_test(a_text_is_refused_at_the_first_byte_that_dooms_it),
         cmocka_unit_test(random_bytes_never_reach_a_dead_end_and_always_parse),
         cmocka_unit_test(numbers_stay_within_any_bounds_and_reach_them),
+        cmocka_unit_test(any_text_as_a_pattern_is_refused_or_has_no_dead_end),
         cmocka_unit_test(what_cannot_be_enforced_is_named_with_its_place),
         cmocka_unit_test(a_schema_past_a_limit_is_refused_with_the_limit),
     };

@@ -12,6 +12,7 @@ typedef struct {
     const schema_rule *any_object;
     const schema_rule *empty_object;
     moec_bytes tools; /* tool_wish */
+    bool has_warned;
 } constraint;
 
 static moec_status read_format(constraint *self, moec_error *err)
@@ -50,6 +51,15 @@ static bool is_strict(const constraint *self, const cJSON *tool)
     return cJSON_IsTrue(json_member(original ? original : function, "strict"));
 }
 
+static void warn_once(constraint *self, const char *tool, const moec_error *reason)
+{
+    moec_bytes *warning = &self->job->warning;
+    if (!self->has_warned)
+        bytes_format(warning, "%sthe tool '%.80s' is not strict, and may get any object: %s",
+                     warning->size > 0 ? "; " : "", tool, reason->message);
+    self->has_warned = true;
+}
+
 static moec_status add_tool(constraint *self, const cJSON *tool, moec_error *err)
 {
     const cJSON *function = json_member(tool, "function");
@@ -65,10 +75,7 @@ static moec_status add_tool(constraint *self, const cJSON *tool, moec_error *err
     /* A tool that is not strict was promised nothing, so its schema is no reason to refuse. */
     if (status != MOEC_OK) {
         wish.arguments = self->any_object;
-        if (self->job->warning.size == 0)
-            bytes_append_text(&self->job->warning,
-                              "a tool that is not strict has a schema that cannot be enforced, and "
-                              "may get any object");
+        warn_once(self, wish.name, err);
     }
     bytes_append(&self->tools, &wish, sizeof wish);
     return bytes_check(&self->tools, err);
@@ -88,6 +95,8 @@ static moec_status read_tools(constraint *self, moec_error *err)
     self->wishes.tool_count = (uint32_t)(self->tools.size / sizeof(tool_wish));
     if (self->wishes.tool_count > 0 || !self->wishes.requires_call)
         return MOEC_OK;
+    if (chosen && chosen[0] == '\0')
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "tool_choice lacks its function's name");
     if (chosen)
         return moec_fail(err, MOEC_BAD_ARGUMENT,
                          "tool_choice names '%.80s', which is not among the tools", chosen);

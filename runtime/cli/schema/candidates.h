@@ -10,6 +10,7 @@ typedef struct candidate {
     uint32_t first_name; /* The shape's names that start with the key or string in hand. */
     uint32_t end_name;
     uint32_t missing;         /* Required properties that are yet to come. */
+    uint32_t state;           /* Of the shape's pattern. */
     const uint64_t *seen;     /* A bit for each name, or NULL for none. */
     const schema_rule *value; /* For the last key. */
 } candidate;

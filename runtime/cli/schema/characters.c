@@ -3,12 +3,9 @@
 #include "runtime/base/numbers.h"
 
 enum {
-    FIRST_HALVES = 0xD800,
     SECOND_HALVES = 0xDC00,
-    AFTER_SURROGATES = 0xE000,
     HALF_BITS = 10,
     FIRST_PAIRED = 0x10000,
-    LAST_CHARACTER = 0x10FFFF,
     HEX_DIGITS = 4,
 };
 

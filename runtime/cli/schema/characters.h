@@ -5,6 +5,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum {
+    LAST_ASCII = 0x7F,
+    FIRST_HALVES = 0xD800, /* Of surrogate pairs. */
+    AFTER_SURROGATES = 0xE000,
+    LAST_CHARACTER = 0x10FFFF,
+};
+
 typedef enum {
     BETWEEN_CHARACTERS,
     IN_UTF8,

@@ -1,5 +1,5 @@
 /* What the parts of the schema compiler share. grammar.c multiplies a rule's subschemas out,
- * shapes.c and objects.c turn each product into shapes, and analysis.c judges the result. */
+ * shapes.c, strings.c and objects.c turn each product into shapes, and analysis.c judges them. */
 #ifndef MOEC_CLI_SCHEMA_COMPILER_H
 #define MOEC_CLI_SCHEMA_COMPILER_H
 
@@ -67,9 +67,10 @@ void *compiler_allocate(schema_compiler *self, size_t size);
 
 /* Adds the shapes of the product to the rule in hand. */
 MOEC_MUST_USE moec_status shapes_add(schema_compiler *self);
-/* Once the rule has had all its products. */
-MOEC_MUST_USE moec_status shapes_finish(schema_compiler *self);
+MOEC_MUST_USE moec_status shapes_keep(schema_compiler *self, const schema_shape *shape);
 
+/* NULL unless term `at` is a value. */
+const cJSON *product_value(const schema_compiler *self, uint32_t at);
 /* The product's bounds on a count, where a value bounds it from both sides. */
 void shapes_bound_count(const schema_compiler *self, keyword least, keyword most,
                         schema_shape *shape);
@@ -77,6 +78,12 @@ MOEC_MUST_USE moec_status name_decode(schema_compiler *self, const char *text,
                                       schema_name *out_name);
 /* For qsort and bsearch, on anything that starts with a schema_name. */
 int name_compare(const void *first, const void *second);
+
+/* strings.c */
+
+MOEC_MUST_USE moec_status strings_add(schema_compiler *self, schema_shape *shape);
+/* Once the rule has had all its products. */
+MOEC_MUST_USE moec_status strings_finish(schema_compiler *self);
 
 /* objects.c */
 

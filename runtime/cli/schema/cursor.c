@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/cli/schema/candidates.h"
+#include "runtime/cli/schema/multiples.h"
 
 enum {
     /* A model that would rather say something else fills a gap with white space for as long as it
@@ -20,7 +21,8 @@ static const char *const WORDS[] = {
 static bool is_unchanged(const candidate *before, const candidate *after)
 {
     return before->first_name == after->first_name && before->end_name == after->end_name &&
-           before->seen == after->seen && before->value == after->value;
+           before->state == after->state && before->seen == after->seen &&
+           before->value == after->value;
 }
 
 bool candidates_narrow(candidate_list *list, candidate_test *test, const json_cursor *cursor,
@@ -182,13 +184,17 @@ static bool push_comma(json_cursor *self)
 static bool may_fit_number(candidate *entry, const json_cursor *cursor, workspace *space)
 {
     (void)space;
-    return number_may_fit(&cursor->number, entry->shape->numbers);
+    const number_range *range = entry->shape->numbers;
+    return range->step.units > 0 ? multiples_may_fit(&cursor->number, range)
+                                 : number_may_fit(&cursor->number, range);
 }
 
 static bool fits_number(candidate *entry, const json_cursor *cursor, workspace *space)
 {
     (void)space;
-    return number_fits(&cursor->number, entry->shape->numbers);
+    const number_range *range = entry->shape->numbers;
+    return range->step.units > 0 ? multiples_fit(&cursor->number, range)
+                                 : number_fits(&cursor->number, range);
 }
 
 static bool push_in_number(json_cursor *self, workspace *space, uint8_t byte)
@@ -289,7 +295,8 @@ bool cursor_may_end(const json_cursor *self)
 {
     bool is_lone_number = self->stage == IN_NUMBER && !self->level;
     for (uint32_t index = 0; is_lone_number && index < self->candidates.count; index++) {
-        if (number_fits(&self->number, self->candidates.entries[index].shape->numbers))
+        candidate entry = self->candidates.entries[index];
+        if (fits_number(&entry, self, NULL))
             return true;
     }
     return self->stage == AT_END;

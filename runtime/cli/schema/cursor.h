@@ -41,7 +41,6 @@ typedef struct {
         struct {
             character_reader reader;
             uint64_t hash;
-            char start[FORMAT_MAX_CHARACTERS];
         } string;
     };
 } json_cursor;
@@ -55,12 +54,15 @@ static inline json_cursor cursor_start(const schema_rule *root)
 bool cursor_push(json_cursor *self, workspace *space, uint8_t byte);
 bool cursor_may_end(const json_cursor *self);
 
-/* These three are in cursor_strings.c, and let a mask take many tokens at once. */
+/* These are in cursor_strings.c, and let a mask take many tokens at once. */
 
 /* How many more characters are welcome whichever they are. */
 uint32_t cursor_free_room(const json_cursor *self);
-/* Keeps the candidates that welcome only certain characters. False if there is none. */
-bool cursor_drop_free(json_cursor *self, workspace *space);
+/* The pattern that candidate number `index` is in, if the cursor is between characters. */
+const string_pattern *cursor_pattern(const json_cursor *self, uint32_t index,
+                                     pattern_place *out_place);
+/* Drops the candidates that are free or in a pattern. False if none is left. */
+bool cursor_keep_others(json_cursor *self, workspace *space);
 /* NULL unless the cursor is in a free string, `margin` characters from any bound. Two cursors with
  * the same result, in one workspace, take the same texts of up to that many characters. */
 const void *cursor_open_string(const json_cursor *self, uint32_t margin);

@@ -3,8 +3,7 @@
 #include "runtime/cli/schema/candidates.h"
 
 enum {
-    WORD_BITS = 64,
-    LAST_ASCII = 0x7F,
+    WORD_BITS = 64
 };
 
 /* Not before the required ones: a model that was never shown the schema would not get to them. */
@@ -59,7 +58,7 @@ static bool is_free(const candidate *entry, const json_cursor *cursor)
 {
     if (cursor->stage == IN_KEY)
         return takes_unnamed_key(entry, cursor->level->count);
-    return entry->shape->name_count == 0 && entry->shape->format == FORMAT_NONE;
+    return entry->shape->name_count == 0 && !entry->shape->pattern;
 }
 
 static uint32_t free_room(const candidate *entry, const json_cursor *cursor)
@@ -85,13 +84,12 @@ static uint32_t find_name(const candidate *entry, uint32_t at, uint32_t characte
     return low;
 }
 
-static bool format_takes_any(string_format format, const json_cursor *cursor, character_span span)
+static bool pattern_takes_any(candidate *entry, const json_cursor *cursor, character_span span)
 {
-    for (uint32_t each = span.first; each <= MOEC_MIN(span.last, LAST_ASCII); each++) {
-        if (format_takes(format, cursor->string.start, cursor->length, each))
-            return true;
-    }
-    return false;
+    pattern_place place = {entry->state, cursor->length};
+    bool takes = pattern_push_any(entry->shape->pattern, &place, span);
+    entry->state = place.state;
+    return takes;
 }
 
 /* Whether a character of the span may come next. Leaves the names that go on with one. */
@@ -99,8 +97,8 @@ static bool takes_any(candidate *entry, const json_cursor *cursor, character_spa
 {
     if (span.first > span.last)
         return false;
-    if (entry->shape->format != FORMAT_NONE)
-        return format_takes_any(entry->shape->format, cursor, span);
+    if (entry->shape->pattern)
+        return pattern_takes_any(entry, cursor, span);
     entry->first_name = find_name(entry, cursor->length, span.first);
     entry->end_name = find_name(entry, cursor->length, span.last + 1);
     if (free_room(entry, cursor) > 0)
@@ -135,11 +133,8 @@ static bool push_character(json_cursor *self, workspace *space)
 {
     if (!candidates_narrow(&self->candidates, takes_character, self, space))
         return false;
-    uint32_t character = self->string.reader.value;
     if (self->stage == IN_KEY)
-        self->string.hash = mix_bits(self->string.hash ^ character);
-    else if (self->length < FORMAT_MAX_CHARACTERS)
-        self->string.start[self->length] = (char)character;
+        self->string.hash = mix_bits(self->string.hash ^ self->string.reader.value);
     self->length++;
     return true;
 }
@@ -155,8 +150,8 @@ static bool fits_string(candidate *entry, const json_cursor *cursor, workspace *
 {
     (void)space;
     const schema_shape *shape = entry->shape;
-    if (shape->format != FORMAT_NONE)
-        return format_is_whole(shape->format, cursor->string.start, cursor->length);
+    if (shape->pattern)
+        return pattern_is_whole(shape->pattern, (pattern_place){entry->state, cursor->length});
     return shape->name_count > 0 ? is_whole_name(entry, cursor) : cursor->length >= shape->least;
 }
 
@@ -238,15 +233,25 @@ uint32_t cursor_free_room(const json_cursor *self)
     return most;
 }
 
-static bool is_choosy(candidate *entry, const json_cursor *cursor, workspace *space)
+const string_pattern *cursor_pattern(const json_cursor *self, uint32_t index,
+                                     pattern_place *out_place)
 {
-    (void)space;
-    return !is_free(entry, cursor);
+    if (!is_between_characters(self))
+        return NULL;
+    *out_place = (pattern_place){self->candidates.entries[index].state, self->length};
+    return self->candidates.entries[index].shape->pattern;
 }
 
-bool cursor_drop_free(json_cursor *self, workspace *space)
+static bool wants_a_name(candidate *entry, const json_cursor *cursor, workspace *space)
 {
-    return candidates_narrow(&self->candidates, is_choosy, self, space);
+    (void)space;
+    return !is_free(entry, cursor) && !entry->shape->pattern;
+}
+
+bool cursor_keep_others(json_cursor *self, workspace *space)
+{
+    return !is_between_characters(self) ||
+           candidates_narrow(&self->candidates, wants_a_name, self, space);
 }
 
 const void *cursor_open_string(const json_cursor *self, uint32_t margin)

@@ -207,7 +207,7 @@ static moec_status compile(schema_compiler *self, bool only_objects, const schem
         self->product.count = self->draft->term_count;
         memcpy(self->product.terms, self->draft->terms, self->draft->term_count * sizeof(term));
         MOEC_TRY(expand(self, 0));
-        MOEC_TRY(shapes_finish(self));
+        MOEC_TRY(strings_finish(self));
     }
     MOEC_TRY(analyse_rules(self));
     if ((*out_rule)->is_possible)

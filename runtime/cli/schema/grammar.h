@@ -7,8 +7,8 @@
 
 #include "runtime/base/arena.h"
 #include "runtime/base/json.h"
-#include "runtime/cli/schema/formats.h"
 #include "runtime/cli/schema/number.h"
+#include "runtime/cli/schema/pattern.h"
 
 enum {
     SCHEMA_MAX_VALUES = 100000,
@@ -53,8 +53,8 @@ typedef struct schema_shape {
     uint32_t required_count;
     const schema_rule *const *first_items;
     uint32_t first_item_count;
-    const schema_rule *rest; /* For later items, or properties that are not named. */
-    string_format format;
+    const schema_rule *rest;       /* For later items, or properties that are not named. */
+    const string_pattern *pattern; /* With the formats and the bounds, or NULL. */
     const number_range *numbers;
 } schema_shape;
 
@@ -69,6 +69,7 @@ typedef struct {
     moec_arena arena;
     uint32_t rule_count;
     uint64_t steps;
+    const struct known_pattern *patterns;
 } schema_grammar;
 
 /* The rule does not point into `schema`. A keyword that is not enforced, or a schema past a limit,

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/cli/schema/pattern_mask.h"
 #include "runtime/cli/schema/track.h"
 
 enum {
@@ -21,7 +22,9 @@ typedef struct guide_state {
 
     /* Most tokens of a long string have the mask of the one before. */
     const void *open_string;
-    uint32_t string_mask[];
+    uint32_t *string_mask;
+    pattern_mask by_pattern;
+    uint32_t words[]; /* Of those two masks. */
 } guide_state;
 
 typedef struct {
@@ -84,21 +87,34 @@ static void allow_in_text(guide_state *self, const reply_track *track, uint32_t 
     }
 }
 
+static void allow_by_patterns(guide_state *self, const json_cursor *cursor, uint32_t *mask)
+{
+    const token_vocabulary *vocabulary = self->layout->vocabulary;
+    for (uint32_t index = 0; index < cursor->candidates.count; index++) {
+        pattern_place place;
+        const string_pattern *pattern = cursor_pattern(cursor, index, &place);
+        if (!pattern || self->space.steps > MASK_MAX_STEPS)
+            continue;
+        self->space.steps += pattern_mask_update(&self->by_pattern, vocabulary, pattern, place);
+        allow_all(mask, self->by_pattern.allowed, vocabulary->mask_words);
+    }
+}
+
 static void allow_by_grammar(guide_state *self, const reply_track *track, uint32_t *mask)
 {
     const token_vocabulary *vocabulary = self->layout->vocabulary;
     walk_trie(self, &vocabulary->others, track, mask);
-    uint32_t room = cursor_free_room(&track->json);
-    if (room == 0) {
-        walk_trie(self, &vocabulary->plain, track, mask);
-        return;
-    }
+    uint32_t room = MOEC_MIN(cursor_free_room(&track->json), PLAIN_MAX_CHARACTERS);
     size_t words = vocabulary->mask_words;
-    allow_all(mask, vocabulary->plain_masks + MOEC_MIN(room, PLAIN_MAX_CHARACTERS) * words, words);
+    if (room > 0)
+        allow_all(mask, vocabulary->plain_masks + room * words, words);
+    if (room == PLAIN_MAX_CHARACTERS)
+        return;
+    allow_by_patterns(self, &track->json, mask);
     workspace_mark mark = self->space.top;
-    reply_track choosy = *track;
-    if (room < PLAIN_MAX_CHARACTERS && cursor_drop_free(&choosy.json, &self->space))
-        walk_trie(self, &vocabulary->plain, &choosy, mask);
+    reply_track others = *track;
+    if (cursor_keep_others(&others.json, &self->space))
+        walk_trie(self, &vocabulary->plain, &others, mask);
     self->space.top = mark;
 }
 
@@ -157,11 +173,13 @@ static bool ends_in_thought(const token_vocabulary *vocabulary, const int32_t *i
 static bool start(reply_guide *guide, const moerun_mask *mask)
 {
     const reply_layout *layout = guide->layout;
-    guide_state *self = malloc(sizeof *self + mask->word_count * sizeof(uint32_t));
+    guide_state *self = malloc(sizeof *self + 2 * mask->word_count * sizeof(uint32_t));
     if (!self)
         return false;
     *self =
         (guide_state){layout, .track_count = layout->track_count, .followed = mask->prompt_count};
+    self->string_mask = self->words;
+    self->by_pattern.allowed = self->words + mask->word_count;
     guide->state = self;
     bool is_in_thought = layout->starts_in_thought[0] &&
                          ends_in_thought(layout->vocabulary, mask->tokens, mask->prompt_count);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/cli/schema/formats.h"
+
 enum {
     STEPS_A_KEYWORD = 16, /* It is looked up in two tables. */
     LONGEST_PATH = 400,
@@ -33,6 +35,11 @@ static bool is_text(const cJSON *value)
 static bool is_number(const cJSON *value)
 {
     return cJSON_IsNumber(value);
+}
+
+static bool is_positive(const cJSON *value)
+{
+    return cJSON_IsNumber(value) && value->valuedouble > 0 && isfinite(value->valuedouble);
 }
 
 /* Draft 4 made an exclusive bound of a plain one and a switch. */
@@ -91,6 +98,7 @@ static const value_form SCHEMA = {is_schema, "must be a schema"};
 static const value_form SWITCH = {is_switch, "must be true or false"};
 static const value_form TEXT = {is_text, "must be a string"};
 static const value_form NUMBER = {is_number, "must be a number"};
+static const value_form POSITIVE = {is_positive, "must be a number above 0"};
 static const value_form BOUND = {is_bound, "must be a number"};
 static const value_form COUNT = {is_count, "must be a whole number, 0 or more"};
 static const value_form LIST = {is_list, "must be a list"};
@@ -116,8 +124,10 @@ static const struct {
     [KEYWORD_MAXIMUM] = {"maximum", &NUMBER},
     [KEYWORD_EXCLUSIVE_MINIMUM] = {"exclusiveMinimum", &BOUND},
     [KEYWORD_EXCLUSIVE_MAXIMUM] = {"exclusiveMaximum", &BOUND},
+    [KEYWORD_MULTIPLE_OF] = {"multipleOf", &POSITIVE},
     [KEYWORD_MIN_LENGTH] = {"minLength", &COUNT},
     [KEYWORD_MAX_LENGTH] = {"maxLength", &COUNT},
+    [KEYWORD_PATTERN] = {"pattern", &TEXT},
     [KEYWORD_FORMAT] = {"format", &TEXT},
     [KEYWORD_ITEMS] = {"items", &SCHEMA_OR_LIST},
     [KEYWORD_PREFIX_ITEMS] = {"prefixItems", &SCHEMA_LIST},
@@ -142,7 +152,6 @@ static const char *const REFUSED[] = {
     "divisibleBy",       "else",
     "extends",           "if",
     "maxContains",       "minContains",
-    "multipleOf",        "pattern",
     "patternProperties", "then",
     "unevaluatedItems",  "unevaluatedProperties",
     "uniqueItems",
@@ -285,10 +294,12 @@ moec_status keywords_read(schema_source *source, const cJSON *schema, keywords *
         if (!cJSON_IsNull(member) || strcmp(member->string, "const") == 0)
             MOEC_TRY(read_keyword(source, member, out_keywords));
     }
+    /* Zod has many formats of its own, and writes what each means as a pattern beside it. */
     const cJSON *format = out_keywords->of[KEYWORD_FORMAT];
-    if (format && format_find(format->valuestring) == FORMAT_NONE)
+    if (format && !format_find(format->valuestring) && !out_keywords->of[KEYWORD_PATTERN])
         return source_fail(source, MOEC_UNSUPPORTED, format,
-                           "is not supported, except as date, time, date-time or uuid");
+                           "is not supported, except as date, time, date-time, duration, email, "
+                           "hostname, ipv4, ipv6, uri or uuid, or beside a pattern");
     return read_types(source, out_keywords);
 }
 

@@ -18,8 +18,8 @@ typedef struct {
     int last;
 } exponent_span;
 
-/* The fewest digits that read back as `value`, which are those that the schema's author wrote. */
-static decimal to_decimal(double value)
+/* These are the digits that the schema's author wrote. */
+decimal decimal_of(double value)
 {
     decimal result = {0};
     memset(result.digits, '0', sizeof result.digits);
@@ -46,7 +46,7 @@ static magnitude_range to_magnitudes(double low, double high, bool is_integer)
 {
     if (high < 0)
         return (magnitude_range){.is_empty = true};
-    magnitude_range range = {to_decimal(fmax(low, 0)), to_decimal(high)};
+    magnitude_range range = {decimal_of(fmax(low, 0)), decimal_of(high)};
     range.is_empty = is_integer && range.low.exponent > NUMBER_MAX_DIGITS;
     return range;
 }
@@ -186,7 +186,7 @@ static bool exponent_may_fit(const number_text *self, const magnitude_range *ran
 
 bool number_may_fit(const number_text *self, const number_range *range)
 {
-    const magnitude_range *magnitudes = self->is_negative ? &range->negative : &range->positive;
+    const magnitude_range *magnitudes = number_magnitudes(self, range);
     if (magnitudes->is_empty || (range->is_integer && self->stage > NUMBER_IN_WHOLE_PART))
         return false;
     if (self->stage == NUMBER_AFTER_MINUS)
@@ -197,7 +197,7 @@ bool number_may_fit(const number_text *self, const number_range *range)
 
 bool number_fits(const number_text *self, const number_range *range)
 {
-    const magnitude_range *magnitudes = self->is_negative ? &range->negative : &range->positive;
+    const magnitude_range *magnitudes = number_magnitudes(self, range);
     bool ends_in_digit = self->stage == NUMBER_IN_FRACTION || self->stage == NUMBER_IN_EXPONENT;
     bool is_whole = self->stage == NUMBER_IN_WHOLE_PART || (ends_in_digit && !range->is_integer);
     if (magnitudes->is_empty || !is_whole)

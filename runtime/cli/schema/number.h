@@ -20,16 +20,28 @@ typedef struct {
     int16_t exponent;
 } decimal;
 
+/* The fewest digits that read back as `value`, which is finite and not negative. */
+decimal decimal_of(double value);
+
+/* `units` times 10^-decimals. See multiples.h. */
+typedef struct {
+    uint64_t units; /* 0 for no step. */
+    int decimals;
+} number_step;
+
 typedef struct {
     decimal low; /* These two are padded with '0'. */
     decimal high;
     bool is_empty;
+    uint64_t first_unit; /* The same bounds, if there is a step. */
+    uint64_t last_unit;
 } magnitude_range;
 
 typedef struct {
     double low;
     double high;
     bool is_integer; /* Then it is written without a point or an exponent. */
+    number_step step;
     magnitude_range positive;
     magnitude_range negative;
 } number_range;
@@ -58,6 +70,12 @@ typedef struct {
     bool is_negative;
     bool exponent_is_negative;
 } number_text;
+
+static inline const magnitude_range *number_magnitudes(const number_text *self,
+                                                       const number_range *range)
+{
+    return self->is_negative ? &range->negative : &range->positive;
+}
 
 /* False, with nothing changed, if the byte does not continue the number. */
 bool number_push(number_text *self, uint8_t byte);

@@ -6,6 +6,8 @@
 
 #include "runtime/base/numbers.h"
 #include "runtime/cli/schema/compiler.h"
+#include "runtime/cli/schema/formats.h"
+#include "runtime/cli/schema/multiples.h"
 
 enum {
     STEPS_A_NUMBER = 256 /* Its bounds are printed. */
@@ -46,8 +48,7 @@ int name_compare(const void *first, const void *second)
     return (one->length > other->length) - (one->length < other->length);
 }
 
-/* NULL unless term `at` is a value. */
-static const cJSON *value_at(const schema_compiler *self, uint32_t at)
+const cJSON *product_value(const schema_compiler *self, uint32_t at)
 {
     return self->product.terms[at].kind == TERM_VALUE ? self->product.terms[at].node : NULL;
 }
@@ -65,7 +66,7 @@ static unsigned types_of_value(const cJSON *value)
     return cJSON_IsArray(value) ? 1 << SHAPE_ARRAY : 1 << SHAPE_OBJECT;
 }
 
-static moec_status keep_shape(schema_compiler *self, const schema_shape *shape)
+moec_status shapes_keep(schema_compiler *self, const schema_shape *shape)
 {
     rule_draft *draft = self->draft;
     if (++draft->shape_count > SCHEMA_MAX_SHAPES) {
@@ -91,7 +92,7 @@ void shapes_bound_count(const schema_compiler *self, keyword least, keyword most
     double high = UINT32_MAX;
     for (uint32_t at = 0; at < self->product.count; at++) {
         const keywords *words = &self->words[at];
-        const cJSON *value = value_at(self, at);
+        const cJSON *value = product_value(self, at);
         if (words->of[least])
             low = fmax(low, words->of[least]->valuedouble);
         if (words->of[most])
@@ -123,15 +124,37 @@ static double read_bound(const keywords *words, keyword plain, keyword exclusive
     return bound;
 }
 
+static moec_status find_step(schema_compiler *self, bool is_integer, number_step *out_step)
+{
+    *out_step = (number_step){0};
+    for (uint32_t at = 0; at < self->product.count; at++) {
+        const cJSON *divisor = self->words[at].of[KEYWORD_MULTIPLE_OF];
+        if (!divisor)
+            continue;
+        if (!step_include(out_step, divisor->valuedouble) ||
+            (is_integer && !step_include(out_step, 1)))
+            return source_fail(&self->source, MOEC_UNSUPPORTED, divisor,
+                               "is supported only with up to 15 digits");
+        MOEC_TRY(source_spend(&self->source, STEPS_A_NUMBER));
+    }
+    return MOEC_OK;
+}
+
 static moec_status add_number(schema_compiler *self, schema_shape *shape, bool is_integer)
 {
     double low = -DBL_MAX;
     double high = DBL_MAX;
     for (uint32_t at = 0; at < self->product.count; at++) {
         const keywords *words = &self->words[at];
-        const cJSON *value = value_at(self, at);
+        const cJSON *value = product_value(self, at);
         low = fmax(low, read_bound(words, KEYWORD_MINIMUM, KEYWORD_EXCLUSIVE_MINIMUM, 1));
         high = fmin(high, -read_bound(words, KEYWORD_MAXIMUM, KEYWORD_EXCLUSIVE_MAXIMUM, -1));
+        const cJSON *name = words->of[KEYWORD_FORMAT];
+        const value_format *format = name ? format_find(name->valuestring) : NULL;
+        if (format && format->largest > 0) {
+            low = fmax(low, innermost(-format->largest, false, 1));
+            high = fmin(high, innermost(format->largest, true, -1));
+        }
         if (!value)
             continue;
         if (fabs(value->valuedouble) >= INEXACT)
@@ -145,77 +168,11 @@ static moec_status add_number(schema_compiler *self, schema_shape *shape, bool i
     if (!numbers)
         return MOEC_NO_MEMORY;
     shape->numbers = numbers;
-    return number_range_make(low, high, is_integer, numbers) ? keep_shape(self, shape) : MOEC_OK;
-}
-
-moec_status shapes_finish(schema_compiler *self)
-{
-    moec_bytes *strings = &self->strings;
-    MOEC_TRY(bytes_check(strings, self->source.err));
-    if (strings->size == 0)
-        return MOEC_OK;
-    schema_name *names = compiler_allocate(self, strings->size);
-    if (!names)
-        return MOEC_NO_MEMORY;
-    schema_shape shape = {
-        .kind = SHAPE_STRING,
-        .branch = self->strings_branch,
-        .names = memcpy(names, strings->data, strings->size),
-        .name_count = (uint32_t)(strings->size / sizeof *names),
-    };
-    qsort(names, shape.name_count, sizeof *names, name_compare);
-    bytes_truncate(strings, 0);
-    return keep_shape(self, &shape);
-}
-
-static bool has_format(const char *text, uint32_t length, string_format format)
-{
-    for (uint32_t at = 0; at < length; at++) {
-        if (!format_takes(format, text, at, (uint8_t)text[at]))
-            return false;
-    }
-    return format_is_whole(format, text, length);
-}
-
-/* The strings of an enum share one shape, in which they are found by bisection. */
-static moec_status add_single_string(schema_compiler *self, const schema_shape *bounds,
-                                     const char *text)
-{
-    schema_name name;
-    MOEC_TRY(name_decode(self, text, &name));
-    if (name.length < bounds->least || name.length > bounds->most ||
-        (bounds->format != FORMAT_NONE && !has_format(text, name.length, bounds->format)))
-        return MOEC_OK;
-    if (self->strings_branch != self->branch)
-        MOEC_TRY(shapes_finish(self));
-    self->strings_branch = self->branch;
-    bytes_append(&self->strings, &name, sizeof name);
-    /* An empty string takes no memory of its own, so the list has to count. */
-    return source_spend(&self->source, sizeof name);
-}
-
-static moec_status add_string(schema_compiler *self, schema_shape *shape)
-{
-    const cJSON *format = NULL;
-    const char *text = NULL;
-    for (uint32_t at = 0; at < self->product.count; at++) {
-        const cJSON *other_format = self->words[at].of[KEYWORD_FORMAT];
-        const cJSON *value = value_at(self, at);
-        if (format && other_format && strcmp(format->valuestring, other_format->valuestring) != 0)
-            return MOEC_OK;
-        if (text && value && strcmp(text, value->valuestring) != 0)
-            return MOEC_OK;
-        format = other_format ? other_format : format;
-        text = value ? value->valuestring : text;
-    }
-    shapes_bound_count(self, KEYWORD_MIN_LENGTH, KEYWORD_MAX_LENGTH, shape);
-    shape->format = format ? format_find(format->valuestring) : FORMAT_NONE;
-    if (text)
-        return add_single_string(self, shape, text);
-    if (format && (shape->least > 1 || shape->most < FORMAT_MAX_CHARACTERS))
-        return source_fail(&self->source, MOEC_UNSUPPORTED, format,
-                           "is not supported together with minLength or maxLength");
-    return keep_shape(self, shape);
+    number_step step;
+    MOEC_TRY(find_step(self, is_integer, &step));
+    bool has_any = number_range_make(low, high, is_integer, numbers) &&
+                   (step.units == 0 || multiples_restrict(numbers, step));
+    return has_any ? shapes_keep(self, shape) : MOEC_OK;
 }
 
 /* What one term asks of an array: a list for its first items, and a schema for the rest. */
@@ -228,7 +185,7 @@ typedef struct {
 static item_source find_items(const schema_compiler *self, uint32_t at)
 {
     const cJSON *const *words = self->words[at].of;
-    const cJSON *value = value_at(self, at);
+    const cJSON *value = product_value(self, at);
     const cJSON *items = words[KEYWORD_ITEMS];
     const cJSON *first = words[KEYWORD_PREFIX_ITEMS];
     if (value)
@@ -269,7 +226,7 @@ static moec_status add_array(schema_compiler *self, schema_shape *shape)
         MOEC_TRY(find_next_item(self, sources, &items[index]));
     MOEC_TRY(find_next_item(self, sources, &shape->rest));
     shapes_bound_count(self, KEYWORD_MIN_ITEMS, KEYWORD_MAX_ITEMS, shape);
-    return keep_shape(self, shape);
+    return shapes_keep(self, shape);
 }
 
 static moec_status add_shape(schema_compiler *self, shape_kind kind, unsigned types)
@@ -278,19 +235,19 @@ static moec_status add_shape(schema_compiler *self, shape_kind kind, unsigned ty
     if (kind == SHAPE_NUMBER)
         return add_number(self, &shape, !(types & TYPE_FRACTIONS));
     if (kind == SHAPE_STRING)
-        return add_string(self, &shape);
+        return strings_add(self, &shape);
     if (kind == SHAPE_ARRAY)
         return add_array(self, &shape);
     if (kind == SHAPE_OBJECT)
         MOEC_TRY(objects_fill_shape(self, &shape));
-    return keep_shape(self, &shape);
+    return shapes_keep(self, &shape);
 }
 
 moec_status shapes_add(schema_compiler *self)
 {
     unsigned types = ALL_TYPES;
     for (uint32_t at = 0; at < self->product.count; at++) {
-        const cJSON *value = value_at(self, at);
+        const cJSON *value = product_value(self, at);
         types &= value ? types_of_value(value) : self->words[at].types;
     }
     for (shape_kind kind = SHAPE_NULL; kind <= SHAPE_OBJECT; kind++) {

@@ -63,7 +63,7 @@ static void add_nodes(const trie_draft *self, uint32_t first, uint32_t end, uint
             next++;
         trie_node *node = &trie->nodes[trie->node_count++];
         add_nodes(self, first, next, depth + 1);
-        *node = (trie_node){trie->node_count, first, byte};
+        *node = (trie_node){trie->node_count, first, (uint16_t)depth, byte};
     }
 }
 

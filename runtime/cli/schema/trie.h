@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     uint32_t end;      /* Of the descendants. */
     uint32_t first_id; /* The tokens that end here run up to the next node's first. */
+    uint16_t depth;    /* Bytes before this one. */
     uint8_t byte;
 } trie_node;
 
