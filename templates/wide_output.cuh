@@ -2,7 +2,10 @@
  *
  * The sums pass through shared memory, after which a lane has two runs of four rows. For the kinds
  * that work on pairs of rows, those are the pairs' halves, of one token. For the others they are
- * the same rows of two tokens, so that eight lanes fill a line. */
+ * the same rows of two tokens, so that eight lanes fill a line.
+ *
+ * A token's extras, which are its residual or its cosines and sines, must be in shared memory too.
+ * A thread has too few counters to keep global loads in flight among its other accesses. */
 #pragma once
 
 #include "templates/output.cuh"
@@ -29,11 +32,23 @@ DEVICE void store_rounded(bf16 *out, const FourFloats &x)
     *reinterpret_cast<u64 *>(out) = low | high << 32;
 }
 
-/* What a lane loads for one group, well before it is needed. */
-struct GroupLoads {
-    u32 rows[2];
+struct alignas(8) OutputPlace {
+    u32 row;
     u32 cache_place;
-    FourFloats loaded[2]; /* The residual, or cosines and sines. */
+
+    static DEVICE OutputPlace of(const step_header *step, int row)
+    {
+        int cache_place = KIND == OUTPUT_QKV ? rows_of(step)[row].cache_place[CACHE_KIND] : 0;
+        return {static_cast<u32>(row), static_cast<u32>(cache_place)};
+    }
+};
+
+/* A group's tokens. */
+struct WideTokens {
+    const OutputPlace *places;
+    const FourFloats *extras; /* For the strips from `first_strip` on. */
+    u32 extra_pitch;
+    u32 first_strip;
 };
 
 struct WideWriter {
@@ -42,7 +57,7 @@ struct WideWriter {
     static constexpr u32 HALF = OutputWriter::HALF;
     static constexpr u32 HEAD_PAIRS = OutputWriter::HEAD_STRIPS * HALF;
     static constexpr u32 QUERY_HEADS = OutputWriter::QUERY_HEADS;
-
+    static constexpr bool ADDS = KIND == OUTPUT_RESIDUAL || KIND == OUTPUT_SUM;
     static constexpr u32 TOKEN_LANES = PAIRED ? 4 : 8;
 
     const MatrixOutput &output;
@@ -67,25 +82,22 @@ struct WideWriter {
         return static_cast<u64>(row) * WIDTH + column;
     }
 
-    DEVICE GroupLoads fetch(const step_header *step, const u32 *group_rows) const
+    /* Of a token, in fours. */
+    static DEVICE constexpr int extra_count(int strips)
     {
-        GroupLoads loads = {{group_rows[token_of(0)], group_rows[token_of(1)]}};
+        return KIND == OUTPUT_QKV ? HEAD_SIZE / 4 : ADDS ? strips * STRIP_ROWS / 4 : 0;
+    }
+
+    static DEVICE const FourFloats *extras_of(const MatrixOutput &output, u64 row, u32 from_strip)
+    {
         if (KIND == OUTPUT_QKV)
-            loads.cache_place = rows_of(step)[loads.rows[0]].cache_place[CACHE_KIND];
-#pragma unroll
-        for (int run = 0; run < 2; run++) {
-            u32 row = loads.rows[run];
-            if (KIND == OUTPUT_QKV)
-                loads.loaded[run] =
-                    four_at(output.angles + (row * HEAD_PAIRS + column % HEAD_PAIRS) + 2 * run);
-            else if (!PAIRED && KIND != OUTPUT_FLOATS)
-                loads.loaded[run] = four_at(output.residual + place(row));
-        }
-        return loads;
+            return reinterpret_cast<const FourFloats *>(output.angles + row * HEAD_PAIRS);
+        return reinterpret_cast<const FourFloats *>(output.residual + row * WIDTH +
+                                                    from_strip * STRIP_ROWS);
     }
 
     /* All 32 lanes must call it. */
-    DEVICE void finish(const GroupLoads &loads, const GroupSums &sums) const
+    DEVICE void finish(const WideTokens &tokens, const GroupSums &sums) const
     {
         u32 quad = threadIdx.x % TOKEN_LANES;
         FourFloats y[2];
@@ -95,20 +107,21 @@ struct WideWriter {
             y[run] = four_at(sums.rows[token_of(run)] + first);
         }
         if (KIND == OUTPUT_QKV) {
-            write_qkv(loads, y);
+            write_qkv(tokens, y);
         } else if (PAIRED) {
-            write_activations(loads, y);
+            write_activations(tokens.places[token_of(0)].row, y);
         } else {
-            write_plain(loads, 0, y[0]);
-            write_plain(loads, 1, y[1]);
+            write_plain(tokens, 0, y[0]);
+            write_plain(tokens, 1, y[1]);
         }
     }
 
-    DEVICE void write_plain(const GroupLoads &loads, int run, FourFloats x) const
+    DEVICE void write_plain(const WideTokens &tokens, int run, FourFloats x) const
     {
-        u64 at = place(loads.rows[run]);
-        if (KIND != OUTPUT_FLOATS)
-            x += loads.loaded[run];
+        u64 at = place(tokens.places[token_of(run)].row);
+        if (ADDS)
+            x += tokens.extras[token_of(run) * tokens.extra_pitch +
+                               (column - tokens.first_strip * STRIP_ROWS) / 4];
         float *floats = KIND == OUTPUT_RESIDUAL ? output.norm.residual : output.floats;
         *reinterpret_cast<FourFloats *>(floats + at) = x;
         if (KIND != OUTPUT_RESIDUAL)
@@ -123,31 +136,35 @@ struct WideWriter {
         output.norm.squares[at / SQUARES_GROUP] = sum_lanes<1, 4>(squares);
     }
 
-    DEVICE void write_activations(const GroupLoads &loads, FourFloats (&y)[2]) const
+    DEVICE void write_activations(u32 row, FourFloats (&y)[2]) const
     {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             y[0].value[i] = OutputWriter::activate(output, y[0].value[i], y[1].value[i]);
-        store_rounded(output.rounded + place(loads.rows[0]), y[0]);
+        store_rounded(output.rounded + place(row), y[0]);
     }
 
-    DEVICE void write_qkv(const GroupLoads &loads, FourFloats (&y)[2]) const
+    DEVICE void write_qkv(const WideTokens &tokens, FourFloats (&y)[2]) const
     {
+        OutputPlace token = tokens.places[token_of(0)];
+        const FourFloats *own =
+            tokens.extras + token_of(0) * tokens.extra_pitch + column % HEAD_PAIRS / 2;
+        FourFloats angles[2] = {own[0], own[1]};
         u32 head = column / HEAD_PAIRS;
         bool is_query = head < QUERY_HEADS;
         bool is_value = head >= QUERY_HEADS + KV_HEADS;
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            float cosine = is_value ? 1 : loads.loaded[i / 2].value[i % 2 * 2];
-            float sine = is_value ? 0 : loads.loaded[i / 2].value[i % 2 * 2 + 1];
+            float cosine = is_value ? 1 : angles[i / 2].value[i % 2 * 2];
+            float sine = is_value ? 0 : angles[i / 2].value[i % 2 * 2 + 1];
             RowPair old = {y[0].value[i], y[1].value[i]};
             y[0].value[i] = old.upper * cosine - old.lower * sine;
             y[1].value[i] = old.lower * cosine + old.upper * sine;
         }
         u32 kv_head = head - QUERY_HEADS - (is_value ? KV_HEADS : 0);
-        u32 part = (loads.cache_place / PAGE_TOKENS * KV_HEADS + kv_head) * 2 + is_value;
-        u64 cached = static_cast<u64>(part) * PAGE_TOKENS + loads.cache_place % PAGE_TOKENS;
-        u64 vector = is_query ? loads.rows[0] * QUERY_HEADS + head : cached;
+        u32 part = (token.cache_place / PAGE_TOKENS * KV_HEADS + kv_head) * 2 + is_value;
+        u64 cached = static_cast<u64>(part) * PAGE_TOKENS + token.cache_place % PAGE_TOKENS;
+        u64 vector = is_query ? token.row * QUERY_HEADS + head : cached;
         bf16 *out =
             (is_query ? output.rounded : output.cache) + vector * HEAD_SIZE + column % HEAD_PAIRS;
         store_rounded(out, y[0]);

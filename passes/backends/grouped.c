@@ -160,10 +160,10 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
     if (groups->kind == PRODUCTS_PERSISTENT) {
         gemm_persistent_constants constants = product->persistent;
         constants.output = output.constants;
-        constants.source = source;
-        constants.normed = is_up;
-        constants.top_k = op->top_k;
-        constants.weighs_input = weighs_input;
+        constants.jobs.source = source;
+        constants.jobs.normed = is_up;
+        constants.jobs.top_k = op->top_k;
+        constants.jobs.weighs_input = weighs_input;
         cuda_launch_persistent(lower, shape, constants, &arguments, (int)groups->tile_count);
         return;
     }

@@ -181,8 +181,8 @@ static void lower_as_persistent(lowering *lower, const dense_product *product,
     gemm_persistent_constants constants =
         tile_dense_persistent(shape, product->output.constants.kind == OUTPUT_RESIDUAL);
     constants.output = product->output.constants;
-    constants.source = product->source;
-    constants.normed = product->input.squares.kind != OPERAND_NONE;
+    constants.jobs.source = product->source;
+    constants.jobs.normed = product->input.squares.kind != OPERAND_NONE;
     cuda_override(lower, &gemm_persistent_template, product->role, &constants);
     gemm_arguments arguments = gemm_arguments_of(product);
     cuda_launch_persistent(lower, shape_of(product, 0, 0), constants, &arguments,

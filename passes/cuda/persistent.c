@@ -2,8 +2,7 @@
 
 #include "templates/modes.h"
 
-static operand lower_row_scales(lowering *lower, matrix_input input,
-                                const gemm_persistent_constants *gemm)
+static operand lower_row_scales(lowering *lower, matrix_input input, const jobs_constants *gemm)
 {
     int source = gemm->source == SOURCE_HEAD_ROWS ? SOURCE_HEAD_ROWS : SOURCE_STEP_ROWS;
     uint64_t rows = (uint64_t)lower->program->rows;
@@ -19,22 +18,22 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
                             int token_tiles)
 {
     const moec_target *target = lower->module->options.target;
-    if (constants.stages == 0)
-        constants.stages = persistent_stages(target, &constants);
-    gemm_persistent_arguments own = {
+    if (constants.job_stages.stages == 0)
+        constants.job_stages.stages = persistent_stages(target, &constants);
+    job_data data = {
         .step = arguments->step,
         .weights = arguments->weights,
         .tiles = arguments->tiles,
         .pairs = arguments->pairs,
         .rows = arguments->input.rows,
-        .output = arguments->output,
         .tile_count = token_tiles,
         .pair_weights = arguments->pair_weights,
     };
-    if (constants.normed)
-        own.scales = lower_row_scales(lower, arguments->input, &constants);
-    int jobs = token_tiles * persistent_strip_blocks(constants.strips);
+    if (constants.jobs.normed)
+        data.scales = lower_row_scales(lower, arguments->input, &constants.jobs);
+    int jobs = token_tiles * persistent_strip_blocks(constants.jobs.strips);
     shape.grid[0] = (uint64_t)MOEC_MIN(jobs, target->multiprocessors);
     shape.grid[1] = 1;
-    launch_gemm_persistent(lower, shape, constants, own);
+    launch_gemm_persistent(lower, shape, constants,
+                           (gemm_persistent_arguments){data, arguments->output});
 }

@@ -10,12 +10,12 @@ enum {
     JOB_BYTES_PER_TOKEN = 48,
     SMALL_BYTES = 11 * KIB, /* What a block keeps besides its stages and jobs. */
     MOST_STAGES = 8,
-    STAGGER_NANOSECONDS = 10000,
+    STAGGER_NANOSECONDS = 6000,
 };
 
 int persistent_job_tokens(const gemm_persistent_constants *gemm)
 {
-    return gemm->warp_groups * GROUP_TOKENS;
+    return gemm->jobs.job_groups * GROUP_TOKENS;
 }
 
 int persistent_strip_blocks(int strips)
@@ -26,21 +26,20 @@ int persistent_strip_blocks(int strips)
 int persistent_stages(const moec_target *target, const gemm_persistent_constants *gemm)
 {
     int tokens = persistent_job_tokens(gemm);
-    int stage = tokens * TILE_COLUMNS * 2 + JOB_STRIPS * run_bytes(gemm->format, 1);
+    int stage = tokens * TILE_COLUMNS * 2 + JOB_STRIPS * run_bytes(gemm->jobs.format, 1);
     int room = (int)target->shared_bytes - tokens * JOB_BYTES_PER_TOKEN - SMALL_BYTES;
     return MOEC_MIN(room / (parts_of(stage, KIB) * KIB), MOST_STAGES);
 }
 
 gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape)
 {
-    return (gemm_persistent_constants){
-        .format = shape->format,
-        .tiles = shape->tiles,
-        .strips = shape->strips,
-        .warp_groups = MOST_GROUPS,
-        .band = 12,
-        .ahead = 2,
-    };
+    return (gemm_persistent_constants){.jobs = {
+                                           .format = shape->format,
+                                           .tiles = shape->tiles,
+                                           .strips = shape->strips,
+                                           .job_groups = MOST_GROUPS,
+                                           .band = 12,
+                                       }};
 }
 
 /* The jobs of the busiest multiprocessor. */
@@ -61,12 +60,12 @@ gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool 
 {
     gemm_persistent_constants gemm = tile_expert_persistent(shape);
     for (int groups = MOST_GROUPS; groups >= FEWEST_GROUPS; groups--)
-        if (dense_cost(shape, groups) < dense_cost(shape, gemm.warp_groups))
-            gemm.warp_groups = groups;
+        if (dense_cost(shape, groups) < dense_cost(shape, gemm.jobs.job_groups))
+            gemm.jobs.job_groups = groups;
     /* L2 is slow to take every block's residual at once. The delay is paid once, and the gain comes
      * with each job. */
-    if (adds_residual && dense_turns(shape, gemm.warp_groups) >= 4)
-        gemm.stagger = STAGGER_NANOSECONDS;
+    if (adds_residual && dense_turns(shape, gemm.jobs.job_groups) >= 4)
+        gemm.jobs.stagger = STAGGER_NANOSECONDS;
     return gemm;
 }
 

@@ -75,10 +75,10 @@ static void check_persistent(const matrix_shape *shape, gemm_persistent_constant
 {
     int stages = persistent_stages(shape->target, &gemm);
     int tokens = persistent_job_tokens(&gemm);
-    int stage = parts_of(tokens * TILE_COLUMNS * 2 + 16 * run_bytes(gemm.format, 1), KIB);
-    int job = parts_of(gemm.warp_groups, 4) * 128 + tokens * 8 + 16;
-    int rest = 4 * job + 64 + 8 * 1152;
-    REQUIRE(shape, gemm.warp_groups >= 2 && gemm.warp_groups <= 20 && stages >= 3);
+    int stage = parts_of(tokens * TILE_COLUMNS * 2 + 16 * run_bytes(gemm.jobs.format, 1), KIB);
+    int job = parts_of(gemm.jobs.job_groups, 4) * 128 + tokens * 12 + 16;
+    int rest = 3 * job + 64 + 8 * 1152;
+    REQUIRE(shape, gemm.jobs.job_groups >= 2 && gemm.jobs.job_groups <= 20 && stages >= 3);
     REQUIRE(shape,
             (stages * stage + 1 + parts_of(rest, KIB)) * KIB <= (int)shape->target->shared_bytes);
 }

@@ -1,0 +1,128 @@
+/* How a job's operands reach shared memory: a stage for each tile of columns, and then stages with
+ * what its output needs (the extras of wide_output.cuh). One warp copies weights and two the rest.
+ */
+#pragma once
+
+#include "templates/jobs.cuh"
+#include "templates/products.cuh"
+
+CONSTANT(STAGES, 4);
+
+using Run = TileRun<FORMAT, 1>;
+constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
+constexpr int INPUT_THREADS = GROUP_TOKENS * ROW_LANES;
+constexpr int TOKEN_EXTRAS = WideWriter::extra_count(JOB_STRIPS);
+
+struct Stage {
+    InputGroup input[JOB_GROUPS];
+    Run runs[JOB_STRIPS];
+
+    /* [tokens, TOKEN_EXTRAS], in place of the two above. */
+    DEVICE FourFloats *extras()
+    {
+        return reinterpret_cast<FourFloats *>(this);
+    }
+};
+
+using Stages = Ring<Stage, STAGES>;
+constexpr int STAGE_GROUPS =
+    TOKEN_EXTRAS ? sizeof(Stage) / (GROUP_TOKENS * TOKEN_EXTRAS * sizeof(FourFloats)) : JOB_GROUPS;
+constexpr int EXTRA_STAGES = TOKEN_EXTRAS ? (JOB_GROUPS + STAGE_GROUPS - 1) / STAGE_GROUPS : 0;
+
+/* Copies in bulk are the quicker only for runs as long as BF16's. */
+template <int COUNT>
+DEVICE void copy_tile(const u8 *first_strip, int tile, Stage &stage, Barrier &filled)
+{
+    if constexpr (FORMAT == FORMAT_BF16) {
+        expect_bytes(filled, COUNT * Run::CODE_BYTES);
+        const u8 *source = first_strip + tile * Run::CODE_BYTES;
+#pragma unroll 8
+        for (int strip = 0; strip < COUNT; strip++, source += Weights::BYTES)
+            copy_bulk<Run::CODE_BYTES>(&stage.runs[strip], source, filled);
+    } else {
+        Run::Source source = Run::source<Weights>(first_strip, tile);
+#pragma unroll
+        for (int strip = 0; strip < COUNT; strip++)
+            stage.runs[strip].request(source.after(strip * Weights::BYTES, 0));
+    }
+}
+
+template <int COUNT>
+DEVICE void copy_strips(const u8 *first_strip, Cursor<Stages> &stages)
+{
+#pragma unroll 1
+    for (int tile = 0; tile < TILES + EXTRA_STAGES; tile++, stages.advance()) {
+        Stage &stage = stages.wait_until_empty();
+        if (tile < TILES)
+            copy_tile<COUNT>(first_strip, tile, stage, stages.filled());
+        arrive_after_copies(stages.filled());
+    }
+}
+
+DEVICE void copy_weights(const JobData &data, const Job &job, Cursor<Stages> &stages)
+{
+    const u8 *first_strip = job.strip(data, 0);
+    settle(first_strip);
+    if (LAST_STRIPS < JOB_STRIPS && job.strips() < JOB_STRIPS)
+        copy_strips<LAST_STRIPS>(first_strip, stages);
+    else
+        copy_strips<JOB_STRIPS>(first_strip, stages);
+}
+
+/* Eight threads copy a token's row of a tile, so the two warps copy a group at a time. */
+template <bool CONSECUTIVE>
+DEVICE void copy_rows(const JobData &data, const Job &job, Cursor<Stages> &stages)
+{
+    constexpr int GROUP_PITCH = GROUP_TOKENS * Weights::WIDTH / COPY_ELEMENTS;
+    u32 token = threadIdx.x / ROW_LANES % GROUP_TOKENS;
+    u32 piece = threadIdx.x % ROW_LANES;
+    const Words *columns = reinterpret_cast<const Words *>(data.rows) + piece +
+                           (CONSECUTIVE ? job.sources[token][0].word[0] : 0);
+    int count = CONSECUTIVE ? JOB_TOKENS : job.count;
+#pragma unroll 1
+    for (int tile = 0; tile < TILES; tile++, columns += ROW_LANES, stages.advance()) {
+        Words *first = stages.wait_until_empty().input[0].piece(token, piece);
+#pragma unroll
+        for (int grain = 0; grain < JOB_GRAINS && grain * GRAIN_TOKENS < count; grain++) {
+            Words sources = CONSECUTIVE ? Words{} : job.sources[token][grain];
+#pragma unroll
+            for (int i = 0; i < GRAIN && grain * GRAIN + i < JOB_GROUPS; i++) {
+                int group = grain * GRAIN + i;
+                copy_async(first + group * INPUT_THREADS,
+                           columns + (CONSECUTIVE ? group * GROUP_PITCH : sources.word[i]));
+            }
+        }
+        arrive_after_copies(stages.filled());
+    }
+}
+
+DEVICE void copy_extras(const MatrixOutput &output, const Job &job, Cursor<Stages> &stages)
+{
+    constexpr u32 PITCH = TOKEN_EXTRAS ? TOKEN_EXTRAS : 1;
+    constexpr u32 STAGE_TOKENS = STAGE_GROUPS * GROUP_TOKENS;
+    u32 existing = WideWriter::extra_count(job.strips());
+    u32 first_strip = job.first_strip;
+#pragma unroll 1
+    for (u32 first = 0; first < JOB_TOKENS; first += STAGE_TOKENS, stages.advance()) {
+        FourFloats *extras = stages.wait_until_empty().extras();
+        u32 end = min(STAGE_TOKENS, JOB_TOKENS - first) * PITCH;
+#pragma unroll 4
+        for (u32 i = threadIdx.x % INPUT_THREADS; i < end; i += INPUT_THREADS) {
+            u32 row = job.outputs[first + i / PITCH].row;
+            if (i % PITCH < existing)
+                copy_async(extras + i, WideWriter::extras_of(output, row, first_strip) + i % PITCH);
+        }
+        arrive_after_copies(stages.filled());
+    }
+}
+
+DEVICE void copy_input(const JobData &data, const MatrixOutput &output, const Job &job,
+                       Cursor<Stages> &stages)
+{
+    if (SOURCE == SOURCE_STEP_ROWS && job.count == JOB_TOKENS)
+        copy_rows<true>(data, job, stages);
+    else
+        copy_rows<false>(data, job, stages);
+    if (EXTRA_STAGES > 0)
+        copy_extras(output, job, stages);
+}
