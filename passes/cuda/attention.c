@@ -68,7 +68,8 @@ static void lower_wgmma(lowering *lower, attention_constants attention, attentio
         .warpgroups = attention.head_size == 64 ? 3 : 2,
         .keys = 2 * PAGE_TOKENS,
         .stages = 3,
-        .overlap = attention.head_size != 64,
+        /* With a window's bounds as well, it would run out of registers. */
+        .overlap = attention.head_size != 64 && attention.window == 0,
     };
     cuda_override(lower, &attend_wgmma_template, shape.role, &constants);
     shape.grid[0] = (uint64_t)lower->module->options.target->multiprocessors;

@@ -172,7 +172,7 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
         bool has_few_registers = shape->format == FORMAT_MXFP4; /* For each tile in hand. */
         gemm.warp_strips = gemm.warp_groups == 8 && has_few_registers ? 4 : 2;
         gemm.stages = 5;
-        gemm.blocks = gemm.warp_strips == 4 ? 2 : 3;
+        gemm.blocks = gemm.warp_groups == 8 && shape->format != FORMAT_BF16 ? 2 : 3;
     }
     return fit(shape, gemm);
 }

@@ -109,6 +109,10 @@ stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
 
 stream_tiling tile_experts_down(const matrix_shape *shape, int top_k)
 {
-    return tile_experts(shape, (stream_wish){shape->tokens * shape->strips, top_k, top_k, 3, 40},
-                        1);
+    stream_wish wish = {shape->tokens * shape->strips, top_k, top_k, 3, 40};
+    stream_tiling tiling = tile_experts(shape, wish, 1);
+    /* A long input takes many copies from each thread, and leaves room for few blocks anyway. */
+    if (input_bytes(top_k, shape->tiles) > 32 * KIB && top_k * tiling.stream.k_warps <= 16)
+        tiling.stream.registers = 128;
+    return tiling;
 }

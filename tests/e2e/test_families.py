@@ -2,6 +2,7 @@
 
 import copy
 
+import checkpoints
 import pytest
 from checkpoints import FAMILIES
 from logit_rule import check_scores, score
@@ -37,6 +38,19 @@ def test_each_moe_backend_runs_a_model(
     sizes = ("--decode-buckets", "4", "--prefill-buckets", "64")
     plan = compile_plan(backend, checkpoint.folder, *sizes, "--moe-backend", forced)
     check_mode(backend, plan, checkpoint, "batch", f"{name}, {forced}")
+
+
+@pytest.mark.backends("sim_90", "gpu")
+def test_a_prompt_crosses_the_end_of_a_long_chunk(backend, tmp_path, sweep):
+    """Long windows have a kernel of their own on Hopper."""
+    if backend.simulated and not sweep:
+        pytest.skip("simulated only with --sweep")
+    changes = {"attention_chunk_size": 520, "head_dim": 128, "num_hidden_layers": 1}
+    checkpoint = checkpoints.make(FAMILIES["llama4_scout"] | changes, tmp_path)
+    plan = backend.compile(tmp_path, tmp_path, "--decode-buckets", 1, "--prefill-buckets", 256)
+    tokens = checkpoint.tokens(600)
+    scores = score(plan, tokens, prefill=598)
+    check_scores(checkpoint.model, tokens, scores, f"a long chunk, {backend.name}")
 
 
 @pytest.mark.backends("cpu")
