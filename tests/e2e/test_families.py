@@ -14,7 +14,7 @@ MOE_MODELS = [name for name, settings in MODELS.items() if "num_local_experts" i
 USUALLY_SIMULATED = ("sim_90", "awq", "mix")
 
 
-@pytest.mark.parametrize("mode", ["mix", "batch"])
+@pytest.mark.parametrize("mode", ["mix", pytest.param("batch", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_meets_the_logit_rule(backend, name, mode, small_checkpoint, compile_plan, sweep):
     if backend.simulated and not sweep and (backend.name, name, mode) != USUALLY_SIMULATED:
@@ -53,6 +53,7 @@ def test_a_prompt_crosses_the_end_of_a_long_chunk(backend, tmp_path, sweep):
     check_scores(checkpoint.model, tokens, scores, f"a long chunk, {backend.name}")
 
 
+@pytest.mark.slow
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize("original_format", [True, False])
 @pytest.mark.parametrize("name", ["qwen3_moe", "mixtral", "granite_moe", "llama4_maverick"])
@@ -67,6 +68,7 @@ def test_what_transformers_saves_gives_the_logits_of_the_hubs_layout(
     assert saved.logits.equal(hub.logits)
 
 
+@pytest.mark.slow
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize(
     ("name", "setting", "value"),

@@ -93,6 +93,7 @@ def test_gptqs_bias_of_zeros_changes_nothing(backend, small_checkpoint, compile_
     assert with_bias.logits.equal(score(compile_plan(backend, checkpoint.folder), tokens).logits)
 
 
+@pytest.mark.slow
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize("name", QUANTISED)
 def test_random_weights_give_logits_of_the_usual_spread(backend, name, small_checkpoint, tmp_path):
