@@ -74,17 +74,21 @@ class Backend:
             return "this build has no stand-in CUDA driver"
         return None
 
-    def compile(self, model, folder, *options):
-        """Writes folder/model.plan."""
-        path = folder / "model.plan"
+    def plan_in(self, folder):
+        """folder/model.plan, whose kernels' sources are in folder/dump."""
         env = {}
         if self.simulated:
-            options = (*options, "--dump", folder / "dump")
             libraries = [str(STANDIN), os.environ.get("LD_LIBRARY_PATH")]
             env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
             env["MOEC_STANDIN_DUMP"] = str(folder / "dump")
-        run("moec", "compile", model, "-o", path, "--target", self.target, *options)
-        plan = Plan(path, env)
+        return Plan(folder / "model.plan", env)
+
+    def compile(self, model, folder, *options):
+        """Writes folder/model.plan."""
+        plan = self.plan_in(folder)
+        if self.simulated:
+            options = (*options, "--dump", folder / "dump")
+        run("moec", "compile", model, "-o", plan.path, "--target", self.target, *options)
         if self.name == "gpu":
             assert plan.inspect()["target"] != "cpu", "moec did not find the GPU"
         return plan
