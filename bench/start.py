@@ -68,7 +68,7 @@ class HostPeak(threading.Thread):
             time.sleep(0.02)
 
 
-def measure_this_process(plan: str, target: str) -> Report:
+def measure_this_process(plan: str, target: str, reloads: int) -> Report:
     gpu = Gpu() if target != "cpu" else None
     free_before = gpu.free_bytes() if gpu else 0
     times = {"driver": time.monotonic()}
@@ -85,16 +85,23 @@ def measure_this_process(plan: str, target: str) -> Report:
     device_bytes = free_before - gpu.free_bytes() if gpu else None
     host_bytes = max(host.most, resident_bytes()) - host.first
     model.close()
-    left_bytes = free_before - gpu.free_bytes() if gpu else None
+    left_bytes = []
     if gpu:
+        left_bytes.append(free_before - gpu.free_bytes())
+        for _ in range(reloads):
+            model = Model(plan, context=CONTEXT, cache_tokens=CACHE_TOKENS)
+            model.generate(note_token, tokens=prompt, token_count=PROMPT_TOKENS, max_tokens=2)
+            model.close()
+            left_bytes.append(free_before - gpu.free_bytes())
         gpu.close()
     return {"times": times, "host": host_bytes, "device": device_bytes, "left": left_bytes}
 
 
-def measure_start(build: Path, plan: Path, target: str) -> Report:
+def measure_start(build: Path, plan: Path, target: str, reloads: int) -> Report:
     os.environ["MOERUN_LIBRARY"] = str(build.resolve() / "lib" / "libmoerun.so")
     started = time.monotonic()
-    output = run([sys.executable, __file__, "--child", target, str(plan)]).stdout
+    options = ["--child", target, "--reloads", str(reloads)]
+    output = run([sys.executable, __file__, *options, str(plan)]).stdout
     report: Report = json.loads(output)
     report["times"] = {name: moment - started for name, moment in report["times"].items()}
     return report
@@ -111,9 +118,9 @@ def fitted_bytes(build: Path, shape: str, facts: Report) -> int:
     return int(answer["memory_bytes"])
 
 
-def print_start(build: Path, plan: Path) -> None:
+def print_start(build: Path, plan: Path, reloads: int) -> None:
     facts = json.loads(run([str(build / "bin" / "moec"), "inspect", str(plan), "--json"]).stdout)
-    report = measure_start(build, plan, facts["target"])
+    report = measure_start(build, plan, facts["target"], reloads)
     times = report["times"]
     print(f"{plan.stem}, {facts['layers']} layers, for {facts['target']}")
     print(
@@ -124,9 +131,10 @@ def print_start(build: Path, plan: Path) -> None:
     fitted = fitted_bytes(build, plan.stem, facts)
     print(f"  moec fit: {fitted / MEGABYTE:.0f} MB")
     if measured := report["device"]:
+        left = ", then ".join(f"{each / MEGABYTE:.0f}" for each in report["left"])
         print(
             f"  measured on the GPU: {measured / MEGABYTE:.0f} MB, so fit is off by "
-            f"{fitted / measured - 1:+.2%}; {report['left'] / MEGABYTE:.0f} MB stay after closing"
+            f"{fitted / measured - 1:+.2%}; {left} MB stay after closing"
         )
 
 
@@ -143,10 +151,14 @@ def main() -> None:
     parser.add_argument("plans", nargs="+", type=Path, metavar="PLAN")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--no-verify", action="store_true")
+    parser.add_argument(
+        "--reloads", type=int, default=0, help="further loads, to see whether what stays grows"
+    )
     parser.add_argument("--child", metavar="TARGET", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
-        print(json.dumps(measure_this_process(str(arguments.plans[0]), arguments.child)))
+        report = measure_this_process(str(arguments.plans[0]), arguments.child, arguments.reloads)
+        print(json.dumps(report))
         return
     all_verify = True
     for plan in arguments.plans:
@@ -154,7 +166,7 @@ def main() -> None:
             parser.error(f"{plan}: name it after one of {', '.join(SHAPES)}")
         if not plan.exists():
             run(compile_command(arguments.build, plan.stem, plan, []))
-        print_start(arguments.build, plan)
+        print_start(arguments.build, plan, arguments.reloads)
         sys.stdout.flush()
         all_verify &= arguments.no_verify or verifies(arguments.build, plan)
     sys.exit(0 if all_verify else 1)
