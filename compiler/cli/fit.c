@@ -118,7 +118,8 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
                  size_in_words(scratch).text, sizing_step_rows(sizes));
     bytes_format(out, "  The rest  %10s\n",
                  size_in_words(total - module->weight_bytes - cache - scratch).text);
-    bytes_format(out, "  Together  %10s\n", size_in_words(total).text);
+    bytes_format(out, "  Together  %10s\n",
+                 (answer->fits ? size_in_words(total) : need_in_words(total)).text);
     if (answer->max_context > 0)
         bytes_format(out, "\nThe longest context that fits is %u tokens.\n", answer->max_context);
 }

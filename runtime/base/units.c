@@ -1,6 +1,7 @@
 #include "runtime/base/units.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 
 #include "runtime/base/error.h"
 
-size_words size_in_words(uint64_t bytes)
+static size_words rounded_words(uint64_t bytes, bool rounds_up)
 {
     static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
     double amount = (double)bytes;
@@ -17,9 +18,21 @@ size_words size_in_words(uint64_t bytes)
         amount /= 1024;
         unit++;
     }
+    if (rounds_up)
+        amount = ceil(amount * 10) / 10;
     size_words words;
     snprintf(words.text, sizeof words.text, "%.*f %s", unit > 0, amount, units[unit]);
     return words;
+}
+
+size_words size_in_words(uint64_t bytes)
+{
+    return rounded_words(bytes, false);
+}
+
+size_words need_in_words(uint64_t bytes)
+{
+    return rounded_words(bytes, true);
 }
 
 bool size_from_words(const char *text, uint64_t *out_bytes)

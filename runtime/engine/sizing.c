@@ -346,14 +346,14 @@ static moec_status refuse(const plan_file *plan, const sizing_wishes *wishes, en
                          "too little memory: a context of %u tokens with %u sequence%s needs %s, "
                          "and there is %s; a context of %u would fit",
                          wishes->context, shape.sequences, plural,
-                         size_in_words(least_bytes(plan, shape, wishes->context)).text,
+                         need_in_words(least_bytes(plan, shape, wishes->context)).text,
                          size_in_words(wishes->memory).text, fitting_context);
     engine_sizes least = sizing_least(plan, wishes);
     return moec_fail(err, MOEC_NO_MEMORY,
                      "too little memory: with %u sequence%s and a context of %u tokens the plan "
                      "needs %s, of which %s are weights, and there is %s",
                      shape.sequences, plural, least.context,
-                     size_in_words(sizing_total_bytes(plan, &least)).text,
+                     need_in_words(sizing_total_bytes(plan, &least)).text,
                      size_in_words(sizing_role_bytes(plan, &least, PLAN_BUFFER_WEIGHTS)).text,
                      size_in_words(wishes->memory).text);
 }

@@ -71,7 +71,7 @@ static moec_status choose_sizes(const verification *self, const plan_file *whole
     }
     return moec_fail(err, MOEC_NO_MEMORY,
                      "%s: too little memory for the known answers: they need %s, and there is %s",
-                     whole->path, size_in_words(sizing_total_bytes(&self->cut, out_sizes)).text,
+                     whole->path, need_in_words(sizing_total_bytes(&self->cut, out_sizes)).text,
                      size_in_words(budget).text);
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -90,6 +91,14 @@ def test_what_does_not_fit_is_an_answer_with_the_memory_that_would_do(model):
     words = run("moec", "fit", model, "--memory", "1G", "--context", 200_000).stdout
     assert "does not fit" in words
     assert "the model's maximum, 131072" in words
+
+
+@pytest.mark.parametrize("context", [64, 3000, 5000, 7000, 9000, 11000])
+def test_the_memory_that_a_refusal_names_is_enough(plan, context):
+    options = (*SCORE, "--context", context, "--memory")
+    refusal = plan.run(*options, "100K", command="score", check=False).stderr
+    amount, unit = re.search(r"needs (\S+) (\w+)", refusal).groups()
+    plan.run(*options, amount + unit, command="score")
 
 
 @pytest.mark.parametrize(
