@@ -56,6 +56,13 @@ moec_status boundary_read(const void *theirs, const char *name, void *out_ours, 
     return MOEC_OK;
 }
 
+moec_status boundary_check_array(const void *array, size_t count, const char *name, moec_error *err)
+{
+    if (array || count == 0)
+        return MOEC_OK;
+    return moec_fail(err, MOEC_BAD_ARGUMENT, "%s is NULL, but its count is %zu", name, count);
+}
+
 void boundary_write(const void *ours, size_t our_size, void *out_theirs)
 {
     size_t size = stated_size(out_theirs);

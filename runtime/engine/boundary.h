@@ -16,6 +16,10 @@ moerun_status boundary_status(moec_status status, const moec_error *err, moerun_
 MOEC_MUST_USE moec_status boundary_read(const void *theirs, const char *name, void *out_ours,
                                         size_t our_size, moec_error *err);
 
+/* Refuses a count without its array. */
+MOEC_MUST_USE moec_status boundary_check_array(const void *array, size_t count, const char *name,
+                                               moec_error *err);
+
 /* Fills a caller's struct from ours, keeping its `size`. */
 void boundary_write(const void *ours, size_t our_size, void *out_theirs);
 

@@ -55,7 +55,7 @@ static moec_status check_settings(const moerun_sampling *sampling, uint32_t top_
     if (sampling->bias_count > MOERUN_MAX_BIASES)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "%zu logit biases are more than the limit of %d",
                          sampling->bias_count, MOERUN_MAX_BIASES);
-    return MOEC_OK;
+    return boundary_check_array(sampling->biases, sampling->bias_count, "biases", err);
 }
 
 static uint64_t fresh_seed(const void *owner)

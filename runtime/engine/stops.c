@@ -1,12 +1,15 @@
 #include "runtime/engine/stops.h"
 
 #include "runtime/base/numbers.h"
+#include "runtime/engine/boundary.h"
 #include "runtime/text/characters.h"
 
 static moec_status copy_texts(const moerun_request *request, stop_rules *stops, moec_error *err)
 {
     for (size_t index = 0; index < request->stop_text_count; index++) {
         const char *text = request->stop_texts[index];
+        if (!text)
+            return moec_fail(err, MOEC_BAD_ARGUMENT, "stop_texts[%zu] is NULL", index);
         size_t size = strlen(text);
         if (size > MOERUN_MAX_STOP_BYTES)
             return moec_fail(err, MOEC_BAD_ARGUMENT,
@@ -27,6 +30,10 @@ moec_status stops_prepare(const moerun_plan *plan, const moerun_request *request
     if (most > MOERUN_MAX_STOPS)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "stop has %zu entries, more than the limit of %d",
                          most, MOERUN_MAX_STOPS);
+    MOEC_TRY(
+        boundary_check_array(request->stop_texts, request->stop_text_count, "stop_texts", err));
+    MOEC_TRY(
+        boundary_check_array(request->stop_tokens, request->stop_token_count, "stop_tokens", err));
     MOEC_TRY(model_check_ids(plan, request->stop_tokens, request->stop_token_count, err));
     for (size_t index = 0; index < request->stop_token_count; index++)
         MOEC_TRY(token_list_append(&out_stops->tokens, request->stop_tokens[index], err));

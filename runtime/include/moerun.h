@@ -9,6 +9,8 @@
  *   callback. The others must not overlap each other, and a callback must not call them.
  *   Callbacks run inside moerun_step, moerun_run and moerun_unload, on the caller's thread.
  *   Engines are independent of each other, also on one device.
+ *   A callback must return: it may not throw or jump out.
+ *   Give a calling thread 1 MiB of stack, since a deeply nested chat request takes most of that.
  *
  * CUDA
  *   An engine works in the device's primary context, on streams of its own, and leaves the calling
@@ -34,8 +36,8 @@ extern "C" {
 
 typedef enum {
     MOERUN_OK = 0,
-    MOERUN_BAD_ARGUMENT,
-    MOERUN_BAD_INPUT, /* Malformed text or JSON. */
+    MOERUN_BAD_ARGUMENT, /* Also text that is not UTF-8, and a malformed chat request. */
+    MOERUN_BAD_INPUT,    /* Malformed data that is not an argument, as a mask callback may find. */
     MOERUN_BAD_PLAN,
     MOERUN_UNSUPPORTED, /* By this plan, device or version of the library. */
     MOERUN_NOT_FOUND,
@@ -84,9 +86,11 @@ typedef struct {
     uint32_t stop_token_count;
 } moerun_plan_info;
 
+/* The file stays open until moerun_close, since each load reads the weights from it. */
 MOERUN_API moerun_status moerun_open(const char *path, moerun_plan **out_plan, moerun_error *err);
 /* For a plan that starts at `offset` of a file or block device; other data may follow it. The
- * descriptor stays the caller's, keeps its position, and may be closed at once. */
+ * descriptor must be readable, without O_DIRECT. It stays the caller's, keeps its position, and may
+ * be closed at once. */
 MOERUN_API moerun_status moerun_open_descriptor(int descriptor, uint64_t offset,
                                                 moerun_plan **out_plan, moerun_error *err);
 /* After its engines are unloaded. Accepts NULL. */
@@ -132,11 +136,10 @@ typedef struct {
     /* Tokens in one sequence, prompt and output together. 0: the model's maximum, reduced to what
      * fits. Any other value fits or the load fails, saying what would fit. */
     uint32_t context;
-    /* Sequences that run at once; more requests wait. 0: the plan's maximum, reduced to what fits.
-     */
+    /* Sequences that run at once; more requests wait. 0: as many as the plan has and as fit. */
     uint32_t max_sequences;
     uint32_t max_step_tokens; /* Leaves out larger prefill buckets, for evener latency. */
-    int32_t device;
+    int32_t device;           /* The GPU's number. A CPU plan ignores it. */
     int32_t threads; /* That run a CPU plan, and that read any plan. 0: one per processor. */
     /* Bytes on the device, loading included and the driver's context not. 0: all that is free.
      * What does not fit gives MOERUN_NO_MEMORY before any weight is read. */
@@ -147,8 +150,7 @@ typedef struct {
     bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
     void *progress_context;
     bool for_scoring; /* Keeps room for many rows of logits, so that prompts are scored faster. */
-    bool
-        no_prefix_cache; /* Every prompt is computed whole, also if an earlier one began like it. */
+    bool no_prefix_cache;     /* Each prompt is computed whole, whatever came before it. */
     bool no_dependent_launch; /* Each kernel starts only when the one before it has ended. */
 } moerun_load_options;
 

@@ -85,6 +85,8 @@ static moec_status read_plan(plan_file *plan, plan_space space, moec_error *err)
 
 static moec_status read_path(plan_file *plan, const char *path, moec_error *err)
 {
+    if (!path) /* As from getenv or argv. */
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "the plan's path is NULL");
     plan->path = arena_copy(&plan->arena, path, strlen(path));
     if (!plan->path)
         return moec_out_of_memory(err);
@@ -106,6 +108,16 @@ static moec_status measure_file(const plan_file *plan, uint64_t *out_bytes, moec
     return moec_fail(err, MOEC_IO, "%s: neither a regular file nor a block device", plan->path);
 }
 
+/* Reading would fail too, but as "Bad file descriptor" or "Invalid argument". */
+static moec_status check_flags(const plan_file *plan, moec_error *err)
+{
+    int flags = fcntl(plan->descriptor, F_GETFL);
+    if ((flags & O_ACCMODE) != O_WRONLY && !(flags & (O_DIRECT | O_PATH)))
+        return MOEC_OK;
+    return moec_fail(err, MOEC_BAD_ARGUMENT, "%s: it must be open for reading, without O_DIRECT",
+                     plan->path);
+}
+
 static moec_status read_descriptor(plan_file *plan, int descriptor, uint64_t offset,
                                    moec_error *err)
 {
@@ -118,6 +130,7 @@ static moec_status read_descriptor(plan_file *plan, int descriptor, uint64_t off
         return moec_fail(err, MOEC_IO, "%s: %s", plan->path, strerror(errno));
     uint64_t file_bytes = 0;
     MOEC_TRY(measure_file(plan, &file_bytes, err));
+    MOEC_TRY(check_flags(plan, err));
     if (offset > file_bytes)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "%s: the file has only %" PRIu64 " bytes",
                          plan->path, file_bytes);

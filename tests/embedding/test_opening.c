@@ -94,6 +94,27 @@ static void a_wrong_descriptor_or_offset_is_named(void **state)
     expect_refusal(self->descriptor, UINT64_MAX, MOERUN_BAD_ARGUMENT, "the file has only");
 }
 
+static void a_descriptor_that_cannot_be_read_is_named(void **state)
+{
+    (void)state;
+    static const int FLAGS[] = {O_WRONLY, O_PATH, O_DIRECT};
+    for (size_t i = 0; i < MOEC_COUNT(FLAGS); i++) {
+        int descriptor = open(host_plan_path(), FLAGS[i] | O_CLOEXEC);
+        if (descriptor < 0 && FLAGS[i] == O_DIRECT)
+            continue; /* Not every file system has it. */
+        expect_refusal(descriptor, 0, MOERUN_BAD_ARGUMENT, "open for reading, without O_DIRECT");
+        close(descriptor);
+    }
+}
+
+static void a_missing_path_is_an_error(void **state)
+{
+    (void)state;
+    moerun_plan *plan = NULL;
+    assert_int_equal(moerun_open(NULL, &plan, NULL), MOERUN_BAD_ARGUMENT);
+    assert_int_equal(moerun_open("", &plan, NULL), MOERUN_NOT_FOUND);
+}
+
 static void a_plan_that_is_cut_short_is_refused(void **state)
 {
     const image *self = *state;
@@ -165,6 +186,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_IMAGE(a_plan_inside_a_file_answers_as_its_own_file_does),
         WITH_IMAGE(a_wrong_descriptor_or_offset_is_named),
+        cmocka_unit_test(a_descriptor_that_cannot_be_read_is_named),
+        cmocka_unit_test(a_missing_path_is_an_error),
         WITH_IMAGE(a_plan_that_is_cut_short_is_refused),
         WITH_IMAGE(a_plan_that_is_cut_after_opening_fails_its_load),
         WITH_IMAGE(a_changed_byte_is_refused_by_the_end_of_the_load),

@@ -146,6 +146,7 @@ static void a_bad_sampling_setting_is_refused_by_name(void **state)
         {{.presence_penalty = INFINITY}, "presence_penalty"},
         {{.biases = &OUTSIDE, .bias_count = 1}, "token id -1"},
         {{.biases = &OUTSIDE, .bias_count = MOERUN_MAX_BIASES + 1}, "limit of 1023"},
+        {{.bias_count = 1}, "biases is NULL"},
     };
     for (size_t index = 0; index < MOEC_COUNT(cases); index++) {
         self->clients[0].sampling = cases[index].sampling;
@@ -154,6 +155,19 @@ static void a_bad_sampling_setting_is_refused_by_name(void **state)
     }
     self->clients[1].request.top_logprobs = MOERUN_MAX_TOP_LOGPROBS + 1;
     assert_refused(self, &self->clients[1].request, MOERUN_BAD_ARGUMENT, "top_logprobs is 21");
+}
+
+static void a_count_of_stops_without_them_is_refused(void **state)
+{
+    fixture *self = *state;
+    moerun_request request = self->clients[0].request;
+    request.stop_token_count = 2;
+    assert_refused(self, &request, MOERUN_BAD_ARGUMENT, "stop_tokens is NULL, but its count is 2");
+    request.stop_token_count = 0;
+    request.stop_text_count = 2;
+    assert_refused(self, &request, MOERUN_BAD_ARGUMENT, "stop_texts is NULL");
+    request.stop_texts = (const char *[]){"end", NULL};
+    assert_refused(self, &request, MOERUN_BAD_ARGUMENT, "stop_texts[1] is NULL");
 }
 
 static void older_and_newer_structs_work_unless_an_unknown_field_is_set(void **state)
@@ -289,6 +303,7 @@ int main(void)
         WITH_ENGINE(unloading_ends_running_and_waiting_requests_as_cancelled),
         WITH_ENGINE(a_bad_prompt_is_refused_with_its_cause),
         WITH_ENGINE(a_bad_sampling_setting_is_refused_by_name),
+        WITH_ENGINE(a_count_of_stops_without_them_is_refused),
         WITH_ENGINE(older_and_newer_structs_work_unless_an_unknown_field_is_set),
         WITH_ENGINE(other_threads_can_submit_and_cancel_while_one_steps),
         WITH_ENGINE(sampled_steps_give_each_kernels_bytes_and_time),
