@@ -90,6 +90,13 @@ bool fuzz_seed(size_t index, moec_bytes *out_input)
         {"{`oneOf`:[{`const`:true},{`type`:`object`,`minProperties`:1,`maxProperties`:2,"
          "`propertyNames`:{`enum`:[`x`,`y`]},`additionalProperties`:{`format`:`date`}}]}",
          "{`y`:`2100-02-28`,`\\u0078`:false}"},
+        {"{`type`:`string`,`pattern`:`^(?:[a-c\\\\d]{2,3}|\\\\u00e9+?|[^\\\\s\\\\w])*\\\\.(x|y.)?$`"
+         ","
+         "`minLength`:3,`maxLength`:9}",
+         "`a1\303\251-.y\\t`"},
+        {"{`prefixItems`:[{`format`:`ipv4`,`pattern`:`7`},{`type`:`number`,`multipleOf`:0.25,"
+         "`minimum`:-3.1,`allOf`:[{`multipleOf`:0.1}]},{`format`:`int32`,`multipleOf`:7}]}",
+         "[`10.0.7.255`,-2.5,49]"},
     };
     if (index >= MOEC_COUNT(seeds))
         return false;
