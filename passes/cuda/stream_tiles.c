@@ -45,6 +45,9 @@ static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish
     int most_warps =
         MOEC_MIN(MAX_WARPS / wish.block_strips, (shared - fixed_bytes) / (2 * share_bytes));
     stream.k_warps = clamp(even_share(runs, wish.k_warps), 1, most_warps);
+    /* The last sum holds four registers for each K warp. */
+    if (stream.k_warps >= 16 && wish.block_strips == 1)
+        stream.registers = 96;
 
     /* All blocks should run at once, or the last would start with nothing requested. */
     int stage_bytes = stream.k_warps * share_bytes;
