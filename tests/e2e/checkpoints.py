@@ -267,7 +267,10 @@ def random_mxfp4(size, spread, generator):
     middle = 127 + round(math.log2(spread / 3.9))
     scales = torch.randint(middle - 1, middle + 2, groups, **options)
     codes = torch.stack([blocks & 15, blocks >> 4], dim=-1).reshape(*groups, 32)
-    values = torch.tensor(FP4_VALUES, device=DEVICE)[codes.int()]
+    table = torch.tensor(FP4_VALUES, device=DEVICE)
+    values = torch.empty(codes.shape, device=DEVICE)
+    for expert in range(experts):  # All at once, the indices would take twice the values' memory.
+        values[expert] = table[codes[expert].int()]
     values *= torch.exp2(scales.float() - 127)[..., None]
     return blocks, scales, values.reshape(experts, outputs, inputs).transpose(1, 2)
 
