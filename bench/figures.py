@@ -133,6 +133,7 @@ def main() -> None:
             plan = (arguments.plans or Path(folder)) / f"{shape}.plan"
             if not plan.exists():
                 page.notes.append(compile_plan(arguments.build, shape, plan))
+                print(page.notes[-1], file=sys.stderr)
             measure(arguments.build, plan, page, arguments.profile)
             if arguments.all:
                 page.notes.append(run_benchmark("start.py", arguments.build, plan))
