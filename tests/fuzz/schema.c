@@ -94,6 +94,8 @@ bool fuzz_seed(size_t index, moec_bytes *out_input)
          ","
          "`minLength`:3,`maxLength`:9}",
          "`a1\303\251-.y\\t`"},
+        {"{`type`:`string`,`pattern`:`^(?=.*\\\\d)(?!ab)[\\\\p{Lu}0-9ab]{2,}$`,`maxLength`:5}",
+         "`a\\u00c91`"},
         {"{`prefixItems`:[{`format`:`ipv4`,`pattern`:`7`},{`type`:`number`,`multipleOf`:0.25,"
          "`minimum`:-3.1,`allOf`:[{`multipleOf`:0.1}]},{`format`:`int32`,`multipleOf`:7}]}",
          "[`10.0.7.255`,-2.5,49]"},
