@@ -40,7 +40,7 @@ PREFILL_RUNS = {
 }
 DECODE_COLUMNS = ["Tokens/s", "Floor", "Share", "Experts a layer (uniform)"]
 PREFILL_COLUMNS = ["Tokens/s", "First token, ms", "Next turn, ms"]
-OTHER_BENCHMARKS = ["against_torch.py", "serving.py", "constrained.py"]
+OTHER_BENCHMARKS = ["against_torch.py", "serving.py", "constrained.py --sequences 1 8 --output 192"]
 
 
 def table_row(cells: list[str]) -> str:
@@ -113,7 +113,7 @@ def measure(build: Path, plan: Path, page: Page, profile: bool) -> None:
     page.notes.append(f"{report['device']} read {report['read_bytes_per_s'] / 1e9:,.0f} GB/s.")
 
 
-def run_benchmark(script: str, build: Path, *arguments: Path) -> str:
+def run_benchmark(script: str, build: Path, *arguments: str | Path) -> str:
     command = [sys.executable, Path(__file__).with_name(script), "--build", build, *arguments]
     output: str = harness.run([str(word) for word in command]).stdout
     return output
@@ -138,8 +138,9 @@ def main() -> None:
             if arguments.all:
                 page.notes.append(run_benchmark("start.py", arguments.build, plan))
     print(*page.decode, "", *page.prefill, "", *page.notes, sep="\n", flush=True)
-    for script in OTHER_BENCHMARKS if arguments.all else ():
-        print(run_benchmark(script, arguments.build), flush=True)
+    for command in OTHER_BENCHMARKS if arguments.all else ():
+        script, *options = command.split()
+        print(run_benchmark(script, arguments.build, *options), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Chat templates render as they do in transformers."""
 
 import json
-import os
 import random
 import subprocess
 from datetime import datetime
@@ -9,13 +8,13 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
+from programs import BUILD, SHARED
 from transformers.utils import chat_template_utils
 
-ROOT = Path(__file__).resolve().parents[2]
-MODELS = ROOT.parent / "shared" / "models"
+MODELS = SHARED / "models"
 TOY = MODELS / "toy-gpt-oss"
 CHRISTMAS_2026 = "1798156800"
-needs_models = pytest.mark.skipif(not MODELS.is_dir(), reason="../shared/models is absent")
+needs_models = pytest.mark.skipif(not MODELS.is_dir(), reason=f"{MODELS} is absent")
 
 
 class FixedClock(datetime):
@@ -32,7 +31,7 @@ def _fixed_clock(monkeypatch):
 
 
 def drive(arguments, jobs):
-    program = Path(os.environ.get("MOEC_BUILD_DIR", ROOT / "build")) / "bin" / "chat_driver"
+    program = BUILD / "bin" / "chat_driver"
     lines = "".join(json.dumps(job) + "\n" for job in jobs).encode()
     done = subprocess.run([program, *arguments], input=lines, stdout=subprocess.PIPE, check=True)
     return [json.loads(line) for line in done.stdout.splitlines()]

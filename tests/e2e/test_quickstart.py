@@ -37,7 +37,7 @@ def quickstart(tmp_path):
     return run
 
 
-@pytest.mark.skipif(not TOY.is_dir(), reason="../shared/models is absent")
+@pytest.mark.skipif(not TOY.is_dir(), reason=f"{TOY} is absent")
 def test_only_the_answer_goes_to_standard_output(quickstart, tmp_path):
     greedy = tmp_path / "a model"
     shutil.copytree(TOY, greedy, ignore=shutil.ignore_patterns("generation_config.json"))

@@ -1,7 +1,6 @@
 """The tokenizer against the `tokenizers` library, through tests/text/tokenizer_probe.c."""
 
 import json
-import os
 import random
 import subprocess
 import unicodedata
@@ -9,11 +8,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from programs import BUILD, SHARED
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
-
-ROOT = Path(__file__).resolve().parents[2]
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -57,7 +55,7 @@ def varied_texts(seed, count):
 
 
 def probe(folder, requests):
-    program = Path(os.environ.get("MOEC_BUILD_DIR", ROOT / "build")) / "bin" / "tokenizer_probe"
+    program = BUILD / "bin" / "tokenizer_probe"
     lines = "".join(json.dumps(request, ensure_ascii=False) + "\n" for request in requests)
     # The timeout only turns a hang into a failure.
     done = subprocess.run([program, folder], input=lines.encode(), capture_output=True, timeout=300)
@@ -224,7 +222,7 @@ def test_merges_may_be_strings_in_any_order_and_repeat(tmp_path):
 
 @pytest.mark.parametrize("name", ["mixtral-8x7b", "toy-gpt-oss"])
 def test_shared_tokenizers_match_the_library(name):
-    folder = ROOT.parent / "shared" / "models" / name
+    folder = SHARED / "models" / name
     if not folder.is_dir():
         pytest.skip(f"{folder} is absent")
     assert_same_ids_and_text(folder)
