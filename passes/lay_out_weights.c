@@ -20,6 +20,7 @@ static moec_status store(moec_module *module, stored_weight weight, const stored
     }
     weight.offset = round_up(module->weight_bytes, PLAN_BUFFER_ALIGNMENT);
     stored_weight *copy = arena_copy(&module->graph.arena, &weight, sizeof weight);
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): it is a list of pointers. */
     stored_weight **entry = copy ? LIST_ADD(module->weights) : NULL;
     if (!entry)
         return moec_out_of_memory(err);

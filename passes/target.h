@@ -8,8 +8,8 @@
 
 typedef struct {
     const char *name;
-    uint32_t capability;      /* 90 for sm_90; 0 for the CPU. */
     const char *architecture; /* As NVRTC spells it. */
+    uint32_t capability;      /* 90 for sm_90; 0 for the CPU. */
     uint32_t oldest_nvrtc;    /* 12060 for 12.6. */
     bool dependent_launch;
     uint32_t shared_bytes; /* That one block may have. */
