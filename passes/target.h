@@ -11,13 +11,13 @@ typedef struct {
     const char *architecture; /* As NVRTC spells it. */
     uint32_t capability;      /* 90 for sm_90; 0 for the CPU. */
     uint32_t oldest_nvrtc;    /* 12060 for 12.6. */
-    bool dependent_launch;
-    uint32_t shared_bytes; /* That one block may have. */
+    uint32_t shared_bytes;    /* That one block may have. */
     /* Of the best-known card. They steer tiles and costs; a plan runs on any card of its target. */
     int multiprocessors;
     double gigabytes_per_second;
     double teraflops; /* Dense BF16 through mma.sync. */
-    bool warpgroups;  /* Whether it has wgmma. */
+    bool dependent_launch;
+    bool warpgroups; /* Whether it has wgmma. */
 } moec_target;
 
 extern const moec_target moec_targets[];
