@@ -19,8 +19,6 @@ using Block = Roles<WARPGROUPS, 32>;
 using Queries = QueryBlock<Block::COMPUTING_WARPS, 1>;
 constexpr int HALVES = HEAD_SIZE / TILE_COLUMNS;
 constexpr int KEY_GROUPS = KEYS / GROUP_TOKENS;
-constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
-constexpr int COPYING_THREADS = GROUP_TOKENS * ROW_LANES;
 static_assert(HEAD_SIZE % TILE_COLUMNS == 0 && KEYS % PAGE_TOKENS == 0, "tiles are whole");
 
 struct Arguments {
@@ -79,7 +77,7 @@ DEVICE void for_each_job(const AttentionData &data, Work work)
 
 DEVICE void fetch(const AttentionData &data, Shared &shared, int warp)
 {
-    int side = warp / (COPYING_THREADS / WARP);
+    int side = warp / (GROUP_THREADS / WARP);
     Cursor<Tiles> tiles = {shared.rings[side]};
     for_each_job(data, [&](const Queries &queries) {
         for (int key = queries.first_key(); key < queries.end_key; key += KEYS, tiles.advance()) {
@@ -231,7 +229,7 @@ KERNEL(attend_wgmma, Block::THREADS, Block::REGISTERS, sizeof(Shared))
     Shared &shared = shared_as<Shared>();
     if (thread_index() == 0) {
         for (Tiles &ring : shared.rings)
-            ring.start(COPYING_THREADS, Block::COMPUTING_WARPS);
+            ring.start(GROUP_THREADS, Block::COMPUTING_WARPS);
         for (Barrier &turn : shared.turns)
             start_barrier(turn, GROUP_WARPS);
     }

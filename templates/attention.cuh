@@ -64,7 +64,7 @@ struct alignas(16) KeyTile {
     DEVICE void request(const bf16 *cache, int page, int kv_head, int first_key, int end_key)
     {
         constexpr int ROW_COPIES = HEAD_SIZE / 8;
-        u64 part = (static_cast<u64>(page) * KV_HEADS + kv_head) * 2;
+        u64 part = cache_part<KV_HEADS, u64>(page, kv_head, 0);
         const bf16 *source = cache + (part * PAGE_TOKENS + first_key % PAGE_TOKENS) * HEAD_SIZE;
 #pragma unroll
         for (int first = 0; first < KEYS * ROW_COPIES; first += THREADS) {

@@ -37,8 +37,6 @@ constexpr int WARP_TOKENS = WARP_GROUPS * GROUP_TOKENS;
 constexpr int BLOCK_TOKENS = TOKEN_WARPS * WARP_TOKENS;
 constexpr int WARP_TILES = STAGE_TILES / K_WARPS;
 constexpr int ROUNDS = TILES / STAGE_TILES;
-/* Eight threads copy a token's row of a tile. */
-constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
 constexpr int PASS_TOKENS = THREADS / ROW_LANES;
 constexpr int PASSES = (BLOCK_TOKENS + PASS_TOKENS - 1) / PASS_TOKENS;
 /* Stages being filled. Warpgroups are still reading the last round's when the next begins. */

@@ -9,7 +9,7 @@
 #include "templates/job_stages.cuh"
 
 constexpr int WARP_STRIPS = WIDE_STRIPS;
-constexpr int INPUT_WARPS = INPUT_THREADS / WARP;
+constexpr int INPUT_WARPS = GROUP_THREADS / WARP;
 
 template <int GROUPS>
 using Sums = float[WARP_STRIPS][GROUPS][4];

@@ -9,8 +9,6 @@
 CONSTANT(STAGES, 4);
 
 using Run = TileRun<FORMAT, 1>;
-constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
-constexpr int INPUT_THREADS = GROUP_TOKENS * ROW_LANES;
 constexpr int TOKEN_EXTRAS = WideWriter::extra_count(JOB_STRIPS);
 
 struct Stage {
@@ -88,7 +86,7 @@ DEVICE void copy_rows(const JobData &data, const Job &job, Cursor<Stages> &stage
 #pragma unroll
             for (int i = 0; i < GRAIN && grain * GRAIN + i < JOB_GROUPS; i++) {
                 int group = grain * GRAIN + i;
-                copy_async(first + group * INPUT_THREADS,
+                copy_async(first + group * GROUP_THREADS,
                            columns + (CONSECUTIVE ? group * GROUP_PITCH : sources.word[i]));
             }
         }
@@ -107,7 +105,7 @@ DEVICE void copy_extras(const MatrixOutput &output, const Job &job, Cursor<Stage
         FourFloats *extras = stages.wait_until_empty().extras();
         u32 end = min(STAGE_TOKENS, JOB_TOKENS - first) * PITCH;
 #pragma unroll 4
-        for (u32 i = threadIdx.x % INPUT_THREADS; i < end; i += INPUT_THREADS) {
+        for (u32 i = threadIdx.x % GROUP_THREADS; i < end; i += GROUP_THREADS) {
             u32 row = job.outputs[first + i / PITCH].row;
             if (i % PITCH < existing)
                 copy_async(extras + i, WideWriter::extras_of(output, row, first_strip) + i % PITCH);

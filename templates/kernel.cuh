@@ -79,6 +79,13 @@ DEVICE int source_row(const step_header *step, int row)
     return SOURCE == SOURCE_HEAD_ROWS ? step->head_rows[row].row : row;
 }
 
+/* The cache is [pages, KV_HEADS, 2, PAGE_TOKENS, head size]. This indexes its first three. */
+template <int KV_HEADS, class Index>
+DEVICE Index cache_part(Index page, int kv_head, int is_value)
+{
+    return (page * KV_HEADS + kv_head) * 2 + is_value;
+}
+
 DEVICE void record_time(u64 *clock)
 {
     if (threadIdx.x == 0 && blockIdx.x == 0 && blockIdx.y == 0 && blockIdx.z == 0)

@@ -35,7 +35,7 @@ struct Shared {
 
 DEVICE int input_row(const step_header *step, int token, int live_tokens)
 {
-    return SOURCE == SOURCE_HEAD_ROWS && token < live_tokens ? step->head_rows[token].row : token;
+    return token < live_tokens ? source_row<SOURCE>(step, token) : token;
 }
 
 KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
@@ -46,7 +46,7 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     int wanted_strip = static_cast<int>(blockIdx.x) * ROW_WARPS + warp / K_WARPS;
     int strip = min(wanted_strip, STRIPS - 1);
     bool writes = warp % K_WARPS == 0 && wanted_strip < STRIPS;
-    int live_tokens = SOURCE == SOURCE_HEAD_ROWS ? step->head_row_count : step->row_count;
+    int live_tokens = live_rows<SOURCE>(step);
     RowTerms terms = Weights::terms(Weights::at(arguments.weights, strip)).of_lane();
     WeightStream stream(shared.rings[warp], Weights::at(arguments.weights, strip), warp % K_WARPS);
 

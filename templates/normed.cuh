@@ -22,6 +22,13 @@ struct MatrixInput {
     float inverse_width; /* Of the width without padding. */
 };
 
+DEVICE void store_rounded(bf16 *out, const FourFloats &x)
+{
+    u64 low = pack_bf16(x.value[0], x.value[1]);
+    u64 high = pack_bf16(x.value[2], x.value[3]);
+    *reinterpret_cast<u64 *>(out) = low | high << 32;
+}
+
 /* Stores THREAD_COLUMNS columns. All 32 lanes must call it, with consecutive columns. */
 template <int WIDTH>
 DEVICE void store_normed(const NormOutput &output, int row, int column, const FourFloats &x)
@@ -34,11 +41,12 @@ DEVICE void store_normed(const NormOutput &output, int row, int column, const Fo
     if (column >= WIDTH)
         return;
     u64 at = static_cast<u64>(row) * WIDTH + column;
-    FourFloats weight = *reinterpret_cast<const FourFloats *>(output.weight + column);
-    u64 low = pack_bf16(x.value[0] * weight.value[0], x.value[1] * weight.value[1]);
-    u64 high = pack_bf16(x.value[2] * weight.value[2], x.value[3] * weight.value[3]);
+    FourFloats weighted = *reinterpret_cast<const FourFloats *>(output.weight + column);
+#pragma unroll
+    for (int i = 0; i < THREAD_COLUMNS; i++)
+        weighted.value[i] = x.value[i] * weighted.value[i];
     *reinterpret_cast<FourFloats *>(output.residual + at) = x;
-    *reinterpret_cast<u64 *>(output.weighted + at) = low | high << 32;
+    store_rounded(output.weighted + at, weighted);
     if (column % SQUARES_GROUP == 0)
         output.squares[at / SQUARES_GROUP] = squares;
 }

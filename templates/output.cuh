@@ -119,8 +119,7 @@ struct OutputWriter {
         bf16 *out = output.rounded + row_start() + head * HEAD_SIZE;
         if (head >= QUERY_HEADS) {
             int kv_head = head - QUERY_HEADS - (is_value ? KV_HEADS : 0);
-            u64 part =
-                (static_cast<u64>(cache_place / PAGE_TOKENS) * KV_HEADS + kv_head) * 2 + is_value;
+            u64 part = cache_part<KV_HEADS, u64>(cache_place / PAGE_TOKENS, kv_head, is_value);
             out = output.cache + (part * PAGE_TOKENS + cache_place % PAGE_TOKENS) * HEAD_SIZE;
         }
         out[within_head()] = round_to_bf16(y.upper);

@@ -4,9 +4,13 @@
 #include "templates/ptx/warpgroup.cuh"
 #include "templates/tile.cuh"
 
+/* The threads that copy a token's row of a tile, and a whole group's. */
+constexpr int ROW_LANES = TILE_COLUMNS / COPY_ELEMENTS;
+constexpr int GROUP_THREADS = GROUP_TOKENS * ROW_LANES;
+
 /* Eight tokens' rows of a tile, swizzled as warpgroup products want and ldmatrix likes. */
 struct alignas(1024) InputGroup {
-    Words pieces[GROUP_TOKENS][TILE_COLUMNS / COPY_ELEMENTS];
+    Words pieces[GROUP_TOKENS][ROW_LANES];
 
     DEVICE Words *piece(u32 token, u32 index)
     {

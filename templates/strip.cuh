@@ -8,7 +8,6 @@
 #include "templates/ptx/matrix.cuh"
 #include "templates/strip_layout.h"
 
-constexpr int GROUP_TOKENS = 8;
 constexpr int COPY_BYTES = 16;
 constexpr int COPY_ELEMENTS = COPY_BYTES / sizeof(bf16);
 

@@ -49,6 +49,7 @@ enum {
 enum {
     STRIP_ROWS = 16,
     TILE_COLUMNS = 64,
+    GROUP_TOKENS = 8, /* That one instruction multiplies a strip by. */
     STRIP_ROW_BYTES = STRIP_ROWS * 2 * 4,
     STRIP_UNIT_SCALE = 253,
     STRIP_INT4_SCALE_BITS = 0x3000,

@@ -25,13 +25,6 @@ struct alignas(16) GroupSums {
     }
 };
 
-DEVICE void store_rounded(bf16 *out, const FourFloats &x)
-{
-    u64 low = pack_bf16(x.value[0], x.value[1]);
-    u64 high = pack_bf16(x.value[2], x.value[3]);
-    *reinterpret_cast<u64 *>(out) = low | high << 32;
-}
-
 struct alignas(8) OutputPlace {
     u32 row;
     u32 cache_place;
@@ -162,7 +155,7 @@ struct WideWriter {
             y[1].value[i] = old.lower * cosine + old.upper * sine;
         }
         u32 kv_head = head - QUERY_HEADS - (is_value ? KV_HEADS : 0);
-        u32 part = (token.cache_place / PAGE_TOKENS * KV_HEADS + kv_head) * 2 + is_value;
+        u32 part = cache_part<KV_HEADS>(token.cache_place / PAGE_TOKENS, kv_head, is_value);
         u64 cached = static_cast<u64>(part) * PAGE_TOKENS + token.cache_place % PAGE_TOKENS;
         u64 vector = is_query ? token.row * QUERY_HEADS + head : cached;
         bf16 *out =

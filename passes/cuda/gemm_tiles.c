@@ -4,7 +4,6 @@
 #include "passes/cuda/tiles.h"
 
 enum {
-    GROUP_TOKENS = 8,
     WARPGROUP = 4,
     INPUT_TILE_BYTES = TILE_COLUMNS * 2, /* For each token. */
     SMALL_BYTES = 4 * KIB,               /* What a block keeps besides its ring. */

@@ -2,7 +2,6 @@
 #include "passes/cuda/tiles.h"
 
 enum {
-    GROUP_TOKENS = 8,
     WARP_STRIPS = 2,
     JOB_STRIPS = 16,
     FEWEST_GROUPS = 4,
