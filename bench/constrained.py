@@ -20,7 +20,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import harness
 import serving
 
 Schema = dict[str, Any]
@@ -155,26 +154,15 @@ def compare(port: int, sequences: int, output: int) -> None:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--shape", default="gpt-oss-20b", help="a name, then any ,key=number")
-    parser.add_argument("--plan", type=Path, help="used if it exists, otherwise compiled and kept")
+    parser = serving.plan_parser(__doc__)
     parser.add_argument("--sequences", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--output", type=int, default=256)
-    parser.add_argument("--compile-options", type=str.split, default=[], help="for moec compile")
-    parser.add_argument("--run-options", type=str.split, default=[], help="for moerun")
     return parser.parse_args()
 
 
 def main() -> None:
     arguments = parse_arguments()
-    with harness.plan_folder() as folder:
-        plan = arguments.plan or Path(folder) / "constrained.plan"
-        if not plan.exists():
-            options = arguments.compile_options
-            command = harness.compile_command(arguments.build, arguments.shape, plan, options)
-            write_tokenizer(Path(command[2]))
-            harness.run(command)
+    with serving.prepared_plan(arguments, "constrained.plan", write_tokenizer) as plan:
         sizes = ["--context", str(PROMPT_TOKENS + arguments.output)]
         sizes += ["--max-sequences", str(max(arguments.sequences))]
         with serving.serve(arguments.build, plan, [*sizes, *arguments.run_options]) as port:

@@ -17,7 +17,7 @@ import socket
 import string
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,10 +57,19 @@ def write_tokenizer(folder: Path) -> None:
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
 
-def compile_plan(build: Path, shape: str, plan: Path, options: list[str]) -> None:
-    command = harness.compile_command(build, shape, plan, options)
-    write_tokenizer(Path(command[2]))
-    harness.run(command)
+@contextmanager
+def prepared_plan(
+    arguments: argparse.Namespace, name: str, add_tokenizer: Callable[[Path], None]
+) -> Iterator[Path]:
+    """The plan that the options of plan_parser ask for."""
+    with harness.plan_folder() as folder:
+        plan = arguments.plan or Path(folder) / name
+        if not plan.exists():
+            options = arguments.compile_options
+            command = harness.compile_command(arguments.build, arguments.shape, plan, options)
+            add_tokenizer(Path(command[2]))
+            harness.run(command)
+        yield plan
 
 
 @contextmanager
@@ -170,17 +179,23 @@ def measure_directly(build: Path, plan: Path, work: Work, options: list[str]) ->
     return harness.bench(build, plan, [*sizes, *load, *options])
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def plan_parser(manual: str) -> argparse.ArgumentParser:
+    """The options that say which plan to serve, and how."""
+    parser = argparse.ArgumentParser(description=manual.splitlines()[0])
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--shape", default="gpt-oss-20b", help="a name, then any ,key=number")
     parser.add_argument("--plan", type=Path, help="used if it exists, otherwise compiled and kept")
+    parser.add_argument("--compile-options", type=str.split, default=[], help="for moec compile")
+    parser.add_argument("--run-options", type=str.split, default=[], help="for moerun")
+    return parser
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = plan_parser(__doc__)
     parser.add_argument("--connections", type=int, nargs="+", default=[1, 64])
     parser.add_argument("--input", type=int, default=1024)
     parser.add_argument("--output", type=int, default=256)
     parser.add_argument("--requests", type=int, default=4, help="at least one for each connection")
-    parser.add_argument("--compile-options", type=str.split, default=[], help="for moec compile")
-    parser.add_argument("--run-options", type=str.split, default=[], help="for moerun")
     return parser.parse_args()
 
 
@@ -191,10 +206,7 @@ def main() -> None:
         Work(arguments.input, arguments.output, count, max(count, arguments.requests))
         for count in arguments.connections
     ]
-    with harness.plan_folder() as folder:
-        plan = arguments.plan or Path(folder) / "serving.plan"
-        if not plan.exists():
-            compile_plan(build, arguments.shape, plan, arguments.compile_options)
+    with prepared_plan(arguments, "serving.plan", write_tokenizer) as plan:
         for work, http in zip(works, measure_over_http(build, plan, works, options), strict=True):
             direct = measure_directly(build, plan, work, options)
             rate = direct["output_tokens_per_s"]
