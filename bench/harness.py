@@ -31,6 +31,58 @@ GPT_OSS: dict[str, Any] = {
     "quantization_config": {"quant_method": "mxfp4"},
 }
 
+QWEN3: dict[str, Any] = {
+    "vocab_size": 151936,
+    "head_dim": 128,
+    "max_position_embeddings": 40960,
+    "rope_theta": 1000000,
+}
+QWEN3_30B: dict[str, Any] = {
+    **QWEN3,
+    "model_type": "qwen3_moe",
+    "hidden_size": 2048,
+    "intermediate_size": 6144,
+    "moe_intermediate_size": 768,
+    "num_hidden_layers": 48,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "norm_topk_prob": True,
+}
+QWEN3_UNQUANTISED = ["lm_head", *(f"model.layers.{layer}.mlp.gate" for layer in range(48))]
+
+FP8: dict[str, Any] = {"type": "float", "num_bits": 8, "symmetric": True}
+MAVERICK: dict[str, Any] = {
+    "model_type": "llama4_text",
+    "vocab_size": 202048,
+    "hidden_size": 5120,
+    "intermediate_size": 8192,
+    "intermediate_size_mlp": 16384,
+    "num_hidden_layers": 48,
+    "num_attention_heads": 40,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "num_local_experts": 128,
+    "num_experts_per_tok": 1,
+    "interleave_moe_layer_step": 2,
+    "attention_chunk_size": 8192,
+    "use_qk_norm": False,
+    "max_position_embeddings": 1048576,
+    "rope_theta": 500000,
+    "quantization_config": {
+        "quant_method": "compressed-tensors",
+        "format": "float-quantized",
+        "config_groups": {
+            "routed experts": {
+                "targets": ["re:.*[.]experts[.]"],
+                "weights": {**FP8, "strategy": "channel"},
+                "input_activations": {**FP8, "strategy": "token", "dynamic": True},
+            }
+        },
+    },
+}
+
 # Only sizes matter with random weights, so the benchmarks need no download.
 SHAPES: dict[str, dict[str, Any]] = {
     "gpt-oss-120b": {**GPT_OSS, "num_hidden_layers": 36, "num_local_experts": 128},
@@ -46,6 +98,43 @@ SHAPES: dict[str, dict[str, Any]] = {
         "max_position_embeddings": 131072,
         "rope_theta": 500000,
     },
+    "qwen3-32b-awq": {
+        **QWEN3,
+        "model_type": "qwen3",
+        "hidden_size": 5120,
+        "intermediate_size": 25600,
+        "num_hidden_layers": 64,
+        "num_attention_heads": 64,
+        "num_key_value_heads": 8,
+        "quantization_config": {
+            "quant_method": "awq",
+            "version": "gemm",
+            "bits": 4,
+            "group_size": 128,
+            "zero_point": True,
+        },
+    },
+    "qwen3-30b-a3b": QWEN3_30B,
+    "qwen3-30b-a3b-fp8": {
+        **QWEN3_30B,
+        "quantization_config": {
+            "quant_method": "fp8",
+            "fmt": "e4m3",
+            "activation_scheme": "dynamic",
+            "weight_block_size": [128, 128],
+            "modules_to_not_convert": QWEN3_UNQUANTISED,
+        },
+    },
+    "qwen3-30b-a3b-nvfp4": {
+        **QWEN3_30B,
+        "quantization_config": {
+            "quant_method": "modelopt",
+            "quant_algo": "NVFP4",
+            "group_size": 16,
+            "ignore": QWEN3_UNQUANTISED,
+        },
+    },
+    "maverick-fp8": MAVERICK,
 }
 
 

@@ -12,8 +12,8 @@ target_compile_definitions(moec_passes PRIVATE MOEC_HAS_CUDA=${MOEC_HAS_CUDA})
 
 if(MOEC_HAS_CUDA)
   target_sources(moec_passes PRIVATE
-    cuda/attention.c cuda/dense.c cuda/launch.c cuda/lower.c cuda/persistent.c cuda/values.c
-    cuda/gemm_tiles.c cuda/persistent_tiles.c cuda/stream_tiles.c
+    cuda/attention.c cuda/dense.c cuda/heads.c cuda/launch.c cuda/lower.c cuda/persistent.c
+    cuda/gemm_tiles.c cuda/persistent_tiles.c cuda/stream_tiles.c cuda/values.c
     backends/grouped.c backends/stream.c)
   moec_add_kernel_tables(moec_passes)
 endif()

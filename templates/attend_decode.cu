@@ -1,23 +1,27 @@
 /* Attention for one new token of each sequence, over paged keys.
  *
- * Computes  softmax(scale * q k, sink) v over the row's window.
+ * Computes  softmax(scale * q k, sink) v over the row's window. With FINISHES_HEADS it first does
+ *           the work of head_part.cuh, each block for itself, which saves a launch.
  * Layout    See attention.cuh. The grid is (split, KV head x head tile, sequence). A sequence's
  *           keys are cut into as many splits as give each warp SPLIT_CHUNKS chunks of 16. Warps
  *           take chunks in turn through rings of their own; the block merges its warps, and the
  *           last block of a head merges the splits, in their order.
  * Bound by  Latency at short contexts, so old keys are requested before the query exists; DRAM at
  *           long ones. */
-#include "templates/attention.cuh"
+#include "templates/head_part.cuh"
 
 CONSTANT(WARPS, 8);
 CONSTANT(STAGES, 2);
 CONSTANT(SPLITS, 16);
 CONSTANT(SPLIT_CHUNKS, 1);
+CONSTANT(FINISHES_HEADS, 1);
 
 constexpr int THREADS = WARPS * WARP;
 constexpr int HEAD_TILES = (GROUP + QUERY_TILE - 1) / QUERY_TILE;
 constexpr int TILE_HEADS = GROUP < QUERY_TILE ? GROUP : QUERY_TILE;
-constexpr int PAIRS = HEAD_SIZE / 2;
+/* A block finishes its queries, then a key and a value. */
+constexpr int BLOCK_PARTS = (TILE_HEADS + 2) * HEAD_LANES;
+constexpr int THREAD_PARTS = FINISHES_HEADS ? (BLOCK_PARTS + THREADS - 1) / THREADS : 1;
 
 /* A softmax over some of the keys, for one head. */
 struct Partial {
@@ -30,6 +34,7 @@ struct Arguments {
     AttentionData data;
     Partial *partials; /* [sequence, KV head x head tile, SPLITS, TILE_HEADS] */
     u32 *counters;     /* [sequence, KV head x head tile] */
+    HeadsData heads;
 };
 
 union WarpMemory {
@@ -41,6 +46,8 @@ struct Shared {
     WarpMemory warps[WARPS];
     float sinks[TILE_HEADS];
     bool is_last;
+    /* The padding spreads heads over the banks. */
+    alignas(16) bf16 finished[FINISHES_HEADS ? TILE_HEADS + 2 : 1][HEAD_SIZE + 8];
 };
 
 /* One pair of columns of a Partial. */
@@ -97,11 +104,63 @@ struct Block {
     {
         if (chunk < end_chunk) {
             int page = pages[chunk / (PAGE_TOKENS / KEY_CHUNK)];
-            if (chunk == position / KEY_CHUNK)
+            if (!FINISHES_HEADS && chunk == position / KEY_CHUNK)
                 wait_for_previous_launch(); /* It is writing this chunk's last key. */
-            slot.request<WARP>(data.cache, page, kv_head, chunk * KEY_CHUNK, position + 1);
+            slot.request<WARP>(data.cache, page, kv_head, chunk * KEY_CHUNK,
+                               FINISHES_HEADS ? position : position + 1);
         }
         commit_copies();
+    }
+
+    /* The place in `finished` of this thread's part number `index`. */
+    static DEVICE int finished_place(int index)
+    {
+        return (index * THREADS + thread_index()) / HEAD_LANES;
+    }
+
+    DEVICE void start_heads(HeadPart (&parts)[THREAD_PARTS]) const
+    {
+#pragma unroll
+        for (int i = 0; i < THREAD_PARTS; i++) {
+            int place = finished_place(i);
+            int query = place < head_count ? first_head + place : HEADS;
+            int key_or_value = QUERY_HEADS + (place - TILE_HEADS) * KV_HEADS + kv_head;
+            parts[i].start(arguments.heads, row, place < TILE_HEADS ? query : key_or_value);
+        }
+    }
+
+    DEVICE void finish_heads(HeadPart (&parts)[THREAD_PARTS], int cache_place) const
+    {
+        bool appends = split == splits - 1 && first_in_group == 0;
+#pragma unroll
+        for (HeadPart &part : parts)
+            part.fetch(arguments.heads);
+#pragma unroll
+        for (int i = 0; i < THREAD_PARTS; i++) {
+            parts[i].finish(arguments.heads, position);
+            parts[i].store(shared.finished[min(finished_place(i), TILE_HEADS + 1)]);
+            if (appends && !parts[i].is_query())
+                parts[i].store(parts[i].in_cache(arguments.heads, cache_place));
+        }
+        sync_block();
+    }
+
+    /* The newest key and value did not exist when their chunk was requested. */
+    DEVICE void add_newest(KeyTile<KEY_CHUNK> &slot) const
+    {
+        int is_value = lane_index() / HEAD_LANES;
+        int column = lane_index() % HEAD_LANES * 8;
+        bf16 *newest = (is_value ? slot.values : slot.keys)[position % KEY_CHUNK];
+        if (column < HEAD_SIZE)
+            *reinterpret_cast<Words *>(newest + column) =
+                *reinterpret_cast<const Words *>(shared.finished[TILE_HEADS + is_value] + column);
+        sync_warp();
+    }
+
+    DEVICE const bf16 *query(int head) const
+    {
+        return FINISHES_HEADS ? shared.finished[head]
+                              : data.queries + head_start(row, first_head + head);
     }
 
     DEVICE void attend(Softmax<1> &softmax) const
@@ -112,14 +171,14 @@ struct Block {
         for (int side = 0; side < 2; side++) {
             int head = side * 8 + lane_index() / 4;
             softmax.start(0, side,
-                          side * 8 < TILE_HEADS && head < head_count
-                              ? data.queries + head_start(row, first_head + head)
-                              : nullptr);
+                          side * 8 < TILE_HEADS && head < head_count ? query(head) : nullptr);
         }
         int stage = 0;
         for (int chunk = own_chunk; chunk < end_chunk; chunk += WARPS) {
             wait_for_copies<STAGES - 1>();
             sync_warp();
+            if (FINISHES_HEADS && chunk == position / KEY_CHUNK)
+                add_newest(ring[stage]);
             softmax.attend(ring[stage], chunk * KEY_CHUNK, positions, false, data.scale);
             sync_warp();
             request(ring[stage], chunk + STAGES * WARPS);
@@ -211,9 +270,15 @@ KERNEL(attend_decode, THREADS, (REGISTER_SHARE < THREADS, HEAD_SIZE <= 64 ? 512 
 #pragma unroll
     for (int stage = 0; stage < STAGES; stage++)
         block.request(shared.warps[warp_index()].ring[stage], block.own_chunk + stage * WARPS);
+    HeadPart parts[THREAD_PARTS];
+    if (FINISHES_HEADS)
+        block.start_heads(parts);
+    int cache_place = rows_of(arguments.data.step)[block.row].cache_place[CACHE_KIND];
 
     wait_for_inputs(arguments.clock);
     let_next_launch_start();
+    if (FINISHES_HEADS)
+        block.finish_heads(parts, cache_place);
     Softmax<1> softmax;
     block.attend(softmax);
     block.leave_partials(softmax);

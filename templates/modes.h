@@ -35,7 +35,8 @@ enum {
     THREAD_COLUMNS = 4,    /* each of which takes this many columns. */
     SCALE_LANES = 8,       /* Threads for each row in row_scales.cu. */
     ROUTE_WARPS = 8,       /* Tokens in a block of route.cu. */
-    BLOCK_HEADS = 4,       /* Heads in a block of heads.cu. */
+    HEAD_LANES = 16,       /* Threads for each head in head_part.cuh. */
+    BLOCK_HEADS = 8,       /* Heads in a block of heads.cu. */
     SCAN_SLICE_BYTES = 32, /* What sample_scan.cu leaves for each slice. */
     EXPERT_TILE_BYTES = 16,
 };

@@ -1,5 +1,5 @@
 /* Attention: split over keys for decode, tiled over queries for prefill. */
-#include "kernel_tables.h"
+#include "passes/cuda/heads.h"
 #include "passes/cuda/parts.h"
 #include "passes/strips.h"
 #include "templates/modes.h"
@@ -31,15 +31,21 @@ static attend_decode_constants tile_decode(const lowering *lower, attention_cons
     return constants;
 }
 
+/* `unfinished` is the operation that made the queries if it left them so, and otherwise NULL. */
 static void lower_decode(lowering *lower, attention_constants attention, attention_data data,
-                         launch_shape shape)
+                         launch_shape shape, const ir_op *unfinished)
 {
     uint64_t rows = (uint64_t)lower->program->rows;
     uint64_t head_tiles =
         (uint64_t)attention.kv_heads * divide_up((uint64_t)attention.group, QUERY_TILE);
     attend_decode_constants constants = tile_decode(lower, attention, (int)(rows * head_tiles));
-    cuda_override(lower, &attend_decode_template, shape.role, &constants);
     attend_decode_arguments arguments = {.data = data};
+    if (unfinished) {
+        constants.finishes_heads = true;
+        constants.head_part = cuda_heads_constants(unfinished);
+        arguments.heads = cuda_heads_data(lower, unfinished);
+    }
+    cuda_override(lower, &attend_decode_template, shape.role, &constants);
     if (constants.splits > 1) {
         uint64_t partials = rows * head_tiles * (uint64_t)constants.splits *
                             MOEC_MIN((uint64_t)attention.group, QUERY_TILE);
@@ -124,9 +130,15 @@ void cuda_lower_attention(lowering *lower, const ir_op *op)
             heads.heads, heads.head_size, MAX_HEAD_SIZE, TILE_COLUMNS);
     launch_shape shape = {heads.window ? "window" : NULL,
                           .traffic = lower_cache_traffic(lower, op)};
-    if (lower->program->kind == PLAN_PROGRAM_DECODE)
-        lower_decode(lower, attention, data, shape);
-    else if (suits_wgmma(lower, attention))
+    const ir_op *qkv = ir_writer(&lower->module->graph, op->inputs[0]);
+    bool is_unfinished = cuda_leaves_heads_unfinished(qkv);
+    if (lower->program->kind == PLAN_PROGRAM_DECODE) {
+        lower_decode(lower, attention, data, shape, is_unfinished ? qkv : NULL);
+        return;
+    }
+    if (is_unfinished)
+        data.queries = cuda_lower_heads(lower, qkv, attention);
+    if (suits_wgmma(lower, attention))
         lower_wgmma(lower, attention, data, shape);
     else
         lower_prefill(lower, attention, data, shape);

@@ -1,4 +1,5 @@
 /* Dense matrices: streamed for a few tokens, tiled for more. */
+#include "passes/cuda/heads.h"
 #include "passes/cuda/parts.h"
 #include "passes/cuda/persistent.h"
 #include "passes/cuda/values.h"
@@ -31,45 +32,6 @@ static product_output qkv_output(lowering *lower, const ir_op *op)
     };
 }
 
-/* A head's strips lie in several blocks, so whatever needs a whole head is left to heads.cu. */
-static bool needs_heads_kernel(const ir_op *op)
-{
-    return op->code == IR_QKV &&
-           (op->vector || op->period > 0 || op->adjacent || op->inputs[1] == IR_NONE);
-}
-
-static product_output unfinished_heads(lowering *lower, const ir_op *op)
-{
-    int width = (op->attention.heads + 2 * op->attention.kv_heads) * op->attention.head_size;
-    uint64_t bytes = (uint64_t)lower->program->rows * (uint64_t)width * sizeof(float);
-    return (product_output){{.kind = OUTPUT_FLOATS, .width = width},
-                            {.floats = lower_temporary(lower, "heads", bytes)}};
-}
-
-static void lower_heads(lowering *lower, const ir_op *op, operand products)
-{
-    product_output output = qkv_output(lower, op);
-    heads_constants constants = {
-        .output = output.constants,
-        .normed = op->vector != NULL,
-        .turned = op->inputs[1] != IR_NONE,
-        .adjacent = op->adjacent,
-        .temper_period = op->period,
-    };
-    int heads = op->attention.heads + 2 * op->attention.kv_heads;
-    launch_shape shape = {
-        .grid = {(uint64_t)lower->program->rows, (uint64_t)parts_of(heads, BLOCK_HEADS)}};
-    launch_heads(lower, shape, constants,
-                 (heads_arguments){
-                     .step = lower_buffer(PLAN_BUFFER_STEP),
-                     .products = products,
-                     .norm_weights = lower_weight(op->stored_vector),
-                     .output = output.arguments,
-                     .epsilon = op->epsilon,
-                     .temper_factor = op->factor,
-                 });
-}
-
 static product_output sum_output(lowering *lower, const ir_op *op)
 {
     int width = padded_width(lower_width(lower, op->outputs[0]));
@@ -98,8 +60,8 @@ static dense_product describe(lowering *lower, const ir_op *op)
     };
     if (op->code == IR_QKV) {
         product.role = "qkv";
-        product.output =
-            needs_heads_kernel(op) ? unfinished_heads(lower, op) : qkv_output(lower, op);
+        product.output = cuda_leaves_heads_unfinished(op) ? cuda_unfinished_heads(lower, op)
+                                                          : qkv_output(lower, op);
     } else if (op->code == IR_LINEAR_GLU) {
         product.role = "up";
         product.output =
@@ -200,6 +162,4 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
         lower_as_persistent(lower, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);
-    if (needs_heads_kernel(op))
-        lower_heads(lower, op, product.output.arguments.floats);
 }

@@ -1,0 +1,57 @@
+#include "passes/cuda/heads.h"
+
+#include "passes/strips.h"
+#include "templates/modes.h"
+
+static int head_count(const ir_op *qkv)
+{
+    return qkv->attention.heads + 2 * qkv->attention.kv_heads;
+}
+
+bool cuda_leaves_heads_unfinished(const ir_op *qkv)
+{
+    return qkv->vector || qkv->period > 0 || qkv->adjacent || qkv->inputs[1] == IR_NONE;
+}
+
+product_output cuda_unfinished_heads(lowering *lower, const ir_op *qkv)
+{
+    int width = head_count(qkv) * qkv->attention.head_size;
+    return (product_output){
+        {.kind = OUTPUT_FLOATS, .width = width},
+        {.floats = lower_output(lower, qkv->outputs[0], (uint64_t)width * sizeof(float))},
+    };
+}
+
+head_part_constants cuda_heads_constants(const ir_op *qkv)
+{
+    return (head_part_constants){
+        .normed = qkv->vector != NULL,
+        .turned = qkv->inputs[1] != IR_NONE,
+        .adjacent = qkv->adjacent,
+        .temper_period = qkv->period,
+    };
+}
+
+heads_data cuda_heads_data(lowering *lower, const ir_op *qkv)
+{
+    return (heads_data){
+        .products = lower_input(lower, qkv->outputs[0]),
+        .norm_weights = lower_weight(qkv->stored_vector),
+        .angles = lower_input(lower, qkv->inputs[1]),
+        .cache = lower_cache(lower, qkv),
+        .epsilon = qkv->epsilon,
+        .temper_factor = qkv->factor,
+    };
+}
+
+operand cuda_lower_heads(lowering *lower, const ir_op *qkv, attention_constants attention)
+{
+    uint64_t rows = (uint64_t)lower->program->rows;
+    uint64_t width = (uint64_t)lower_width(lower, qkv->outputs[0]);
+    operand queries = lower_temporary(lower, "queries", rows * width * sizeof(uint16_t));
+    launch_shape shape = {.grid = {rows, divide_up((uint64_t)head_count(qkv), BLOCK_HEADS)}};
+    launch_heads(
+        lower, shape, (heads_constants){attention, cuda_heads_constants(qkv)},
+        (heads_arguments){lower_buffer(PLAN_BUFFER_STEP), cuda_heads_data(lower, qkv), queries});
+    return queries;
+}
