@@ -37,6 +37,7 @@ typedef struct {
     const char *dump_folder; /* It must exist. NULL for no dumps. */
     /* For tuning: "KERNEL.CONSTANT=VALUE,..." replaces constants that the passes would choose. */
     const char *overrides;
+    bool keeps_16_bits; /* No activations are quantised, whatever the checkpoint asks. */
 } module_options;
 
 typedef enum {
@@ -64,6 +65,7 @@ typedef struct stored_weight {
     uint64_t units;
     uint64_t unit_bytes;
     uint64_t offset;
+    bool native_fp4; /* NVFP4 is in the order of the target's own instruction. */
 } stored_weight;
 
 typedef enum {

@@ -213,8 +213,9 @@ static moec_status take_compile_flag(int code, const char *flag, const char *val
         module->moe_backend = value;
         return moe_backend_named(value) ? MOEC_OK
                                         : unknown_name("MoE backend", value, list_backends, err);
-    case OPTION_ACTIVATIONS: /* No backend quantises activations, so both mean the same. */
-        if (strcmp(value, "auto") != 0 && strcmp(value, "16") != 0)
+    case OPTION_ACTIVATIONS:
+        module->keeps_16_bits = strcmp(value, "16") == 0;
+        if (!module->keeps_16_bits && strcmp(value, "auto") != 0)
             return moec_fail(err, MOEC_BAD_ARGUMENT, "--activations takes auto or 16, not '%s'",
                              value);
         return MOEC_OK;

@@ -22,6 +22,21 @@ typedef enum {
     WEIGHT_FORMATS,
 } weight_format;
 
+typedef enum {
+    INPUT_16_BITS,
+    INPUT_FP8_BY_BLOCK, /* E4M3, with a scale from the largest of each 128 columns. */
+    INPUT_FP8_BY_TOKEN, /* The same with one for the whole row. */
+    INPUT_FP8_STATIC,   /* The same with the checkpoint's scale. */
+    INPUT_NVFP4,        /* As the weights are, with the checkpoint's scale for the whole. */
+} input_format;
+
+/* How the checkpoint asks for a matrix's input to be quantised. A kernel may keep to 16 bits. */
+typedef struct {
+    input_format format;
+    float scale;         /* Where the checkpoint gives it: the largest of any expert's. */
+    const char *lacking; /* The tensor that should hold that scale and does not, or NULL. */
+} ir_input;
+
 /* y = W x + bias, with W of [rows, columns], for each of `experts` (1 in a dense layer). */
 typedef struct {
     const char *name;
@@ -32,6 +47,7 @@ typedef struct {
     bool has_bias;
     const struct matrix_source *source; /* The passes never look inside. */
     int group; /* From WEIGHT_INT4 on, the columns that share a scale. A row's last may be short. */
+    ir_input input;
 } ir_matrix;
 
 typedef struct {
