@@ -8,6 +8,7 @@
 CONSTANT(WIDTH, 2880);
 CONSTANT(TOP_K, 4);
 CONSTANT(WEIGHS, 1); /* 0 when the weights have gone into the experts' inputs. */
+CONSTANT(SKIPS, 0);  /* Whether other ranks have some experts, whose weights are negative. */
 
 struct Arguments {
     u64 *clock;
@@ -37,6 +38,8 @@ KERNEL(combine, ROW_THREADS, 64, 0)
         x = load_columns(arguments.residual, row, column);
 #pragma unroll
         for (int rank = 0; rank < TOP_K; rank++) {
+            if (SKIPS && arguments.weights[row * TOP_K + rank] < 0)
+                continue;
             FourFloats y = load_columns(arguments.results, row * TOP_K + rank, column);
 #pragma unroll
             for (int i = 0; i < THREAD_COLUMNS; i++)

@@ -9,6 +9,8 @@
 
 CONSTANT(TILES, 45);
 CONSTANT(SCALED, 0); /* Whether the factor is other than 1. */
+/* If not 0, the table has only so many tokens from `first_token` on, and others give zeros. */
+CONSTANT(LOCAL_TOKENS, 0);
 
 using Table = Strip<FORMAT_BF16, TILES>;
 
@@ -19,6 +21,7 @@ struct Arguments {
     const u8 *table;
     NormOutput norm;
     float factor;
+    int first_token;
 };
 
 DEVICE bf16_pair load_pair(const u8 *table, int token, int column)
@@ -40,9 +43,11 @@ KERNEL(embed, ROW_THREADS, 32, 0)
     int token =
         source.token == STEP_LAST_TOKEN ? arguments.slots[source.slot].last_token : source.token;
     float factor = SCALED ? arguments.factor : 1;
+    token -= LOCAL_TOKENS > 0 ? arguments.first_token : 0;
+    bool is_here = LOCAL_TOKENS == 0 || (token >= 0 && token < LOCAL_TOKENS);
     FourFloats x = {};
 #pragma unroll
-    for (int i = 0; i < THREAD_COLUMNS && column < Table::WIDTH; i += 2) {
+    for (int i = 0; i < THREAD_COLUMNS && column < Table::WIDTH && is_here; i += 2) {
         bf16_pair pair = load_pair(arguments.table, token, column + i);
         x.value[i] = factor * float_from_bits(pair << 16);
         x.value[i + 1] = factor * float_from_bits(pair & 0xffff0000U);

@@ -23,6 +23,7 @@ struct Arguments {
     MatrixOutput output;
     int *routing;
     int routing_pitch;
+    int first_expert;
 };
 
 struct Shared {
@@ -46,9 +47,15 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
     Choice choice = ExpertRanking(arguments.logits, token).choose(rank);
     if constexpr (WEIGHTING == WEIGH_INPUT_BY_SIGMOID)
         choice.weight = 1;
-    const u8 *weights = Weights::at(arguments.weights, choice.expert * STRIPS + strip);
+    int expert = local_expert(choice.expert, arguments.first_expert);
+    bool idles = is_elsewhere(expert);
+    if (idles) {
+        expert = 0;
+        choice.weight = 0;
+    }
+    const u8 *weights = Weights::at(arguments.weights, expert * STRIPS + strip);
     RowTerms terms = Weights::terms(weights).of_lane();
-    WeightStream stream(shared.rings[warp], weights, share);
+    WeightStream stream(shared.rings[warp], weights, share, idles);
 
     wait_for_inputs(arguments.clock);
 #pragma unroll

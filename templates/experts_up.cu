@@ -23,6 +23,7 @@ struct Arguments {
     const float *logits;
     MatrixInput input;
     MatrixOutput output;
+    int first_expert;
 };
 
 struct Shared {
@@ -52,6 +53,11 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     int expert = ranking.next();
     for (int i = 0; i < rank; i++)
         expert = ranking.next();
+    expert = local_expert(expert, arguments.first_expert);
+    if (is_elsewhere(expert)) {
+        wait_for_copies<0>();
+        return;
+    }
     const u8 *weights = Weights::at(arguments.weights, expert * STRIPS + strip);
     RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);

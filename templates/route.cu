@@ -2,7 +2,8 @@
  *
  * Computes  weights[pair]; for each expert the list of its pairs; tiles of at most TILE_TOKENS of
  *           them. The order within a list varies from run to run, and no result depends on it.
- * Layout    logits f32 [rows, EXPERTS]; pairs i32 [EXPERTS, capacity]; tiles [tile_count].
+ *           A pair whose expert is on another rank joins no list, and has the weight -1.
+ * Layout    logits f32 [rows, EXPERTS]; pairs i32 [LOCAL_EXPERTS, capacity]; tiles [tile_count].
  *           A warp takes a token, and the last block to finish writes the tiles.
  * Bound by  Latency: a load, two atomics and a load, one after another. */
 #include "templates/expert_tile.cuh"
@@ -25,11 +26,12 @@ struct Arguments {
     int routing_pitch;
     int capacity;
     int tile_count;
+    int first_expert;
 };
 
 struct Shared {
-    int tiles_of[EXPERTS];
-    int pairs_of[EXPERTS];
+    int tiles_of[LOCAL_EXPERTS];
+    int pairs_of[LOCAL_EXPERTS];
     bool is_last;
 };
 
@@ -40,15 +42,18 @@ DEVICE void route_token(const Arguments &arguments, int token)
     if (rank >= TOP_K)
         return;
     int pair = token * TOP_K + rank;
-    int place = static_cast<int>(atomic_add(arguments.counters + choice.expert, 1));
-    arguments.pairs[choice.expert * arguments.capacity + place] = pair;
-    arguments.weights[pair] = choice.weight;
+    int expert = local_expert(choice.expert, arguments.first_expert);
+    if (!is_elsewhere(expert)) {
+        int place = static_cast<int>(atomic_add(arguments.counters + expert, 1));
+        arguments.pairs[expert * arguments.capacity + place] = pair;
+    }
+    arguments.weights[pair] = is_elsewhere(expert) ? -1 : choice.weight;
     arguments.routing[token * arguments.routing_pitch + rank] = choice.expert;
 }
 
 DEVICE void write_tiles(const Arguments &arguments, Shared &shared)
 {
-    for (int expert = thread_index(); expert < EXPERTS; expert += THREADS) {
+    for (int expert = thread_index(); expert < LOCAL_EXPERTS; expert += THREADS) {
         int pairs = static_cast<int>(arguments.counters[expert]);
         arguments.counters[expert] = 0;
         shared.pairs_of[expert] = pairs;
@@ -56,15 +61,15 @@ DEVICE void write_tiles(const Arguments &arguments, Shared &shared)
     }
     sync_block();
     int total = 0;
-    for (int expert = thread_index(); expert < max(EXPERTS, THREADS); expert += THREADS) {
+    for (int expert = thread_index(); expert < max(LOCAL_EXPERTS, THREADS); expert += THREADS) {
         int tile = 0;
         total = 0;
 #pragma unroll 32
-        for (int other = 0; other < EXPERTS; other++) {
+        for (int other = 0; other < LOCAL_EXPERTS; other++) {
             tile += other < expert ? shared.tiles_of[other] : 0;
             total += shared.tiles_of[other];
         }
-        int pairs = expert < EXPERTS ? shared.pairs_of[expert] : 0;
+        int pairs = expert < LOCAL_EXPERTS ? shared.pairs_of[expert] : 0;
         for (int first = 0; first < pairs; first += TILE_TOKENS)
             arguments.tiles[tile++] = {expert, expert * arguments.capacity + first,
                                        min(TILE_TOKENS, pairs - first)};
@@ -82,6 +87,7 @@ KERNEL(route, THREADS, 64, sizeof(Shared))
     let_next_launch_start();
     if (live)
         route_token(arguments, token);
-    if (is_last_block(arguments.counters + EXPERTS, static_cast<int>(gridDim.x), shared.is_last))
+    if (is_last_block(arguments.counters + LOCAL_EXPERTS, static_cast<int>(gridDim.x),
+                      shared.is_last))
         write_tiles(arguments, shared);
 }

@@ -6,6 +6,23 @@
 CONSTANT(EXPERTS, 128);
 CONSTANT(TOP_K, 4);
 CONSTANT(WEIGHTING, WEIGH_SOFTMAX_OF_CHOSEN);
+CONSTANT(LOCAL_EXPERTS, 128); /* Those whose weights are here; other ranks have the rest. */
+
+constexpr int ELSEWHERE = -1;
+
+/* An expert's number among the weights, which start with `first_expert`. */
+DEVICE int local_expert(int expert, int first_expert)
+{
+    if constexpr (LOCAL_EXPERTS == EXPERTS)
+        return expert;
+    int local = expert - first_expert;
+    return local >= 0 && local < LOCAL_EXPERTS ? local : ELSEWHERE;
+}
+
+DEVICE bool is_elsewhere(int local)
+{
+    return LOCAL_EXPERTS < EXPERTS && local == ELSEWHERE;
+}
 
 struct Choice {
     int expert;

@@ -56,10 +56,13 @@ struct WeightStream {
     int runs;
     u64 policy;
 
-    /* Takes every K_WARPS-th run from `own_share` on, and commits STAGES groups of copies. */
-    DEVICE WeightStream(StreamRing &own_ring, const u8 *strip, int own_share)
+    /* Takes every K_WARPS-th run from `own_share` on, and commits STAGES groups of copies. One
+     * that idles takes none, and its sums are zeros. */
+    DEVICE WeightStream(StreamRing &own_ring, const u8 *strip, int own_share, bool idles = false)
         : ring(own_ring), source(Run::source<Weights>(strip, own_share)), share(own_share),
-          runs(RUNS % K_WARPS == 0 ? RUNS / K_WARPS : (RUNS - share + K_WARPS - 1) / K_WARPS),
+          runs(idles                 ? 0
+               : RUNS % K_WARPS == 0 ? RUNS / K_WARPS
+                                     : (RUNS - share + K_WARPS - 1) / K_WARPS),
           policy(read_once_policy())
     {
 #pragma unroll

@@ -77,7 +77,7 @@ static double persistent_microseconds(const moe_problem *problem)
 /* Tokens enough for nearly every expert, if routing is uniform. */
 static int busy_expert_tokens(const lowering *lower, const ir_op *op)
 {
-    double mean = (double)lower->program->rows * op->top_k / op->matrices[0]->experts;
+    double mean = (double)lower->program->rows * op->top_k / ir_routed_experts(op);
     return MOEC_MIN(lower->program->rows, (int)ceil(mean + 2 * sqrt(mean)));
 }
 
@@ -135,6 +135,7 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
                      .routing_pitch = (int)lower->module->model.moe_layers * op->top_k,
                      .capacity = lower->program->rows,
                      .tile_count = (int)groups->tile_count,
+                     .first_expert = op->matrices[0]->first_expert,
                  });
 }
 
@@ -191,7 +192,8 @@ static void lower_layer(lowering *lower, const ir_op *op, product_kind kind)
     lower_product(lower, op, &groups, false, (matrix_input){.rows = activations},
                   (product_output){{OUTPUT_FLOATS, width}, {.floats = results}});
     launch_combine(lower, cuda_row_shape(lower, width),
-                   (combine_constants){width, op->top_k, op->weighting != ROUTE_SIGMOID_ON_INPUT},
+                   (combine_constants){width, op->top_k, op->weighting != ROUTE_SIGMOID_ON_INPUT,
+                                       op->matrices[0]->experts < ir_routed_experts(op)},
                    (combine_arguments){
                        .step = lower_buffer(PLAN_BUFFER_STEP),
                        .results = results,

@@ -52,6 +52,7 @@ static void lower_up(lowering *lower, const ir_op *op, operand activations)
                           .logits = lower_input(lower, op->inputs[1]),
                           .input = cuda_matrix_input(lower, op->inputs[0]),
                           .output = output.arguments,
+                          .first_expert = op->matrices[0]->first_expert,
                       });
 }
 
@@ -80,6 +81,7 @@ static void lower_down(lowering *lower, const ir_op *op, operand activations)
                             .output = output.arguments,
                             .routing = lower_routing_record(lower, op),
                             .routing_pitch = (int)lower->module->model.moe_layers * op->top_k,
+                            .first_expert = op->matrices[0]->first_expert,
                         });
 }
 

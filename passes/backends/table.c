@@ -33,7 +33,7 @@ moe_problem moe_problem_of(const moec_module *module, const ir_op *op, int token
     return (moe_problem){
         .target = module->options.target,
         .tokens = tokens,
-        .experts = gate->experts,
+        .experts = ir_routed_experts(op),
         .top_k = op->top_k,
         .hidden = gate->columns,
         .intermediate = gate->rows,

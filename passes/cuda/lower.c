@@ -12,13 +12,15 @@ static void lower_embed(lowering *lower, const ir_op *op)
         lower_fail(lower, MOEC_UNSUPPORTED, "%s: an embedding in %s has no CUDA kernel",
                    table->name, weight_format_name(table->format));
     launch_embed(lower, cuda_row_shape(lower, table->columns),
-                 (embed_constants){tile_count(table->columns), op->factor != 1},
+                 (embed_constants){tile_count(table->columns), op->factor != 1,
+                                   table->whole ? table->rows : 0},
                  (embed_arguments){
                      .step = lower_buffer(PLAN_BUFFER_STEP),
                      .slots = lower_buffer(PLAN_BUFFER_SLOTS),
                      .table = lower_weight(op->stored_matrices[0]),
                      .norm = cuda_norm_output(lower, op),
                      .factor = op->factor,
+                     .first_token = table->first_row,
                  });
 }
 

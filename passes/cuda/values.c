@@ -53,7 +53,8 @@ top_k_constants cuda_top_k(const ir_op *op)
     static const int weightings[] = {[ROUTE_SOFTMAX_OF_CHOSEN] = WEIGH_SOFTMAX_OF_CHOSEN,
                                      [ROUTE_SOFTMAX_OF_ALL] = WEIGH_SOFTMAX_OF_ALL,
                                      [ROUTE_SIGMOID_ON_INPUT] = WEIGH_INPUT_BY_SIGMOID};
-    return (top_k_constants){op->matrices[0]->experts, op->top_k, weightings[op->weighting]};
+    return (top_k_constants){ir_routed_experts(op), op->top_k, weightings[op->weighting],
+                             op->matrices[0]->experts};
 }
 
 launch_shape cuda_row_shape(const lowering *lower, int width)

@@ -182,3 +182,9 @@ bool ir_is_moe(const ir_op *op)
 {
     return op->code == IR_EXPERTS || op->code == IR_MOE_ADD_NORM;
 }
+
+int ir_routed_experts(const ir_op *op)
+{
+    const ir_matrix *gate = op->matrices[0];
+    return gate->whole ? gate->whole->experts : gate->experts;
+}

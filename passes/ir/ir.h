@@ -38,7 +38,7 @@ typedef struct {
 } ir_input;
 
 /* y = W x + bias, with W of [rows, columns], for each of `experts` (1 in a dense layer). */
-typedef struct {
+typedef struct ir_matrix {
     const char *name;
     weight_format format;
     int experts;
@@ -48,6 +48,12 @@ typedef struct {
     const struct matrix_source *source; /* The passes never look inside. */
     int group; /* From WEIGHT_INT4 on, the columns that share a scale. A row's last may be short. */
     ir_input input;
+    /* A rank's share is a slice of `whole` that starts at these three. Rows past the end of the
+     * whole are zeros. */
+    const struct ir_matrix *whole;
+    int first_expert;
+    int first_row;
+    int first_column;
 } ir_matrix;
 
 typedef struct {
@@ -199,6 +205,8 @@ int ir_reader_count(const ir_graph *graph, ir_id value);
 /* The index of the head's first operation. */
 int ir_head_start(const ir_graph *graph);
 bool ir_is_moe(const ir_op *op);
+/* Those that a MoE operation's router chooses from, on whichever rank they are. */
+int ir_routed_experts(const ir_op *op);
 
 const char *ir_opcode_name(ir_opcode code);
 const char *weight_format_name(weight_format format);

@@ -50,7 +50,7 @@ static bool widths_agree(const ir_graph *graph, const ir_op *op)
     case IR_LINEAR_ADD_NORM:
         return second == output;
     case IR_MOE_ADD_NORM:
-        return second == op->matrices[0]->experts && graph->values[op->inputs[2]].width == output;
+        return second == ir_routed_experts(op) && graph->values[op->inputs[2]].width == output;
     default:
         return true;
     }
