@@ -38,24 +38,16 @@ PREFILL_RUNS = {
     "gpt-oss-20b": ["--input 8192 --output 2 --requests 4"],
     "llama-3.1-8b": ["--input 8192 --output 2 --requests 4"],
 }
-DECODE_COLUMNS = ["Tokens/s", "Floor", "Share", "Experts a layer (uniform)"]
-PREFILL_COLUMNS = ["Tokens/s", "First token, ms", "Next turn, ms"]
+RUN_COLUMNS = ["Model", "`moerun bench` options"]
+DECODE_COLUMNS = [*RUN_COLUMNS, "Tokens/s", "Floor", "Share", "Experts a layer (uniform)"]
+PREFILL_COLUMNS = [*RUN_COLUMNS, "Tokens/s", "First token, ms", "Next turn, ms"]
 OTHER_BENCHMARKS = ["against_torch.py", "serving.py", "constrained.py --sequences 1 8 --output 192"]
-
-
-def table_row(cells: list[str]) -> str:
-    return "| " + " | ".join(cells) + " |"
-
-
-def table_head(columns: list[str]) -> list[str]:
-    cells = ["Model", "`moerun bench` options", *columns]
-    return [table_row(cells), "|---" * len(cells) + "|"]
 
 
 @dataclass
 class Page:
-    decode: list[str] = field(default_factory=lambda: table_head(DECODE_COLUMNS))
-    prefill: list[str] = field(default_factory=lambda: table_head(PREFILL_COLUMNS))
+    decode: list[str] = field(default_factory=lambda: harness.table_head(DECODE_COLUMNS))
+    prefill: list[str] = field(default_factory=lambda: harness.table_head(PREFILL_COLUMNS))
     notes: list[str] = field(default_factory=list)
 
 
@@ -106,7 +98,7 @@ def measure(build: Path, plan: Path, page: Page, profile: bool) -> None:
     for phase, runs, cells, table in phases:
         for options in runs[shape]:
             report = harness.bench(build, plan, options.split() + ["--profile"] * profile)
-            table.append(table_row([shape, f"`{options}`", *cells(report)]))
+            table.append(harness.table_row([shape, f"`{options}`", *cells(report)]))
             print(table[-1], file=sys.stderr)
             if profile:
                 print(harness.kernel_times(report, phase), file=sys.stderr)

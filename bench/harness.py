@@ -175,3 +175,11 @@ def kernel_times(report: Report, phase: str) -> str:
     """Microseconds a launch, on one line."""
     kernels = report["profile"][phase]["kernels"]
     return " ".join(f"{kernel['name']}={kernel['us_per_launch']:.1f}" for kernel in kernels)
+
+
+def table_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def table_head(columns: Sequence[str]) -> list[str]:
+    return [table_row(columns), "|---" * len(columns) + "|"]
