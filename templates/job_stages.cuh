@@ -94,21 +94,24 @@ DEVICE void copy_rows(const JobData &data, const Job &job, Cursor<Stages> &stage
     }
 }
 
+/* Each of the two warps copies every other token's, in bulk. */
+template <int STRIP_COUNT>
 DEVICE void copy_extras(const MatrixOutput &output, const Job &job, Cursor<Stages> &stages)
 {
-    constexpr u32 PITCH = TOKEN_EXTRAS ? TOKEN_EXTRAS : 1;
+    constexpr u32 BYTES = WideWriter::extra_count(STRIP_COUNT) * sizeof(FourFloats);
     constexpr u32 STAGE_TOKENS = STAGE_GROUPS * GROUP_TOKENS;
-    u32 existing = WideWriter::extra_count(job.strips());
-    u32 first_strip = job.first_strip;
+    u32 first_strip = shuffle(job.first_strip, 0);
+    u32 warp = shuffle(warp_index() % 2, 0);
 #pragma unroll 1
     for (u32 first = 0; first < JOB_TOKENS; first += STAGE_TOKENS, stages.advance()) {
         FourFloats *extras = stages.wait_until_empty().extras();
-        u32 end = min(STAGE_TOKENS, JOB_TOKENS - first) * PITCH;
+        u32 count = min(STAGE_TOKENS, JOB_TOKENS - first);
+        expect_bytes(stages.filled(), count / 2 * BYTES);
 #pragma unroll 4
-        for (u32 i = threadIdx.x % GROUP_THREADS; i < end; i += GROUP_THREADS) {
-            u32 row = job.outputs[first + i / PITCH].row;
-            if (i % PITCH < existing)
-                copy_async(extras + i, WideWriter::extras_of(output, row, first_strip) + i % PITCH);
+        for (u32 token = warp; token < count; token += 2) {
+            u32 row = job.outputs[first + token].row;
+            copy_bulk<BYTES>(extras + token * TOKEN_EXTRAS,
+                             WideWriter::extras_of(output, row, first_strip), stages.filled());
         }
         arrive_after_copies(stages.filled());
     }
@@ -121,6 +124,10 @@ DEVICE void copy_input(const JobData &data, const MatrixOutput &output, const Jo
         copy_rows<true>(data, job, stages);
     else
         copy_rows<false>(data, job, stages);
-    if (EXTRA_STAGES > 0)
-        copy_extras(output, job, stages);
+    if constexpr (EXTRA_STAGES > 0) {
+        if (LAST_STRIPS < JOB_STRIPS && job.strips() < JOB_STRIPS)
+            copy_extras<LAST_STRIPS>(output, job, stages);
+        else
+            copy_extras<JOB_STRIPS>(output, job, stages);
+    }
 }

@@ -17,7 +17,6 @@ CONSTANT(TOP_K, 4);
 CONSTANT(WEIGHS_INPUT, 0); /* Whether a pair's weight multiplies its input. */
 CONSTANT(JOB_GROUPS, 16);  /* Of 8 tokens. */
 CONSTANT(BAND, 12);        /* Tiles of a dense layer's tokens that pass the weights together. */
-CONSTANT(STAGGER, 0);      /* Nanoseconds between the first block's start and the last one's. */
 
 using Block = Roles<2, 40>;
 using Weights = Strip<FORMAT, TILES>;
@@ -109,17 +108,8 @@ DEVICE void describe_tokens(const JobData &data, const ExpertTile &tile, Job &jo
     }
 }
 
-DEVICE void wait_for_stagger()
-{
-    u64 end = clock_nanoseconds() + STAGGER * blockIdx.x / gridDim.x;
-    while (clock_nanoseconds() < end)
-        continue;
-}
-
 DEVICE void describe_jobs(const JobData &data, Jobs &ring)
 {
-    if (STAGGER > 0)
-        wait_for_stagger();
     Cursor<Jobs> jobs = {ring};
     for (u32 number = blockIdx.x;; number += gridDim.x, jobs.advance()) {
         auto index = static_cast<int>(number);

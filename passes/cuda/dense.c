@@ -140,8 +140,7 @@ static bool has_whole_strips(const dense_product *product)
 static void lower_as_persistent(lowering *lower, const dense_product *product,
                                 const matrix_shape *shape)
 {
-    gemm_persistent_constants constants =
-        tile_dense_persistent(shape, product->output.constants.kind == OUTPUT_RESIDUAL);
+    gemm_persistent_constants constants = tile_dense_persistent(shape);
     constants.output = product->output.constants;
     constants.jobs.source = product->source;
     constants.jobs.normed = product->input.squares.kind != OPERAND_NONE;

@@ -9,7 +9,6 @@ enum {
     JOB_BYTES_PER_TOKEN = 48,
     SMALL_BYTES = 11 * KIB, /* What a block keeps besides its stages and jobs. */
     MOST_STAGES = 8,
-    STAGGER_NANOSECONDS = 6000,
 };
 
 int persistent_job_tokens(const gemm_persistent_constants *gemm)
@@ -55,16 +54,12 @@ static int dense_cost(const matrix_shape *shape, int groups)
     return dense_turns(shape, groups) * (groups + 11);
 }
 
-gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool adds_residual)
+gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape)
 {
     gemm_persistent_constants gemm = tile_expert_persistent(shape);
     for (int groups = MOST_GROUPS; groups >= FEWEST_GROUPS; groups--)
         if (dense_cost(shape, groups) < dense_cost(shape, gemm.jobs.job_groups))
             gemm.jobs.job_groups = groups;
-    /* L2 is slow to take every block's residual at once. The delay is paid once, and the gain comes
-     * with each job. */
-    if (adds_residual && dense_turns(shape, gemm.jobs.job_groups) >= 4)
-        gemm.jobs.stagger = STAGGER_NANOSECONDS;
     return gemm;
 }
 

@@ -74,7 +74,7 @@ int gemm_block_tokens(const gemm_constants *gemm);
 uint64_t gemm_strip_blocks(const gemm_constants *gemm);
 
 /* The same for gemm_persistent.cu. The stages stay 0 too, to follow whatever is tuned. */
-gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool adds_residual);
+gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape);
 gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape);
 
 /* Whether it is the quicker of the two for a dense layer. */

@@ -103,7 +103,7 @@ static void every_dense_matrix_gets_tiles_that_can_launch(void **state)
         matrix_shape shape = draw_shape(&random, MODULE_MAX_PREFILL_ROWS);
         check_gemm(&shape, tile_dense_gemm(&shape));
         if (prefers_persistent(&shape))
-            check_persistent(&shape, tile_dense_persistent(&shape, i % 2));
+            check_persistent(&shape, tile_dense_persistent(&shape));
         if (shape.tokens > 4 || !stream_input_fits(shape.target, shape.tokens, shape.tiles))
             continue;
         stream_tiling tiling = tile_matvec(&shape);
