@@ -30,7 +30,7 @@ struct ScalePairs {
 
     static DEVICE ScalePairs from_halves(u32 both)
     {
-        return {permute_bytes(both, both, 0x1010), permute_bytes(both, both, 0x3232)};
+        return {repeat_half<false>(both), repeat_half<true>(both)};
     }
 };
 

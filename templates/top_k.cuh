@@ -29,10 +29,20 @@ struct Choice {
     float weight; /* Of the expert's result, or with WEIGH_INPUT_BY_SIGMOID of its input. */
 };
 
+/* The bits that a number below `count` can have set. */
+DEVICE constexpr u32 bits_below(u32 count)
+{
+    return count <= 1 ? 0 : bits_below((count + 1) / 2) * 2 + 1;
+}
+
 /* Yields the experts from the best down, the lower index first on a tie. Whatever the logits hold,
- * NaN included, they are different and in range. */
+ * NaN included, they are different and in range.
+ *
+ * A key is a logit with the expert in its last bits, so that one maximum finds both. With 128
+ * experts a logit keeps 17 significant bits; the router's inputs have 8. */
 struct ExpertRanking {
     static constexpr int LANE_EXPERTS = (EXPERTS + WARP - 1) / WARP;
+    static constexpr u32 EXPERT_BITS = bits_below(EXPERTS);
     static constexpr u32 TAKEN = 0;
     u32 keys[LANE_EXPERTS];
     float logit; /* Of the expert that next() gave last. */
@@ -42,28 +52,32 @@ struct ExpertRanking {
 #pragma unroll
         for (int i = 0; i < LANE_EXPERTS; i++) {
             int expert = i * WARP + lane_index();
-            keys[i] = expert < EXPERTS ? max(ordered_bits(all_logits[token * EXPERTS + expert]), 1U)
-                                       : TAKEN;
+            keys[i] = expert < EXPERTS ? key_of(all_logits[token * EXPERTS + expert], expert) : TAKEN;
         }
+    }
+
+    static DEVICE u32 key_of(float value, int expert)
+    {
+        return (max(ordered_bits(value), EXPERT_BITS + 1) | EXPERT_BITS) - expert;
+    }
+
+    static DEVICE float logit_of(u32 key)
+    {
+        return float_from_ordered(key | EXPERT_BITS);
     }
 
     DEVICE int next()
     {
         u32 best = keys[0];
-        int best_index = 0;
 #pragma unroll
-        for (int i = 1; i < LANE_EXPERTS; i++) {
-            best_index = keys[i] > best ? i : best_index;
+        for (int i = 1; i < LANE_EXPERTS; i++)
             best = max(best, keys[i]);
-        }
-        u32 top = warp_max_unsigned(best);
-        u32 mine = static_cast<u32>(best_index * WARP + lane_index());
-        int expert = static_cast<int>(~warp_max_unsigned(best == top ? ~mine : 0));
+        best = warp_max_unsigned(best);
 #pragma unroll
-        for (int i = 0; i < LANE_EXPERTS; i++)
-            keys[i] = i * WARP + lane_index() == expert ? TAKEN : keys[i];
-        logit = float_from_ordered(top);
-        return expert;
+        for (u32 &key : keys)
+            key = key == best ? TAKEN : key;
+        logit = logit_of(best);
+        return static_cast<int>(~best & EXPERT_BITS);
     }
 
     /* Of the expert that next() gave last. */
@@ -78,7 +92,7 @@ struct ExpertRanking {
         float total = 0;
 #pragma unroll
         for (u32 key : keys)
-            total += key == TAKEN ? 0 : fast_exp2((float_from_ordered(key) - highest) * LOG2_E);
+            total += key == TAKEN ? 0 : fast_exp2((logit_of(key) - highest) * LOG2_E);
         return sum_lanes<1, WARP>(total);
     }
 

@@ -8,20 +8,27 @@ enum {
     MAX_HEAD_SIZE = 128,
     MAX_SPLITS = 16,
     LONG_WINDOW = 512,
+    WIDE_RINGS_BYTES = 144 << 10,
 };
 
 static attend_decode_constants tile_decode(const lowering *lower, attention_constants attention,
                                            int teams)
 {
-    int processors = lower->module->options.target->multiprocessors;
-    bool crowded = teams >= processors;
+    const moec_target *target = lower->module->options.target;
+    int processors = target->multiprocessors;
+    bool is_wide = attention.head_size > 64;
+    /* The rings of eight warps then leave no room for a second block. */
+    bool is_alone =
+        is_wide && teams * MAX_SPLITS <= processors && target->shared_bytes >= WIDE_RINGS_BYTES;
     attend_decode_constants constants = {
         .attention = attention,
-        .warps = crowded || attention.head_size > 64 ? 4 : 8,
+        .warps = is_alone || (!is_wide && teams < processors) ? 8 : 4,
         .stages = 2,
         .splits = MOEC_MIN(MAX_SPLITS, (int)divide_up(4 * (uint64_t)processors, (uint64_t)teams)),
         /* Merging splits costs about as much as a few more chunks do. */
-        .split_chunks = teams * MAX_SPLITS <= 2 * processors ? 2 : 4,
+        .split_chunks = is_alone                               ? 1
+                        : teams * MAX_SPLITS <= 2 * processors ? 2
+                                                               : 4,
     };
     int window_chunks = attention.window / KEY_CHUNK + 2;
     if (attention.window > 0)

@@ -85,15 +85,34 @@ static int dense_blocks(const matrix_shape *shape, const gemm_constants *gemm)
 static double dense_clocks(const matrix_shape *shape, const gemm_constants *gemm)
 {
     const double bytes_per_clock = 28;
+    const double widening_clocks = 20;
     int tokens = gemm_block_tokens(gemm);
     double copying = (block_strips(gemm) * TILE_BYTES(gemm->format) + tokens * INPUT_TILE_BYTES) /
                      bytes_per_clock;
     double multiplying = (gemm->warpgroups ? 4.4 : 11) * block_strips(gemm) * tokens / GROUP_TOKENS;
+    if (gemm->format != FORMAT_BF16)
+        multiplying += widening_clocks * block_strips(gemm) * gemm->token_warps;
     /* A lone warp on a scheduler waits for each of its own loads. */
     if (!gemm->warpgroups && gemm->blocks * gemm->row_warps * gemm->token_warps * gemm->k_warps < 8)
         multiplying *= 2;
     int turns = parts_of(dense_blocks(shape, gemm), shape->target->multiprocessors);
     return turns * (fmax(copying, multiplying) + 0.7 * fmin(copying, multiplying));
+}
+
+/* A tile of codes is too little work for a barrier, and too few bytes to keep memory busy. */
+static gemm_constants lengthen_stages(const matrix_shape *shape, gemm_constants gemm, bool alone)
+{
+    int room = (int)shape->target->shared_bytes / gemm.blocks;
+    int most = MOEC_MIN(TILE_CODE_BYTES(FORMAT_BF16) / TILE_CODE_BYTES(gemm.format), alone ? 4 : 2);
+    for (int tiles = gemm.warp_groups <= 4 ? most : 1; tiles > 1; tiles--) {
+        gemm_constants longer = gemm;
+        longer.stage_tiles *= tiles;
+        if (gemm.tiles % longer.stage_tiles != 0 || least_bytes(&longer) > room)
+            continue;
+        longer.stages = MOEC_MIN((room - SMALL_BYTES) / stage_bytes(&longer), tiles > 2 ? 3 : 4);
+        return longer;
+    }
+    return gemm;
 }
 
 /* Completes a block shape. Small ones split K, to have several warps for each scheduler. */
@@ -102,13 +121,15 @@ static gemm_constants dense_candidate(const matrix_shape *shape, gemm_constants 
     gemm.warp_groups = groups;
     bool alone = dense_blocks(shape, &gemm) <= shape->target->multiprocessors;
     int sums = 4 * gemm.warp_strips * groups;
-    int resident_warps = sums > 32 ? 8 : 12;
+    bool is_light = shape->format != FORMAT_BF16 && sums <= 4;
+    int resident_warps = sums > 32 ? 8 : is_light && (!alone || gemm.row_warps > 3) ? 20 : 12;
     int team = gemm.row_warps * gemm.token_warps;
     gemm.blocks = alone || 2 * team > resident_warps ? 1 : 2;
     gemm.k_warps = clamp(resident_warps / gemm.blocks / team, 1, 9);
     gemm.stage_tiles = gemm.k_warps;
     gemm.stages = 6;
-    return fit(shape, gemm);
+    gemm = fit(shape, gemm);
+    return gemm.stage_tiles == gemm.k_warps ? lengthen_stages(shape, gemm, alone) : gemm;
 }
 
 gemm_constants tile_dense_gemm(const matrix_shape *shape)
@@ -162,7 +183,8 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
         .blocks = 2,
     };
     if (gemm.warp_groups <= 2) {
-        gemm.stage_tiles = packed_tiles;
+        bool wants_four = TILE_CODE_BYTES(shape->format) <= 512 && shape->tiles % 3 != 0;
+        gemm.stage_tiles = wants_four ? 4 : packed_tiles;
         gemm.blocks = 4;
     } else if (warpgroups) {
         gemm.row_warps = 8;

@@ -45,6 +45,17 @@ DEVICE bf16_pair add_pairs(bf16_pair a, bf16_pair b)
     return sum;
 }
 
+/* One half of a pair, twice. An operation on pairs that takes the result does this for free. */
+template <bool HIGH>
+DEVICE bf16_pair repeat_half(bf16_pair pair)
+{
+    u16 low;
+    u16 high;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+    asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(HIGH ? high : low));
+    return pair;
+}
+
 /* (word & mask) | bits in one instruction. The compiler makes two of it when both are constants. */
 DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits)
 {

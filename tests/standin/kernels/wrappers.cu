@@ -60,7 +60,7 @@ DEVICE void convert(Results &results, const u32 (&in)[4])
                   multiply_pairs(tame(in[0]), tame(in[1]))}});
     results.add({{add_pairs(in[0], in[1]), add_pairs(tame(in[0]), tame(in[1])),
                   mask_and_set(in[0], in[1], in[2])}});
-    results.add({{permute_bytes(in[0], in[1], in[2] & 0x7777U)}});
+    results.add({{permute_bytes(in[0], in[1], in[2] & 0x7777U), repeat_half<false>(in[3]), repeat_half<true>(in[3])}});
     results.add(bits_of({fast_exp2(fraction(in[0]) * 160), fast_exp2(negative_infinity())}));
     results.add(bits_of({fast_reciprocal(float_from_bits(in[0])), fast_reciprocal(0)}));
 }

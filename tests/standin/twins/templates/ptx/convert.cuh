@@ -43,6 +43,12 @@ TWIN bf16_pair add_pairs(bf16_pair a, bf16_pair b)
                      float_from_bits(a & 0xffff0000U) + float_from_bits(b & 0xffff0000U));
 }
 
+template <bool HIGH>
+DEVICE bf16_pair repeat_half(bf16_pair pair)
+{
+    return (HIGH ? pair >> 16 : pair & 0xffffU) * 0x10001U;
+}
+
 DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits)
 {
     return (word & mask) | bits;
