@@ -19,10 +19,9 @@ enum {
 
 /* A model may lack any of these. */
 static const char *const small_files[] = {
-    "generation_config.json",  "hf_quant_config.json",
-    "tokenizer.json",          "tokenizer_config.json",
-    "special_tokens_map.json", "chat_template.jinja",
-    "chat_template.json",      "additional_chat_templates/tool_use.jinja",
+    "generation_config.json", "hf_quant_config.json",  "quantize_config.json",
+    "tokenizer.json",         "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja",    "chat_template.json",    "additional_chat_templates/tool_use.jinja",
     SHARD_INDEX_NAME,
 };
 

@@ -23,6 +23,8 @@ SHARD_BYTES = 200_000
 FILES = {
     "config.json": b'{"model_type": "llama"}',
     "tokenizer.json": b"{}",
+    "hf_quant_config.json": b'{"quantization": {}}',
+    "quantize_config.json": b'{"bits": 4}',
     "chat_template.jinja": b"",
     INDEX: json.dumps({"weight_map": {"a": FIRST, "b": SECOND, "c": FIRST}}).encode(),
     FIRST: random.Random(1).randbytes(SHARD_BYTES),
