@@ -144,5 +144,6 @@ plan_traffic lower_cache_traffic(const lowering *lower, const ir_op *op)
     return (plan_traffic){
         .cache_bytes = (uint32_t)(cache->bytes_each / PAGE_TOKENS),
         .cache_kind = cache->cache_kind,
+        .chunked = op->attention.chunked,
     };
 }

@@ -84,24 +84,31 @@ static double uniform_experts(const plan_model *model, uint32_t rows)
     return model->experts * (1 - pow(passed_over, rows));
 }
 
-static uint64_t keys_in_sight(const step_choice *choice, uint32_t window)
+static uint64_t keys_in_sight(const step_choice *choice, uint32_t window, bool chunked)
 {
     uint64_t keys = 0;
     for (uint32_t index = 0; index < choice->part_count; index++) {
         const step_part *part = &choice->parts[index];
         uint32_t earlier = part->first_position;
-        keys += part->row_count + (window ? MOEC_MIN(earlier, window - 1) : earlier);
+        if (window > 0)
+            earlier = chunked ? earlier % window : MOEC_MIN(earlier, window - 1);
+        keys += part->row_count + earlier;
     }
     return keys;
 }
 
-static double launch_bytes(const meter *self, const plan_traffic *traffic, const uint64_t *keys)
+static double launch_bytes(const meter *self, const plan_traffic *traffic,
+                           const step_choice *choice)
 {
+    const plan_model *model = self->plan->model;
     double bytes = (double)traffic->weight_bytes;
-    if (traffic->moe_layer < self->plan->model->moe_layers)
+    if (traffic->moe_layer < model->moe_layers)
         bytes += (double)traffic->expert_bytes * self->distinct_experts[traffic->moe_layer];
-    if (traffic->cache_kind < self->plan->model->cache_kind_count)
-        bytes += (double)traffic->cache_bytes * (double)keys[traffic->cache_kind];
+    if (traffic->cache_bytes > 0 && traffic->cache_kind < model->cache_kind_count) {
+        uint32_t window = model->cache_kinds[traffic->cache_kind].window;
+        bytes +=
+            (double)traffic->cache_bytes * (double)keys_in_sight(choice, window, traffic->chunked);
+    }
     return bytes;
 }
 
@@ -117,14 +124,14 @@ static uint64_t end_clock(const plan_file *plan, const step_sample *sample, int 
 }
 
 static void add_program(const meter *self, const step_sample *sample, int program,
-                        const uint64_t *keys, phase_totals *totals)
+                        phase_totals *totals)
 {
     const plan_file *plan = self->plan;
     const plan_launch *launches = plan->launches + plan->programs[program].first_launch;
     uint32_t count = plan->programs[program].launch_count;
     for (uint32_t index = 0; index < count; index++) {
         kernel_totals *kernel = &totals->kernels[self->first_of_name[launches[index].kernel]];
-        double bytes = launch_bytes(self, &launches[index].traffic, keys);
+        double bytes = launch_bytes(self, &launches[index].traffic, sample->choice);
         totals->bytes += bytes;
         kernel->bytes += bytes;
         kernel->launches++;
@@ -153,12 +160,9 @@ void meter_add(meter *self, const step_sample *sample)
         totals->experts += count_experts(self, sample);
         totals->uniform_experts += uniform_experts(model, sample->choice->row_count);
     }
-    uint64_t keys[STEP_MAX_CACHE_KINDS] = {0};
-    for (uint32_t kind = 0; kind < model->cache_kind_count; kind++)
-        keys[kind] = keys_in_sight(sample->choice, model->cache_kinds[kind].window);
-    add_program(self, sample, sample->body, keys, totals);
+    add_program(self, sample, sample->body, totals);
     if (sample->head >= 0)
-        add_program(self, sample, sample->head, keys, totals);
+        add_program(self, sample, sample->head, totals);
 }
 
 static bool has_samples(const meter *self, moerun_phase phase)

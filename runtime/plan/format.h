@@ -203,7 +203,7 @@ typedef struct {
     uint32_t moe_layer;
     uint32_t cache_bytes;
     uint32_t cache_kind;
-    uint32_t reserved;
+    uint32_t chunked; /* The kind's window does not slide: it starts at a multiple of its size. */
 } plan_traffic;
 
 typedef struct {

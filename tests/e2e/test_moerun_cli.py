@@ -386,6 +386,21 @@ def test_bench_counts_the_bytes_that_a_step_must_read(ids_plan):
     assert "% of floor" in ids_plan.run(*options, command="bench").stdout
 
 
+@pytest.mark.slow
+def test_bench_counts_only_the_keys_of_the_current_chunk(tmp_path):
+    chunked = {"model_type": "llama4_text", "attention_chunk_size": 32, "no_rope_layers": [1, 1]}
+    dense = {"architectures": None, "head_dim": 64, "moe_layers": [], "intermediate_size_mlp": 256}
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | chunked | dense))
+    plan = CPU.compile(tmp_path, tmp_path, "--weights", "random")
+
+    def step_bytes(prompt):
+        result = plan.run("--input", prompt, "--output", 3, "--json", command="bench")
+        return json.loads(result.stdout)["decode_bytes_per_step"]
+
+    key_bytes = 2 * (2 * 64 * 2)
+    assert step_bytes(32 + 5) == step_bytes(5) == step_bytes(25) - 20 * key_bytes
+
+
 def test_bench_uses_the_prefix_cache_only_for_later_turns(ids_plan):
     def bench(*options):
         sizes = ("--input", 100, "--output", 30, "--requests", 2)
