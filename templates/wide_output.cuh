@@ -9,6 +9,7 @@
 #pragma once
 
 #include "templates/output.cuh"
+#include "templates/ptx/copy.cuh"
 
 constexpr int WIDE_STRIPS = 2;
 
@@ -97,7 +98,7 @@ struct WideWriter {
 #pragma unroll
         for (int run = 0; run < 2; run++) {
             u32 first = PAIRED ? quad / 2 * STRIP_ROWS + run * HALF + quad % 2 * 4 : quad * 4;
-            y[run] = four_at(sums.rows[token_of(run)] + first);
+            y[run] = load_shared_four(sums.rows[token_of(run)] + first);
         }
         if (KIND == OUTPUT_QKV) {
             write_qkv(tokens, y);

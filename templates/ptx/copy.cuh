@@ -1,4 +1,4 @@
-/* Asynchronous copies from global to shared memory. */
+/* Asynchronous copies from global to shared memory, and a load from there. */
 #pragma once
 
 #include "templates/types.cuh"
@@ -6,6 +6,19 @@
 DEVICE u32 shared_address(const void *pointer)
 {
     return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+/* One instruction. NVRTC 13.0 takes a plain load apart, and where many share a base address, which
+ * ones it puts together again differs from run to run. */
+DEVICE FourFloats load_shared_four(const float *shared)
+{
+    FourFloats four;
+    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(four.value[0]), "=f"(four.value[1]), "=f"(four.value[2]),
+                   "=f"(four.value[3])
+                 : "r"(shared_address(shared))
+                 : "memory");
+    return four;
 }
 
 /* Sixteen bytes, aligned to sixteen at both ends, as in the next two. */

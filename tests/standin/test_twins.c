@@ -29,7 +29,7 @@ static const wrapper_result results[] = {
     {"fast_reciprocal_matches_the_hardware", 1},
     {"copy_async_matches_the_hardware"},
     {"copy_async_with_a_policy_matches_the_hardware"},
-    {"copy_async_or_zero_matches_the_hardware"},
+    {"copy_async_or_zero_and_load_shared_four_match_the_hardware"},
     {"load_matrices_matches_the_hardware"},
     {"load_matrices_transposed_matches_the_hardware"},
     {"multiply_add_matches_the_hardware"},

@@ -80,7 +80,8 @@ DEVICE void copy(Results &results, const Words *inputs, bool live)
     wait_for_copies<0>();
     sync_block();
     results.add(shared.rows[1][thread ^ 32]);
-    results.add(shared.rows[2][thread ^ 33]);
+    const auto *floats = reinterpret_cast<const float *>(&shared.rows[2][thread ^ 33]);
+    results.add(bits_of(load_shared_four(floats).value));
 }
 
 DEVICE void use_tensor_cores(Results &results, const u32 (&in)[4])

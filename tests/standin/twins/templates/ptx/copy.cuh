@@ -15,6 +15,11 @@ TWIN void copy_async_or_zero(void *shared, const void *global, bool live)
     machine->start_copy(shared, live ? global : nullptr, CALL_SITE);
 }
 
+DEVICE FourFloats load_shared_four(const float *shared)
+{
+    return *reinterpret_cast<const FourFloats *>(shared);
+}
+
 DEVICE u64 read_once_policy()
 {
     return 0;
