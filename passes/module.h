@@ -129,6 +129,7 @@ typedef struct {
     uint32_t shared_bytes;
     uint32_t registers;
     uint32_t spill_bytes;
+    uint32_t serialisation; /* The number of the assembler's reason to serialise wgmma, or 0. */
 } module_kernel;
 
 enum {

@@ -160,6 +160,9 @@ static moec_status build_kernels(compilation *job, moec_error *err)
         if (kernel->spill_bytes > 0)
             report("warning: kernel %s spills %u bytes beyond its %u registers", kernel->name,
                    kernel->spill_bytes, kernel->registers);
+        if (kernel->serialisation > 0)
+            report("warning: kernel %s runs its wgmma instructions one at a time (ptxas C%u)",
+                   kernel->name, kernel->serialisation);
     }
     return MOEC_OK;
 }
@@ -201,23 +204,37 @@ static moec_status write_plan(compilation *job, moec_error *err)
     return MOEC_OK;
 }
 
+static moec_status end_dry_run(const compilation *job, moec_error *err)
+{
+    MOEC_TRY(check_interruption(job, err));
+    report_warnings(&job->model_warnings);
+    report_warnings(&job->text_warnings);
+    report("%s compiles for %s; no plan was written", hub_name(job->source),
+           job->machine.target->name);
+    return MOEC_OK;
+}
+
 static moec_status run_steps(compilation *job, moec_error *err)
 {
     const compile_options *options = job->options;
     hub_options hub = {.progress = stderr, .interrupted = job->interrupted};
-    MOEC_TRY(output_open(options->output, &job->output, err));
+    if (!options->dry_run)
+        MOEC_TRY(output_open(options->output, &job->output, err));
     MOEC_TRY(hub_open(options->model, &hub, &job->source, err));
     MOEC_TRY(build_graph(job, true, err));
     MOEC_TRY(read_text_settings(job, err));
     job->machine = machine_choose(options->module.target);
-    if (!options->random_weights) {
+    if (!options->random_weights && !options->dry_run) {
         MOEC_TRY(fetch_weights(job, err));
         MOEC_TRY(build_graph(job, false, err));
     }
     MOEC_TRY(run_passes(job, options->module.dump_folder, err));
-    MOEC_TRY(check_room(job, 0, err));
+    if (!options->dry_run)
+        MOEC_TRY(check_room(job, 0, err));
     MOEC_TRY(open_nvrtc(job, err));
     MOEC_TRY(build_kernels(job, err));
+    if (options->dry_run)
+        return end_dry_run(job, err);
     MOEC_TRY(work_out_answers(job, err));
     return write_plan(job, err);
 }
@@ -225,9 +242,9 @@ static moec_status run_steps(compilation *job, moec_error *err)
 moec_status run_compile(const compile_options *options, const atomic_bool *interrupted,
                         moec_error *err)
 {
-    compilation job = {.options = options, .interrupted = interrupted};
+    compilation job = {.options = options, .interrupted = interrupted, .output.descriptor = -1};
     moec_status status = run_steps(&job, err);
-    if (status == MOEC_INTERRUPTED)
+    if (status == MOEC_INTERRUPTED && !options->dry_run)
         moec_error_prefix(err, "%s was not written", options->output);
     output_close(&job.output);
     drop_model(&job);

@@ -24,6 +24,7 @@ enum {
     OPTION_DUMP,
     OPTION_NVRTC,
     OPTION_TUNE,
+    OPTION_DRY_RUN,
     OPTION_JSON, /* From here on, they are not compile's. */
     OPTION_MEMORY,
     OPTION_CONTEXT,
@@ -49,6 +50,7 @@ static const struct option compile_flags[] = {
     {"dump", required_argument, NULL, OPTION_DUMP},
     {"nvrtc", required_argument, NULL, OPTION_NVRTC},
     {"tune", required_argument, NULL, OPTION_TUNE},
+    {"dry-run", no_argument, NULL, OPTION_DRY_RUN},
     {"json", no_argument, NULL, OPTION_JSON},
     {"memory", required_argument, NULL, OPTION_MEMORY},
     {"context", required_argument, NULL, OPTION_CONTEXT},
@@ -96,6 +98,7 @@ void print_usage(void)
            "  --activations auto|16    16 never quantises activations\n"
            "  --tp N, --pp N, --dp N, --ep   ranks; only 1 is supported\n"
            "  --dump DIR               write the IR after each pass, and each kernel's source\n"
+           "  --dry-run                compile the kernels from the config, and write no plan\n"
            "  --nvrtc PATH             the NVRTC library to compile kernels with\n"
            "  --tune KERNEL.CONSTANT=VALUE,...   replace constants that moec would choose\n\n"
            "fit also takes these options of moerun:\n"
@@ -224,6 +227,9 @@ static moec_status take_compile_flag(int code, const char *flag, const char *val
     case OPTION_DUMP:
         module->dump_folder = value;
         return MOEC_OK;
+    case OPTION_DRY_RUN:
+        options->dry_run = true;
+        return MOEC_OK;
     case OPTION_NVRTC:
         options->nvrtc_path = value;
         return MOEC_OK;
@@ -308,6 +314,8 @@ moec_status parse_compile_options(int count, char **arguments, compile_options *
                                   moec_error *err)
 {
     MOEC_TRY(parse_model_options(count, arguments, false, out_options, err));
+    if (out_options->dry_run)
+        return MOEC_OK;
     if (!out_options->output)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "compile needs -o PLAN, the file to write");
     if (strcmp(out_options->output, "-") == 0)

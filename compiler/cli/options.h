@@ -10,6 +10,7 @@ typedef struct {
     const char *output;
     const char *nvrtc_path;
     bool random_weights;
+    bool dry_run;
     int layers;            /* 0 for all. */
     module_options module; /* A NULL target asks for auto. */
     /* Only for fit. */

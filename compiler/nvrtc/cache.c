@@ -1,4 +1,5 @@
-/* An entry is named by its key's hash, and holds the cubin followed by the cubin's hash. */
+/* An entry is named by its key's hash, and holds the cubin, the kernel's `serialisation`, and the
+ * hash of those two. */
 #include "compiler/nvrtc/cache.h"
 
 #include <inttypes.h>
@@ -29,32 +30,40 @@ static bool append_name(moec_bytes *path, const moec_bytes *key)
     return !path->failed && !key->failed;
 }
 
-bool kernel_cache_find(const moec_bytes *key, moec_bytes *out_cubin)
+static bool take_from_end(moec_bytes *entry, void *out, size_t size)
+{
+    if (entry->size <= size)
+        return false;
+    memcpy(out, entry->data + entry->size - size, size);
+    bytes_truncate(entry, entry->size - size);
+    return true;
+}
+
+bool kernel_cache_find(const moec_bytes *key, module_kernel *kernel)
 {
     moec_bytes path = {0};
+    moec_bytes *entry = &kernel->cubin;
     moec_error ignored;
     uint64_t hash = 0;
     bool found = append_folder(&path) && append_name(&path, key) &&
-                 file_read(path.data, out_cubin, &ignored) == MOEC_OK &&
-                 out_cubin->size > sizeof hash;
-    if (found) {
-        memcpy(&hash, out_cubin->data + out_cubin->size - sizeof hash, sizeof hash);
-        bytes_truncate(out_cubin, out_cubin->size - sizeof hash);
-        found = hash == XXH3_64bits(out_cubin->data, out_cubin->size);
-    }
+                 file_read(path.data, entry, &ignored) == MOEC_OK &&
+                 take_from_end(entry, &hash, sizeof hash) &&
+                 hash == XXH3_64bits(entry->data, entry->size) &&
+                 take_from_end(entry, &kernel->serialisation, sizeof kernel->serialisation);
     if (!found)
-        bytes_free(out_cubin);
+        bytes_free(entry);
     bytes_free(&path);
     return found;
 }
 
-void kernel_cache_keep(const moec_bytes *key, const moec_bytes *cubin)
+void kernel_cache_keep(const moec_bytes *key, const module_kernel *kernel)
 {
     moec_bytes path = {0};
     moec_bytes entry = {0};
     moec_error ignored;
-    uint64_t hash = XXH3_64bits(cubin->data, cubin->size);
-    bytes_append(&entry, cubin->data, cubin->size);
+    bytes_append(&entry, kernel->cubin.data, kernel->cubin.size);
+    bytes_append(&entry, &kernel->serialisation, sizeof kernel->serialisation);
+    uint64_t hash = XXH3_64bits(entry.data, entry.size);
     bytes_append(&entry, &hash, sizeof hash);
     if (!entry.failed && append_folder(&path) &&
         file_make_folders(path.data, &ignored) == MOEC_OK && append_name(&path, key)) {

@@ -5,9 +5,10 @@
 #ifndef MOEC_NVRTC_CACHE_H
 #define MOEC_NVRTC_CACHE_H
 
-#include "runtime/base/bytes.h"
+#include "passes/module.h"
 
-bool kernel_cache_find(const moec_bytes *key, moec_bytes *out_cubin);
-void kernel_cache_keep(const moec_bytes *key, const moec_bytes *cubin);
+/* Of a kernel, they find and keep `cubin` and `serialisation`. */
+bool kernel_cache_find(const moec_bytes *key, module_kernel *kernel);
+void kernel_cache_keep(const moec_bytes *key, const module_kernel *kernel);
 
 #endif

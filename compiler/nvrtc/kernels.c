@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -20,21 +21,28 @@ typedef struct {
     moec_module *module;
     const atomic_bool *interrupted;
     char architecture[48];
-    const char *options[4];
+    const char *options[5];
     int option_count;
     uint64_t templates_hash;
 } compilation;
 
-static moec_status fail_with_log(const nvrtc_library *library, nvrtc_program program,
-                                 const module_kernel *kernel, moec_error *err)
+static moec_bytes read_log(const nvrtc_library *library, nvrtc_program program)
 {
     moec_bytes log = {0};
     size_t size = 0;
     if (library->GetProgramLogSize(program, &size) == 0 && bytes_extend(&log, size))
         library->GetProgramLog(program, log.data);
-    moec_error_set(err, "NVRTC cannot compile kernel %s: %s", kernel->name, bytes_text(&log));
-    bytes_free(&log);
-    return MOEC_UNSUPPORTED;
+    return log;
+}
+
+/* From a line such as "(C7510) Potential Performance Loss: wgmma.mma_async instructions are
+ * serialized due to ...". */
+static uint32_t find_serialisation(const char *log)
+{
+    const char *remark = strstr(log, "instructions are serialized");
+    while (remark && remark > log && strncmp(remark, "(C", 2) != 0)
+        remark--;
+    return remark ? (uint32_t)strtoul(remark + 2, NULL, 10) : 0;
 }
 
 static moec_status run_nvrtc(const compilation *work, module_kernel *kernel, moec_error *err)
@@ -46,12 +54,16 @@ static moec_status run_nvrtc(const compilation *work, module_kernel *kernel, moe
         return moec_out_of_memory(err);
     size_t size = 0;
     moec_status status = MOEC_OK;
-    if (library->CompileProgram(program, work->option_count, work->options) != 0 ||
-        library->GetCUBINSize(program, &size) != 0)
-        status = fail_with_log(library, program, kernel, err);
-    else if (!bytes_extend(&kernel->cubin, size) ||
+    bool compiled = library->CompileProgram(program, work->option_count, work->options) == 0;
+    moec_bytes log = read_log(library, program);
+    kernel->serialisation = find_serialisation(bytes_text(&log));
+    if (!compiled || library->GetCUBINSize(program, &size) != 0)
+        status = moec_fail(err, MOEC_UNSUPPORTED, "NVRTC cannot compile kernel %s: %s",
+                           kernel->name, bytes_text(&log));
+    else if (log.failed || !bytes_extend(&kernel->cubin, size) ||
              library->GetCUBIN(program, kernel->cubin.data) != 0)
         status = moec_out_of_memory(err);
+    bytes_free(&log);
     library->DestroyProgram(&program);
     return status;
 }
@@ -77,10 +89,10 @@ static moec_status find_or_compile(const compilation *work, module_kernel *kerne
         bytes_format(&key, " %s", work->options[i]);
     bytes_format(&key, "\n%s", kernel->source);
     moec_status status = MOEC_OK;
-    if (!kernel_cache_find(&key, &kernel->cubin)) {
+    if (!kernel_cache_find(&key, kernel)) {
         status = compile_soundly(work, kernel, err);
         if (status == MOEC_OK)
-            kernel_cache_keep(&key, &kernel->cubin);
+            kernel_cache_keep(&key, kernel);
     }
     bytes_free(&key);
     return status;
@@ -146,6 +158,8 @@ moec_status compile_kernels(const nvrtc_library *library, moec_module *module,
              module->options.target->architecture);
     work.options[work.option_count++] = work.architecture;
     work.options[work.option_count++] = "--std=c++17";
+    /* Only then does the assembler say when it serialises wgmma. */
+    work.options[work.option_count++] = "--ptxas-options=--verbose";
     /* From 12.9 NVRTC starts the driver for a cache of its own, which ours makes needless. */
     if (library->version >= 12090)
         work.options[work.option_count++] = "--no-cache";

@@ -164,6 +164,15 @@ def test_random_weights_download_none(shop, hub):
     assert downloaded_shards(hub) == set()
 
 
+@pytest.mark.slow
+def test_a_dry_run_downloads_no_weights_and_writes_no_plan(shop, hub):
+    shop.finish(shop.start_compile("--dry-run", model="acme/tiny"))
+    assert shop.messages.endswith("acme/tiny compiles for cpu; no plan was written\n")
+    assert downloaded_shards(hub) == set()
+    assert os.listdir(shop.plan.parent) == [shop.plan.name]
+    assert shop.plan.read_bytes() == OLDER_PLAN
+
+
 def test_too_small_a_disk_stops_before_the_download_and_names_a_smaller_model(shop, hub):
     hub.header_overrides[SHARDS[0]] = {"X-Linked-Size": 10**15}
     line = shop.failure(model="acme/tiny")

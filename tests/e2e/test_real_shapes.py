@@ -1,10 +1,13 @@
-"""Every usual bucket of the real models compiles, within its target's limits and without spills."""
+"""The kernels of the real models' configs compile: within each target's limits, without spills or
+serialised wgmma, with the oldest NVRTC too, and to the same bytes each time."""
 
-import json
-import shutil
+import os
+import re
 
 import pytest
 from programs import BACKENDS, run
+
+pytestmark = pytest.mark.slow
 
 MODELS = ["gpt-oss-20b", "gpt-oss-120b", "llama-3.1-8b"]
 OTHER_MODELS = [
@@ -20,41 +23,84 @@ OTHER_MODELS = [
     "qwen3-32b-awq",
 ]
 TARGETS = [f"sm_{number}" for number in (80, 86, 87, 89, 90, 100, 103, 110, 120, 121)]
+OLDEST_NVRTC_CASES = [
+    *((model, target) for model in MODELS + OTHER_MODELS for target in ("sm_80", "sm_90")),
+    *(
+        (model, target)
+        for model in ("gpt-oss-20b", "qwen3-30b-a3b-fp8")
+        for target in ("sm_86", "sm_87", "sm_89")
+    ),
+]
+ONE_OF_EACH = ("--decode-buckets", 1, "--prefill-buckets", 2048)
 
 
-def check_spills(source, folder, target, *options):
+@pytest.fixture
+def dry_run(shared_models):
+    """dry_run(model, target, *options) gives moec's messages."""
     if reason := BACKENDS["sim_90"].why_not():
         pytest.skip(reason)
-    config = json.loads((source / "config.json").read_text())
-    # The real vocabulary, and Llama 4's real number of experts, would only add gigabytes to write.
-    config.get("text_config", config)["vocab_size"] = 20000
-    config.get("text_config", {})["num_local_experts"] = 2
-    (folder / "config.json").write_text(json.dumps(config))
-    if (source / "hf_quant_config.json").exists():
-        shutil.copy(source / "hf_quant_config.json", folder)
-    plan = folder / "model.plan"
-    options = ("--weights", "random", "--layers", 2, "--target", target, *options)
-    run("moec", "compile", folder, "-o", plan, *options)
-    kernels = json.loads(run("moec", "inspect", plan, "--json").stdout)["kernels"]
-    plan.unlink()
-    assert kernels
-    assert [kernel["name"] for kernel in kernels if kernel["spill_bytes"]] == []
+
+    def messages(model, target, *options, env=None):
+        options = ("--dry-run", "--target", target, *options)
+        return run("moec", "compile", shared_models / model, *options, env=env).stderr
+
+    return messages
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("model", MODELS)
-def test_no_kernel_spills(model, target, shared_models, tmp_path, sweep):
-    if not sweep and (model, target) != ("gpt-oss-20b", "sm_90"):
-        pytest.skip("compiled only with --sweep")
-    check_spills(shared_models / model, tmp_path, target)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_120"])
-@pytest.mark.parametrize("model", OTHER_MODELS)
-def test_no_kernel_spills_in_one_bucket_of_each_kind(model, target, shared_models, tmp_path, sweep):
+@pytest.fixture
+def _only_in_sweep(sweep):
     if not sweep:
         pytest.skip("compiled only with --sweep")
-    buckets = ("--decode-buckets", 1, "--prefill-buckets", 2048)
-    check_spills(shared_models / model, tmp_path, target, *buckets)
+
+
+def kernel_warnings(messages):
+    assert re.search(r"Compiling [1-9]\d* kernels", messages)
+    return re.findall(r"warning: kernel (.*)", messages)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("model", MODELS)
+def test_no_kernel_gets_a_warning(model, target, dry_run, sweep):
+    if not sweep and (model, target) != ("gpt-oss-20b", "sm_90"):
+        pytest.skip("compiled only with --sweep")
+    assert kernel_warnings(dry_run(model, target)) == []
+
+
+@pytest.mark.usefixtures("_only_in_sweep")
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_120"])
+@pytest.mark.parametrize("model", OTHER_MODELS)
+def test_no_kernel_gets_a_warning_in_one_bucket_of_each_kind(model, target, dry_run):
+    assert kernel_warnings(dry_run(model, target, *ONE_OF_EACH)) == []
+
+
+def test_spills_and_serialised_wgmma_get_warnings_even_from_the_cache(dry_run):
+    """Four warpgroups leave each thread too few registers to overlap its products."""
+    options = (*ONE_OF_EACH, "--tune", "attend_wgmma.OVERLAP=1")
+    for _ in range(2):
+        spill, serialisation = kernel_warnings(dry_run("gpt-oss-20b", "sm_90", *options))
+        assert re.match(r"attend_wgmma spills \d+ bytes", spill)
+        assert re.match(r"attend_wgmma runs its wgmma .* \(ptxas C751\d\)", serialisation)
+
+
+@pytest.mark.usefixtures("_only_in_sweep")
+@pytest.mark.parametrize(("model", "target"), OLDEST_NVRTC_CASES)
+def test_the_oldest_nvrtc_compiles_them(model, target, dry_run):
+    if not (library := os.environ.get("MOEC_OLDEST_NVRTC")):
+        pytest.skip("MOEC_OLDEST_NVRTC does not name NVRTC 12.6")
+    messages = dry_run(model, target, *ONE_OF_EACH, "--nvrtc", library)
+    assert "with NVRTC 12.6\n" in messages
+    assert kernel_warnings(messages) == []
+
+
+@pytest.mark.usefixtures("_only_in_sweep")
+def test_the_longest_kernels_have_the_same_bytes_each_time(dry_run, tmp_path):
+    """NVRTC's optimiser can depend on its own addresses, which only some runs show."""
+    options = ("--decode-buckets", 1, "--prefill-buckets", 8192, "--dump", tmp_path / "dump")
+    for _ in range(8):
+        dry_run("llama-3.1-8b", "sm_90", *options, env={"MOEC_CACHE": str(tmp_path)})
+        for entry in (tmp_path / "kernels").iterdir():
+            if b"gemm_persistent" in entry.read_bytes():
+                entry.unlink()
+    # A dumped source is named after its cubin's hash.
+    sources = [path.read_text() for path in (tmp_path / "dump/kernels").glob("gemm_persistent*")]
+    assert len(sources) == len(set(sources)) > 0
