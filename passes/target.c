@@ -21,8 +21,14 @@ const moec_target moec_targets[] = {
 };
 const size_t moec_target_count = MOEC_COUNT(moec_targets);
 
+/* Only for tests: the tiles and code of sm_80, in cubins that an H100 loads. */
+static const moec_target sm_80_on_90 = {"sm_80_on_90", "sm_90a", 90,  12060,         163 * KIB,
+                                        108,           1800,     280, .imitated = 80};
+
 const moec_target *target_named(const char *name)
 {
+    if (strcmp(sm_80_on_90.name, name) == 0)
+        return &sm_80_on_90;
     for (size_t i = 0; i < moec_target_count; i++)
         if (strcmp(moec_targets[i].name, name) == 0)
             return &moec_targets[i];

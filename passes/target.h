@@ -17,7 +17,8 @@ typedef struct {
     double gigabytes_per_second;
     double teraflops; /* Dense BF16 through mma.sync. */
     bool dependent_launch;
-    bool warpgroups; /* Whether it has wgmma. */
+    bool warpgroups;   /* Whether it has wgmma. */
+    uint32_t imitated; /* An older capability whose code its kernels take, or 0. */
 } moec_target;
 
 extern const moec_target moec_targets[];

@@ -66,6 +66,9 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
     static const unsigned char zeros[PLAN_MAX_ARGUMENT_BYTES];
     kernel_name name = name_of(template, shape->role);
     moec_bytes source = {0};
+    uint32_t imitated = lower->module->options.target->imitated;
+    if (imitated > 0)
+        bytes_format(&source, "#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ %u0\n", imitated);
     write_source(template, constants, &source);
     if (source.failed)
         lower_fail(lower, MOEC_NO_MEMORY, "out of host memory");

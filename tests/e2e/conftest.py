@@ -4,14 +4,14 @@ MOEC_BUILD_DIR   the build folder (default: build)
 MOEC_SHARED      the folder that holds models/ (default: ../shared)
 MOEC_SMOLLM2     a folder with SmolLM2-135M-Instruct, in place of a download
 
-A test that takes `backend` runs once for each backend, or for each that its `backends` mark names.
+A test that takes `backend` runs once for each that its `backends` mark names, or each usual one.
 """
 
 import os
 from pathlib import Path
 
 import pytest
-from programs import BACKENDS, SHARED
+from programs import BACKENDS, SHARED, USUAL_BACKENDS
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -34,7 +34,7 @@ def pytest_generate_tests(metafunc):
         raise pytest.UsageError(f"unknown backends: {', '.join(sorted(unknown))}")
     choices = [
         pytest.param(name, marks=[pytest.mark.slow] if BACKENDS[name].simulated else [])
-        for name in (mark.args if mark else BACKENDS)
+        for name in (mark.args if mark else USUAL_BACKENDS)
         if name in wanted
     ]
     metafunc.parametrize("backend", choices, indirect=True)

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MOEC_BUILD_DIR", ROOT / "build")).resolve()
 SHARED = Path(os.environ.get("MOEC_SHARED", ROOT.parent / "shared")).resolve()
 STANDIN = BUILD / "tests" / "standin"
+MAJOR_CAPABILITY_ATTRIBUTE = 75
 
 
 def run(program, *arguments, stdin="", env=None, check=True, timeout=600):
@@ -33,14 +34,20 @@ def run(program, *arguments, stdin="", env=None, check=True, timeout=600):
 
 
 @functools.cache
-def has_gpu():
+def gpu_generation():
+    """The first GPU's major compute capability, or 0 without one."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return False
-    count = ctypes.c_int(0)
-    found = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
-    return found and count.value > 0
+        return 0
+    major = ctypes.c_int(0)
+    if driver.cuInit(0) == 0:
+        driver.cuDeviceGetAttribute(ctypes.byref(major), MAJOR_CAPABILITY_ATTRIBUTE, 0)
+    return major.value
+
+
+def has_gpu():
+    return gpu_generation() > 0
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,8 @@ class Backend:
         """None where this backend can run."""
         if self.name == "gpu" and not has_gpu():
             return "there is no GPU"
+        if self.name == "gpu_80" and gpu_generation() != 9:
+            return "there is no sm_90 GPU"
         if self.simulated and not (STANDIN / "libcuda.so.1").exists():
             return "this build has no stand-in CUDA driver"
         return None
@@ -101,5 +110,9 @@ BACKENDS = {
         Backend("sim_90", "sm_90"),
         Backend("sim_80", "sm_80"),
         Backend("gpu", "auto"),
+        Backend("gpu_80", "sm_80_on_90"),
+        Backend("sim_80_on_90", "sm_80_on_90"),
     )
 }
+# Those of a test that names none.
+USUAL_BACKENDS = ("cpu", "sim_90", "sim_80", "gpu")

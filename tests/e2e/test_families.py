@@ -6,6 +6,7 @@ import checkpoints
 import pytest
 from checkpoints import FAMILIES
 from logit_rule import check_scores, score
+from programs import BACKENDS
 from quantised_models import QUANTISED
 from test_small_models import BUCKETS, buckets, check_mode, has_hopper
 
@@ -14,6 +15,7 @@ MOE_MODELS = [name for name, settings in MODELS.items() if "num_local_experts" i
 USUALLY_SIMULATED = ("sim_90", "awq", "mix")
 
 
+@pytest.mark.backends(*BACKENDS)
 @pytest.mark.parametrize("mode", ["mix", pytest.param("batch", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_meets_the_logit_rule(backend, name, mode, small_checkpoint, compile_plan, sweep):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from checkpoints import SMALL
 from logit_rule import check_scores, score
+from programs import BACKENDS
 
 MOE_MODELS = [name for name, settings in SMALL.items() if "num_local_experts" in settings]
 BUCKETS = ("--decode-buckets", "1,4", "--prefill-buckets", "64,256")
@@ -33,6 +34,7 @@ USUALLY_SIMULATED = {
     ("sim_90", "llama_biased", "mix"),
     ("sim_80", "gpt_oss_bf16", "chunks"),
     ("sim_80", "llama_tied", "batch"),
+    ("sim_80_on_90", "gpt_oss_bf16", "decode"),
 }
 
 
@@ -47,6 +49,7 @@ def buckets(backend):
     return SIMULATED_BUCKETS if backend.simulated else BUCKETS
 
 
+@pytest.mark.backends(*BACKENDS)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", SMALL)
 def test_a_small_model_meets_the_logit_rule(
@@ -63,7 +66,7 @@ def has_hopper(backend):
     return backend.name == "gpu" and torch.cuda.get_device_capability() == (9, 0)
 
 
-@pytest.mark.backends("sim_90", "sim_80", "gpu")
+@pytest.mark.backends("sim_90", "sim_80", "gpu", "gpu_80")
 @pytest.mark.parametrize("forced", ["stream", "grouped", "wgmma"])
 @pytest.mark.parametrize("name", MOE_MODELS)
 def test_each_moe_backend_meets_the_logit_rule(
@@ -131,3 +134,15 @@ def test_the_rule_notices_a_part_that_is_left_out(backend, part, small_checkpoin
     leave_out(lacking, part)
     with pytest.raises(AssertionError, match=r"median|short of the best"):
         check_scores(lacking, tokens, scores, f"without {part}")
+
+
+@pytest.mark.backends("sim_80_on_90")
+def test_the_sm_80_kernels_built_for_sm_90_differ_only_in_their_architecture(
+    backend, small_checkpoint, compile_plan
+):
+    def sources(chosen):
+        plan = compile_plan(chosen, small_checkpoint("gpt_oss_bf16").folder, *SIMULATED_BUCKETS)
+        return {path.read_text() for path in (plan.path.parent / "dump/kernels").iterdir()}
+
+    imitation = "#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ 800\n"
+    assert sources(backend) == {imitation + source for source in sources(BACKENDS["sim_80"])}

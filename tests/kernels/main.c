@@ -1,5 +1,6 @@
 /* test_kernels standin|gpu [GROUP|all] [SHAPE] [FORMAT]. See docs/testing.md. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/kernels/rig.h"
@@ -56,8 +57,16 @@ int main(int argc, char **argv)
         shape.draws = GPU_DRAWS;
     else
         return usage();
+    const char *target_name = getenv("MOEC_KERNEL_TARGET");
+    const moec_target *target = target_name ? target_named(target_name) : NULL;
+    if (target_name && !target) {
+        fprintf(stderr, "MOEC_KERNEL_TARGET: there is no target '%s'\n", target_name);
+        return 2;
+    }
     if (!test_device_open(&device))
         return EXIT_SKIPPED;
+    if (target)
+        device.target = target;
 
     int groups_run = 0;
     int failures = 0;
