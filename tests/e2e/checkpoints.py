@@ -276,7 +276,7 @@ def random_mxfp4(size, spread, generator):
 
 
 @torch.no_grad()
-def fill(model, quantised, seed):
+def fill(model, quantised, seed, dtype=torch.bfloat16):
     """Gives the model random weights, and returns the tensors of its checkpoint."""
     generator = torch.Generator(DEVICE).manual_seed(seed)
     tensors = {}
@@ -287,7 +287,7 @@ def fill(model, quantised, seed):
             tensors[f"{name}_blocks"] = blocks.cpu()
             tensors[f"{name}_scales"] = scales.cpu()
         else:
-            values = parameter.normal_(mean, spread, generator=generator).bfloat16()
+            values = parameter.normal_(mean, spread, generator=generator).to(dtype)
             tensors[name] = values.cpu()
         parameter.copy_(values)
     return tensors
@@ -305,7 +305,7 @@ def quantise(tensors, own_weights, quantisers):
             weight.copy_(values)
 
 
-def make(settings, folder, seed=0):
+def make(settings, folder, seed=0, dtype="bfloat16"):
     settings = dict(settings)
     quantisation = settings.pop("quantization_config", None)
     quantisers = settings.pop("quantisers", {})
@@ -316,7 +316,7 @@ def make(settings, folder, seed=0):
         model = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
         )
-    tensors = fill(model, quantisation and not quantisers, seed)
+    tensors = fill(model, quantisation and not quantisers, seed, getattr(torch, dtype))
     tensors = hub_layout(config.model_type, tensors, bool(quantisers))
     if quantisers:
         own_weights = {name: parameter.data for name, parameter in model.named_parameters()}
@@ -325,7 +325,7 @@ def make(settings, folder, seed=0):
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
     written = json.loads(config.to_json_string())
-    written |= {"architectures": [type(model).__name__], "dtype": "bfloat16"}
+    written |= {"architectures": [type(model).__name__], "dtype": dtype}
     if quantisation:
         written["quantization_config"] = quantisation
     (folder / "config.json").write_text(json.dumps(hub_config(written), indent=2))

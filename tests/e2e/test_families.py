@@ -42,6 +42,17 @@ def test_each_moe_backend_runs_a_model(
     check_mode(backend, plan, checkpoint, "batch", f"{name}, {forced}")
 
 
+@pytest.mark.slow
+@pytest.mark.backends(*BACKENDS)
+@pytest.mark.parametrize(("dtype", "name"), [("float16", "gpt_oss_bf16"), ("float32", "mixtral")])
+def test_finer_weights_meet_the_logit_rule_when_rounded(backend, dtype, name, tmp_path, sweep):
+    if backend.simulated and not sweep:
+        pytest.skip("simulated only with --sweep")
+    checkpoint = checkpoints.make((checkpoints.SMALL | FAMILIES)[name], tmp_path, dtype=dtype)
+    plan = backend.compile(tmp_path, tmp_path, *buckets(backend))
+    check_mode(backend, plan, checkpoint, "mix", f"{name} in {dtype}")
+
+
 @pytest.mark.backends("sim_90", "gpu")
 def test_a_prompt_crosses_the_end_of_a_long_chunk(backend, tmp_path, sweep):
     """Long windows have a kernel of their own on Hopper."""
