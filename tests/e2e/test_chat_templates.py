@@ -206,6 +206,17 @@ def test_real_templates_render_as_in_transformers(model):
     assert_conversations_match((MODELS / model / "chat_template.jinja").read_text("utf-8"))
 
 
+def llama4_template():
+    from transformers.models.llama4 import processing_llama4  # It imports torch, which is slow.
+
+    return processing_llama4.chat_template
+
+
+@pytest.mark.slow
+def test_llama4_template_renders_as_in_transformers():
+    assert_conversations_match(llama4_template())
+
+
 @pytest.mark.slow
 def test_smollm2_template_renders_as_in_transformers():
     try:

@@ -9,10 +9,13 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from logit_rule import check_errors, errors, reference_logits, score
+from programs import ROOT
 from test_trained_models import ESSAY
 
 pytestmark = [pytest.mark.backends("cpu", "gpu"), pytest.mark.slow]
 
+# Prose that no model has seen, and enough of it that one near tie in a router counts for little.
+LONG_TEXT = ESSAY + "\n\n" + (ROOT / "docs/architecture.md").read_text("utf-8")[:4500]
 TOOL = {
     "type": "function",
     "function": {"name": "look", "description": "Looks.", "parameters": {"type": "object"}},
@@ -40,13 +43,14 @@ def name(request, sweep):
 
 def test_logits_and_perplexity_match(backend, name, compile_plan, tmp_path):
     plan = compile_plan(backend, name)
-    tokens = transformers.AutoTokenizer.from_pretrained(name).encode(ESSAY)
+    tokens = transformers.AutoTokenizer.from_pretrained(name).encode(LONG_TEXT)
+    assert len(tokens) >= 1000
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     reference = reference_logits(model, tokens)
     logits = score(plan, tokens, prefill=len(tokens) - 20).logits[0]
     check_errors(errors(logits, reference), f"{name}, {backend.name}")
 
-    (tmp_path / "text").write_text(ESSAY, encoding="utf-8")
+    (tmp_path / "text").write_text(LONG_TEXT, encoding="utf-8")
     result = plan.run("--text", tmp_path / "text", "--json", command="score")
     ours = json.loads(result.stdout)["perplexity"]
     theirs = math.exp(torch.nn.functional.cross_entropy(reference[:-1], torch.tensor(tokens[1:])))
