@@ -12,6 +12,9 @@ target_link_libraries(generate PRIVATE moerun::moerun)
 add_executable(choose choose.c)
 target_link_libraries(choose PRIVATE moerun::moerun)
 
+add_executable(ranks ranks.c)
+target_link_libraries(ranks PRIVATE moerun::moerun)
+
 find_package(Threads REQUIRED)
 add_executable(concurrent concurrent.c)
 target_link_libraries(concurrent PRIVATE moerun::moerun Threads::Threads)

@@ -14,8 +14,11 @@ static moec_status find_lifetimes(const moec_module *module, module_program *pro
                 continue;
             module_temporary *temporary = &program->temporaries.items[binding.place.index];
             if (temporary->first_launch < 0 && !binding.writes)
-                return moec_fail(err, MOEC_INTERNAL, "kernel %s reads %s before it is written",
-                                 module->kernels.items[launch->kernel].name, temporary->name);
+                return moec_fail(err, MOEC_INTERNAL, "%s reads %s before it is written",
+                                 launch->kind == PLAN_LAUNCH_KERNEL
+                                     ? module->kernels.items[launch->kernel].name
+                                     : "a collective",
+                                 temporary->name);
             if (temporary->first_launch < 0)
                 temporary->first_launch = (int)i;
             temporary->last_launch = (int)i;

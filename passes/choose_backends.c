@@ -1,5 +1,6 @@
 #include "passes/backends/backend.h"
 #include "passes/passes.h"
+#include "runtime/base/numbers.h"
 
 static moec_status refuse(const moe_choice *choice, const char *forced, moec_error *err)
 {
@@ -41,7 +42,7 @@ static moec_status choose(moec_module *module, const ir_op *op, const module_pro
     if (!choice)
         return moec_out_of_memory(err);
     *choice = (moe_choice){op->layer, program->kind, program->rows};
-    moe_problem problem = moe_problem_of(module, op, program->rows);
+    moe_problem problem = moe_problem_of(module, op, program->rows * MOEC_MAX(op->replicas, 1));
     choice->backend = find_cheapest(&problem, module->options.moe_backend, choice);
     if (choice->backend == moe_backend_count)
         return refuse(choice, module->options.moe_backend, err);

@@ -1,31 +1,4 @@
 #include "passes/passes.h"
-#include "runtime/base/numbers.h"
-
-static moec_status count_moe_layer(plan_model *model, const ir_op *op, moec_error *err)
-{
-    if (model->moe_layers > 0 && model->experts_per_token != (uint32_t)op->top_k)
-        return moec_fail(err, MOEC_UNSUPPORTED,
-                         "layer %d takes %d experts a token and an earlier one %u", op->layer,
-                         op->top_k, model->experts_per_token);
-    model->moe_layers++;
-    model->experts = MOEC_MAX(model->experts, (uint32_t)op->matrices[0]->experts);
-    model->experts_per_token = (uint32_t)op->top_k;
-    return MOEC_OK;
-}
-
-static moec_status measure_model(moec_module *module, moec_error *err)
-{
-    plan_model *model = &module->model;
-    for (int i = 0; i < module->graph.op_count; i++) {
-        const ir_op *op = &module->graph.ops[i];
-        model->layers = MOEC_MAX(model->layers, (uint32_t)(op->layer + 1));
-        if (op->code == IR_SAMPLE)
-            model->vocabulary = (uint32_t)module->graph.values[op->inputs[0]].width;
-        if (ir_is_moe(op))
-            MOEC_TRY(count_moe_layer(model, op, err));
-    }
-    return MOEC_OK;
-}
 
 static moec_status add_buffer(moec_module *module, plan_buffer buffer, moec_error *err)
 {
@@ -39,7 +12,9 @@ static moec_status add_buffer(moec_module *module, plan_buffer buffer, moec_erro
 static moec_status add_fixed_roles(moec_module *module, moec_error *err)
 {
     const plan_model *model = &module->model;
-    uint64_t vocabulary_words = (uint64_t)model->vocabulary * 4;
+    bool samples = split_is_last_stage(&module->options.split, module->rank);
+    uint64_t vocabulary = samples ? model->vocabulary : 0;
+    uint64_t vocabulary_words = vocabulary * 4;
     uint64_t routing_bytes = (uint64_t)model->moe_layers * model->experts_per_token * 4;
     /* Lowering sizes the clocks and counters, and the runtime the scratch and page tables. */
     plan_buffer buffers[PLAN_BUFFER_CACHE] = {
@@ -54,7 +29,7 @@ static moec_status add_fixed_roles(moec_module *module, moec_error *err)
         [PLAN_BUFFER_ROUTING] = {.scale = PLAN_SCALE_ROWS, .bytes_each = routing_bytes},
         [PLAN_BUFFER_MASKS] = {.scale = PLAN_SCALE_HEAD_ROWS,
                                .fixed_bytes = sizeof(step_masks),
-                               .bytes_each = STEP_MASK_WORDS((uint64_t)model->vocabulary) * 4},
+                               .bytes_each = STEP_MASK_WORDS(vocabulary) * 4},
     };
     for (uint32_t role = 0; role < PLAN_BUFFER_CACHE; role++) {
         buffers[role].role = role;
@@ -65,21 +40,11 @@ static moec_status add_fixed_roles(moec_module *module, moec_error *err)
 
 static moec_status add_cache(moec_module *module, const ir_op *attend, moec_error *err)
 {
-    plan_model *model = &module->model;
     ir_attention shape = attend->attention;
-    uint32_t kind = 0;
-    while (kind < model->cache_kind_count &&
-           model->cache_kinds[kind].window != (uint32_t)shape.window)
-        kind++;
-    if (kind == STEP_MAX_CACHE_KINDS)
-        return moec_fail(err, MOEC_UNSUPPORTED, "layer %d: more than %d different windows",
-                         attend->layer, STEP_MAX_CACHE_KINDS);
-    model->cache_kinds[kind].window = (uint32_t)shape.window;
-    model->cache_kind_count = MOEC_MAX(model->cache_kind_count, kind + 1);
     plan_buffer cache = {
         .role = PLAN_BUFFER_CACHE,
         .scale = PLAN_SCALE_PAGES,
-        .cache_kind = kind,
+        .cache_kind = model_cache_kind(&module->model, attend),
         .bytes_each = (uint64_t)shape.kv_heads * 2 * PAGE_TOKENS * (uint64_t)shape.head_size * 2,
     };
     return add_buffer(module, cache, err);
@@ -87,7 +52,6 @@ static moec_status add_cache(moec_module *module, const ir_op *attend, moec_erro
 
 moec_status pass_declare_buffers(moec_module *module, moec_error *err)
 {
-    MOEC_TRY(measure_model(module, err));
     MOEC_TRY(add_fixed_roles(module, err));
     for (int i = 0; i < module->graph.op_count; i++)
         if (module->graph.ops[i].code == IR_ATTEND)

@@ -4,7 +4,7 @@
 
 #include "passes/ir/ir.h"
 #include "passes/target.h"
-#include "runtime/plan/format.h"
+#include "runtime/plan/split.h"
 
 enum {
     MODULE_MAX_BUCKETS = 32, /* Of each kind. */
@@ -34,6 +34,7 @@ typedef struct {
     bucket_list prefill_buckets;
     const char *moe_backend; /* NULL: the cheapest for each layer and bucket. */
     int max_context;
+    plan_split split;
     const char *dump_folder; /* It must exist. NULL for no dumps. */
     /* For tuning: "KERNEL.CONSTANT=VALUE,..." replaces constants that the passes would choose. */
     const char *overrides;
@@ -89,6 +90,7 @@ typedef struct {
 typedef struct {
     uint32_t kernel;
     uint32_t grid[3];
+    plan_launch_kind kind;
     plan_dependency dependency;
     uint32_t clock;
     plan_traffic traffic;
@@ -145,13 +147,17 @@ typedef struct {
 } moe_choice;
 
 /* Start from {0}, set `options` and build `graph`. */
-typedef struct {
+typedef struct moec_module {
     module_options options;
     ir_graph graph;
     LIST(module_program) programs; /* Sorted by kind, then by rows. */
     /* If the caller names a norm's result here, each body gets a check: a program that stops after
      * that value, and hands it to the head. */
     ir_id checked_value;
+    /* From pass_shard. A check runs up to the writer of `last_checked`, if there is one, and then
+     * the operations that are only in checks. */
+    bool has_checks;
+    ir_id last_checked;
     LIST(module_program) checks;
     LIST(moe_choice) choices;
     LIST(stored_weight *) weights;
@@ -160,12 +166,20 @@ typedef struct {
     LIST(module_kernel) kernels;
     /* The passes fill in vocabulary, layers, experts and cache kinds, and leave the rest. */
     plan_model model;
+    /* With several ranks, compiling makes this the first one's module, and adds one for each
+     * further part of the plan. */
+    uint32_t rank;
+    plan_share share;
+    struct moec_module *next;
 } moec_module;
 
 void module_free(moec_module *module);
 
 /* Runs every pass. Afterwards only the kernels' compilation and the writing are left. */
 MOEC_MUST_USE moec_status module_compile(moec_module *module, moec_error *err);
+
+/* Of this module and those after it. */
+uint64_t module_total_weight_bytes(const moec_module *module);
 
 /* Whether this build has the CUDA templates. */
 bool module_can_target_cuda(void);

@@ -6,9 +6,17 @@
 
 typedef moec_status module_pass(moec_module *module, moec_error *err);
 
+/* Leaves: the whole model's sizes, and a cache kind for each different window. */
+module_pass pass_measure;
+uint32_t model_cache_kind(const plan_model *model, const ir_op *attend);
+
 /* Joins operations that one CUDA kernel does together. Leaves a CPU graph alone.
  * Needs: a graph as a family wrote it. Leaves: no norm, add, rotation or activation on its own. */
 module_pass pass_fuse;
+
+/* Keeps one rank's share of the model, and adds the collectives. Refuses a split that cannot work.
+ * Needs: a fused, measured graph. Leaves: one that later passes take as any other. */
+module_pass pass_shard;
 
 /* Decides the step shapes. Leaves: an empty program for each. */
 module_pass pass_bucket;
@@ -19,7 +27,7 @@ module_pass pass_choose_backends;
 /* Needs: the final operations. Leaves: each one's stored weights, with their offsets. */
 module_pass pass_lay_out_weights;
 
-/* Leaves: the plan's buffers with their roles, the cache kinds and the model's sizes. */
+/* Leaves: the plan's buffers with their roles. */
 module_pass pass_declare_buffers;
 
 /* Needs: all of the above. Leaves: launches, whose scratch is still temporaries. */

@@ -26,9 +26,14 @@ static void print_launch(const moec_module *module, const module_program *progra
         "weights", "scratch", "step",   "page_tables", "slots", "token_states", "logits",
         "results", "routing", "clocks", "counters",    "masks", "cache",        "carried"};
     _Static_assert(MOEC_COUNT(roles) == PLAN_BUFFER_ROLES, "each role has a name");
-    bytes_format(out, "  %s#%u [%u,%u,%u]%s", module->kernels.items[launch->kernel].name,
-                 launch->kernel, launch->grid[0], launch->grid[1], launch->grid[2],
-                 launch->dependency == PLAN_OVERLAPS_PREVIOUS ? " overlaps" : "");
+    static const char *const kinds[PLAN_LAUNCH_KINDS] = {
+        "", "all_reduce", "all_gather", "reduce_scatter", "send", "receive"};
+    if (launch->kind != PLAN_LAUNCH_KERNEL)
+        bytes_format(out, "  %s", kinds[launch->kind]);
+    else
+        bytes_format(out, "  %s#%u [%u,%u,%u]%s", module->kernels.items[launch->kernel].name,
+                     launch->kernel, launch->grid[0], launch->grid[1], launch->grid[2],
+                     launch->dependency == PLAN_OVERLAPS_PREVIOUS ? " overlaps" : "");
     for (uint32_t i = 0; i < launch->binding_count; i++) {
         operand place = launch->bindings[i].place;
         const char *name = place.kind == OPERAND_TEMPORARY

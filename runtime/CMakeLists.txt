@@ -1,4 +1,4 @@
-foreach(part base plan text chat cpu cuda engine)
+foreach(part base plan text chat cpu cuda ranks engine)
   add_subdirectory(${part})
 endforeach()
 if(MOEC_MOERUN)

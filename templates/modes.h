@@ -39,6 +39,10 @@ enum {
     BLOCK_HEADS = 8,       /* Heads in a block of heads.cu. */
     SCAN_SLICE_BYTES = 32, /* What sample_scan.cu leaves for each slice. */
     EXPERT_TILE_BYTES = 16,
+    PARCEL_HEAD_BYTES = 16, /* See parcel.cuh. */
 };
+
+#define PARCEL_ROW_BYTES(width, experts)                                                           \
+    (((width)*2 + (width) / SQUARES_GROUP * 4 + (experts)*4 + 15) / 16 * 16)
 
 #endif

@@ -13,21 +13,20 @@ enum {
     THREADED_BYTES = 16 << 20,
 };
 
-static moec_status allocate_buffers(interpreter *self, uint32_t rows, moec_error *err)
+static moec_status allocate_buffers(interpreter *self, const plan_file *plan, uint32_t rows,
+                                    moec_error *err)
 {
-    plan_outline outline;
-    outline_module(self->module, &outline);
     engine_sizes sizes = {.context = rows,
                           .sequences = rows, /* Each head row samples into a slot of its own. */
                           .prefill_rows = rows,
                           .head_rows = rows};
     for (int kind = 0; kind < STEP_MAX_CACHE_KINDS; kind++)
         sizes.pages[kind] = sizing_table_entries(&sizes);
-    self->buffers = calloc(outline.plan.buffer_count, sizeof *self->buffers);
+    self->buffers = calloc(plan->buffer_count, sizeof *self->buffers);
     if (!self->buffers)
         return moec_out_of_memory(err);
-    for (size_t i = PLAN_BUFFER_WEIGHTS + 1; i < outline.plan.buffer_count; i++) {
-        self->buffers[i] = calloc(sizing_buffer_bytes(&outline.plan, &sizes, i) + 1, 1);
+    for (size_t i = PLAN_BUFFER_WEIGHTS + 1; i < plan->buffer_count; i++) {
+        self->buffers[i] = calloc(sizing_buffer_bytes(plan, &sizes, i) + 1, 1);
         if (!self->buffers[i])
             return moec_out_of_memory(err);
     }
@@ -45,7 +44,11 @@ moec_status interpreter_open(interpreter *self, const moec_module *module, int r
     self->processor.vector = &self->vector;
     int threads = module->weight_bytes < THREADED_BYTES ? 1 : parallel_processor_count();
     MOEC_TRY(pool_open(MOEC_MIN(threads, PARALLEL_MAX_WORKERS), &self->processor.pool, err));
-    return allocate_buffers(self, (uint32_t)rows, err);
+    plan_outline *outline = outline_module(module);
+    moec_status status = outline ? allocate_buffers(self, &outline->plan, (uint32_t)rows, err)
+                                 : moec_out_of_memory(err);
+    free(outline);
+    return status;
 }
 
 void interpreter_close(interpreter *self)

@@ -32,8 +32,11 @@ moec_status choices_record(const moec_module *module, uint32_t nvrtc_version, mo
         added = cJSON_AddStringToObject(root, "tune", module->options.overrides);
     cJSON *list = added ? cJSON_AddArrayToObject(root, "moe") : NULL;
     added = list != NULL;
-    for (size_t i = 0; added && i < module->choices.count; i++)
-        added = add_choice(list, &module->choices.items[i]);
+    /* The first rank of each stage speaks for its layers. */
+    uint32_t stage_ranks = split_stride(&module->options.split, PLAN_AXIS_STAGE);
+    for (const moec_module *part = module; part; part = part->next)
+        for (size_t i = 0; added && part->rank % stage_ranks == 0 && i < part->choices.count; i++)
+            added = add_choice(list, &part->choices.items[i]);
     if (added)
         json_print(root, out_json);
     cJSON_Delete(root);

@@ -148,15 +148,17 @@ static moec_status fetch_weights(compilation *job, moec_error *err)
     return hub_fetch_weights(job->source, err);
 }
 
-static moec_status build_kernels(compilation *job, moec_error *err)
+static moec_status build_kernels(compilation *job, moec_module *part, moec_error *err)
 {
-    if (!job->nvrtc)
-        return MOEC_OK;
-    report("Compiling %zu kernels with NVRTC %s", job->module.kernels.count,
-           cuda_version_in_words(nvrtc_version(job->nvrtc)).text);
-    MOEC_TRY(compile_kernels(job->nvrtc, &job->module, job->interrupted, err));
-    for (size_t i = 0; i < job->module.kernels.count; i++) {
-        const module_kernel *kernel = &job->module.kernels.items[i];
+    size_t count = part->kernels.count;
+    if (part->rank == 0)
+        report("Compiling %zu kernels with NVRTC %s", count,
+               cuda_version_in_words(nvrtc_version(job->nvrtc)).text);
+    else
+        report("Compiling %zu kernels for rank %u", count, part->rank);
+    MOEC_TRY(compile_kernels(job->nvrtc, part, job->interrupted, err));
+    for (size_t i = 0; i < count; i++) {
+        const module_kernel *kernel = &part->kernels.items[i];
         if (kernel->spill_bytes > 0)
             report("warning: kernel %s spills %u bytes beyond its %u registers", kernel->name,
                    kernel->spill_bytes, kernel->registers);
@@ -232,7 +234,8 @@ static moec_status run_steps(compilation *job, moec_error *err)
     if (!options->dry_run)
         MOEC_TRY(check_room(job, 0, err));
     MOEC_TRY(open_nvrtc(job, err));
-    MOEC_TRY(build_kernels(job, err));
+    for (moec_module *part = &job->module; part && job->nvrtc; part = part->next)
+        MOEC_TRY(build_kernels(job, part, err));
     if (options->dry_run)
         return end_dry_run(job, err);
     MOEC_TRY(work_out_answers(job, err));

@@ -1,6 +1,7 @@
 /* moec fit: runs the passes on the config alone, and asks the runtime's own sizing. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "compiler/cli/commands.h"
 #include "compiler/cli/machine.h"
@@ -50,34 +51,35 @@ static fit_answer find_answer(const plan_file *plan, const sizing_wishes *wishes
     return answer;
 }
 
-static uint64_t full_layers_bytes_per_token(const plan_file *plan)
+static void describe_ranks(const plan_file *plan, const engine_sizes *sizes, moec_bytes *out)
 {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < plan->buffer_count; i++) {
-        const plan_buffer *buffer = &plan->buffers[i];
-        if (buffer->role == PLAN_BUFFER_CACHE &&
-            plan->model->cache_kinds[buffer->cache_kind].window == 0)
-            bytes += buffer->bytes_each / PAGE_TOKENS;
+    for (uint32_t rank = 0; rank < split_ranks(&plan->split); rank++) {
+        const plan_file *part = plan_part_of(plan, rank);
+        bytes_format(out, "%s{\"weight_bytes\":%" PRIu64 ",\"memory_bytes\":%" PRIu64 "}",
+                     rank > 0 ? "," : "\"ranks\":[",
+                     sizing_role_bytes(part, sizes, PLAN_BUFFER_WEIGHTS),
+                     sizing_part_bytes(part, sizes));
     }
-    return bytes;
+    bytes_append_text(out, "],");
 }
 
 static void describe_in_json(const moec_module *module, const plan_file *plan,
                              const fit_answer *answer, moec_bytes *out)
 {
     const engine_sizes *sizes = &answer->sizes;
+    const plan_file *fullest = sizing_fullest_part(plan, sizes);
     const struct {
         const char *key;
         uint64_t value;
     } figures[] = {
-        {"weight_bytes", module->weight_bytes},
-        {"scratch_bytes", sizing_role_bytes(plan, sizes, PLAN_BUFFER_SCRATCH)},
-        {"kv_bytes_per_token", full_layers_bytes_per_token(plan)},
+        {"weight_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_WEIGHTS)},
+        {"scratch_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_SCRATCH)},
+        {"kv_bytes_per_token", sizing_bytes_per_token(fullest)},
         {"max_context", answer->max_context},
         {"memory_bytes", sizing_total_bytes(plan, sizes)},
-        {"cache_bytes", sizing_role_bytes(plan, sizes, PLAN_BUFFER_CACHE)},
+        {"cache_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_CACHE)},
         {"context", sizes->context},
-        {"max_sequences", sizes->sequences},
+        {"max_sequences", sizing_all_sequences(plan, sizes)},
         {"max_step_tokens", sizing_step_rows(sizes)},
         {"cache_tokens", sizing_cache_tokens(plan, sizes)},
     };
@@ -85,6 +87,7 @@ static void describe_in_json(const moec_module *module, const plan_file *plan,
                  module->options.target->name);
     for (size_t i = 0; i < MOEC_COUNT(figures); i++)
         bytes_format(out, "\"%s\":%" PRIu64 ",", figures[i].key, figures[i].value);
+    describe_ranks(plan, sizes, out);
     cJSON *reason = answer->fits ? cJSON_CreateNull() : cJSON_CreateString(answer->reason.message);
     bytes_append_text(out, "\"reason\":");
     if (reason)
@@ -100,24 +103,28 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
 {
     const engine_sizes *sizes = &answer->sizes;
     uint64_t total = sizing_total_bytes(plan, sizes);
-    uint64_t scratch = sizing_role_bytes(plan, sizes, PLAN_BUFFER_SCRATCH);
-    uint64_t cache = sizing_role_bytes(plan, sizes, PLAN_BUFFER_CACHE);
+    const plan_file *fullest = sizing_fullest_part(plan, sizes);
+    uint64_t weights = sizing_role_bytes(fullest, sizes, PLAN_BUFFER_WEIGHTS);
+    uint32_t sequences = sizing_all_sequences(plan, sizes);
+    uint64_t scratch = sizing_role_bytes(fullest, sizes, PLAN_BUFFER_SCRATCH);
+    uint64_t cache = sizing_role_bytes(fullest, sizes, PLAN_BUFFER_CACHE);
     if (answer->fits)
         bytes_append_text(out, "It fits.\n\n");
     else
         bytes_format(out, "It does not fit: %s.\n\n", answer->reason.message);
-    bytes_format(out, "On %s, with a context of %u tokens and %u sequence%s at once:\n",
-                 module->options.target->name, sizes->context, sizes->sequences,
-                 sizes->sequences == 1 ? "" : "s");
-    bytes_format(out, "  Weights   %10s\n", size_in_words(module->weight_bytes).text);
+    bytes_format(out, "On %s, with a context of %u tokens and %u sequence%s at once",
+                 module->options.target->name, sizes->context, sequences,
+                 sequences == 1 ? "" : "s");
+    if (split_ranks(&plan->split) > 1)
+        bytes_format(out, ", on the fullest of %u ranks", split_ranks(&plan->split));
+    bytes_format(out, ":\n  Weights   %10s\n", size_in_words(weights).text);
     bytes_format(out,
                  "  KV cache  %10s  for %" PRIu64 " tokens in all; each further one takes %s\n",
                  size_in_words(cache).text, sizing_cache_tokens(plan, sizes),
-                 size_in_words(full_layers_bytes_per_token(plan)).text);
+                 size_in_words(sizing_bytes_per_token(fullest)).text);
     bytes_format(out, "  Scratch   %10s  for steps of up to %u tokens\n",
                  size_in_words(scratch).text, sizing_step_rows(sizes));
-    bytes_format(out, "  The rest  %10s\n",
-                 size_in_words(total - module->weight_bytes - cache - scratch).text);
+    bytes_format(out, "  The rest  %10s\n", size_in_words(total - weights - cache - scratch).text);
     bytes_format(out, "  Together  %10s\n",
                  (answer->fits ? size_in_words(total) : need_in_words(total)).text);
     if (answer->max_context > 0)
@@ -127,16 +134,18 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
 static moec_status print_answer(const compile_options *options, const moec_module *module,
                                 const target_machine *machine, moec_error *err)
 {
-    plan_outline outline;
-    outline_module(module, &outline);
+    plan_outline *outline = outline_module(module);
+    if (!outline)
+        return moec_out_of_memory(err);
     sizing_wishes wishes = options->wishes;
-    wishes.overhead = machine_overhead(machine);
-    fit_answer answer = find_answer(&outline.plan, &wishes);
+    wishes.overhead = machine_overhead(machine, &module->options.split);
+    fit_answer answer = find_answer(&outline->plan, &wishes);
     moec_bytes text = {0};
     if (options->json)
-        describe_in_json(module, &outline.plan, &answer, &text);
+        describe_in_json(module, &outline->plan, &answer, &text);
     else
-        describe_in_words(module, &outline.plan, &answer, &text);
+        describe_in_words(module, &outline->plan, &answer, &text);
+    free(outline);
     moec_status status = bytes_check(&text, err);
     if (status == MOEC_OK)
         fputs(bytes_text(&text), stdout);

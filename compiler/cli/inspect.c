@@ -1,6 +1,7 @@
 #include "compiler/cli/inspect.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "compiler/cli/commands.h"
 
@@ -14,6 +15,35 @@ void describe_buckets(const plan_file *plan, plan_program_kind kind, const char 
         bytes_format(out_text, "%s%u", before, plan->programs[i].rows);
         before = separator;
     }
+}
+
+static bool is_in_earlier_part(const kernel_walk *walk, const plan_kernel *kernel)
+{
+    const char *cubins = walk->part->cubins.data;
+    for (const plan_file *part = walk->plan; part != walk->part; part = part->next) {
+        for (size_t i = 0; cubins && i < part->kernel_count; i++) {
+            const plan_kernel *other = &part->kernels[i];
+            if (other->cubin_bytes == kernel->cubin_bytes && other->cubin_bytes > 0 &&
+                memcmp((const char *)part->cubins.data + other->cubin_offset,
+                       cubins + kernel->cubin_offset, kernel->cubin_bytes) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+const plan_kernel *next_kernel(kernel_walk *walk)
+{
+    for (walk->part = walk->part ? walk->part : walk->plan; walk->part;
+         walk->part = walk->part->next) {
+        while (walk->next < walk->part->kernel_count) {
+            const plan_kernel *kernel = &walk->part->kernels[walk->next++];
+            if (!is_in_earlier_part(walk, kernel))
+                return kernel;
+        }
+        walk->next = 0;
+    }
+    return NULL;
 }
 
 moec_status run_inspect(const inspect_options *options, moec_error *err)

@@ -7,6 +7,19 @@
 
 void describe_in_words(const plan_file *plan, const cJSON *choices, moec_bytes *out_text);
 void describe_in_json(const plan_file *plan, const cJSON *choices, moec_bytes *out_text);
+void describe_ranks_in_words(const plan_file *plan, moec_bytes *out_text);
+void describe_ranks_in_json(const plan_file *plan, moec_bytes *out_text);
+
+/* Walks over the kernels of all parts, and skips those that an earlier part has. Start from {plan}.
+ */
+typedef struct {
+    const plan_file *plan;
+    const plan_file *part;
+    size_t next;
+} kernel_walk;
+
+/* NULL after the last. Its name is among the strings of walk->part. */
+const plan_kernel *next_kernel(kernel_walk *walk);
 
 /* The rows of each program of this kind, with `separator` between them. */
 void describe_buckets(const plan_file *plan, plan_program_kind kind, const char *separator,

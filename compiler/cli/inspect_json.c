@@ -45,10 +45,12 @@ static void add_model(const plan_file *plan, moec_bytes *out)
 static void add_kernels(const plan_file *plan, moec_bytes *out)
 {
     bytes_append_text(out, "\"kernels\":[");
-    for (size_t i = 0; i < plan->kernel_count; i++) {
-        const plan_kernel *kernel = &plan->kernels[i];
-        bytes_append_text(out, i > 0 ? ",{" : "{");
-        add_text("name", plan->strings + kernel->name, out);
+    const char *opening = "{";
+    kernel_walk walk = {plan};
+    for (const plan_kernel *kernel; (kernel = next_kernel(&walk));) {
+        bytes_append_text(out, opening);
+        opening = ",{";
+        add_text("name", walk.part->strings + kernel->name, out);
         bytes_format(out, "\"threads\":%u,\"registers\":%u,\"spill_bytes\":%u,\"shared_bytes\":%u}",
                      kernel->threads, kernel->registers, kernel->spill_bytes, kernel->shared_bytes);
     }
@@ -67,11 +69,12 @@ void describe_in_json(const plan_file *plan, const cJSON *choices, moec_bytes *o
         add_text(recorded[i], cJSON_GetStringValue(json_member(choices, recorded[i])), out_text);
     add_model(plan, out_text);
     bytes_format(out_text, "\"weight_bytes\":%" PRIu64 ",\"decode_buckets\":[",
-                 header->weight_bytes);
+                 plan_total_weight_bytes(plan));
     describe_buckets(plan, PLAN_PROGRAM_DECODE, ",", out_text);
     bytes_append_text(out_text, "],\"prefill_buckets\":[");
     describe_buckets(plan, PLAN_PROGRAM_PREFILL, ",", out_text);
     bytes_append_text(out_text, "],");
+    describe_ranks_in_json(plan, out_text);
     add_kernels(plan, out_text);
     bytes_append_text(out_text, "\"moe\":");
     const cJSON *moe = json_member(choices, "moe");

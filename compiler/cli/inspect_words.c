@@ -24,7 +24,7 @@ static void describe_model(const plan_file *plan, moec_bytes *out)
     if (model->moe_layers > 0)
         bytes_format(out, "Experts   %u of %u for each token; MoE layers %u\n",
                      model->experts_per_token, model->experts, model->moe_layers);
-    bytes_format(out, "Weights   %s%s\n", size_in_words(plan->header.weight_bytes).text,
+    bytes_format(out, "Weights   %s%s\n", size_in_words(plan_total_weight_bytes(plan)).text,
                  model->random_weights ? ", random" : "");
     const char *text = plan->chat.data ? "tokenizer and chat template" : "tokenizer only";
     bytes_format(out, "Text      %s; stop tokens:", plan->tokenizer.data ? text : "token ids only");
@@ -60,9 +60,9 @@ static void describe_kernels(const plan_file *plan, moec_bytes *out)
     if (has_resources)
         bytes_format(out, "%35s %9s %12s %11s", "threads", "registers", "shared bytes",
                      "spill bytes");
-    for (size_t i = 0; i < plan->kernel_count; i++) {
-        const plan_kernel *kernel = &plan->kernels[i];
-        bytes_format(out, "\n  %-*s", has_resources ? 32 : 0, plan->strings + kernel->name);
+    kernel_walk walk = {plan};
+    for (const plan_kernel *kernel; (kernel = next_kernel(&walk));) {
+        bytes_format(out, "\n  %-*s", has_resources ? 32 : 0, walk.part->strings + kernel->name);
         if (has_resources)
             bytes_format(out, " %7u %9u %12u %11u", kernel->threads, kernel->registers,
                          kernel->shared_bytes, kernel->spill_bytes);
@@ -132,6 +132,7 @@ void describe_in_words(const plan_file *plan, const cJSON *choices, moec_bytes *
 {
     describe_model(plan, out_text);
     describe_target(plan, choices, out_text);
+    describe_ranks_in_words(plan, out_text);
     describe_kernels(plan, out_text);
     describe_backends(json_member(choices, "moe"), out_text);
 }

@@ -49,12 +49,13 @@ target_machine machine_choose(const moec_target *wanted)
     return machine;
 }
 
-memory_overhead machine_overhead(const target_machine *machine)
+memory_overhead machine_overhead(const target_machine *machine, const plan_split *split)
 {
     if (target_is_cpu(machine->target))
         return (memory_overhead){0};
     return cuda_overhead(machine->has_gpu ? machine->gpu.shares_host_memory
-                                          : target_shares_host_memory(machine->target));
+                                          : target_shares_host_memory(machine->target),
+                         split);
 }
 
 moec_status machine_open_nvrtc(const target_machine *machine, const char *path,

@@ -17,7 +17,7 @@ typedef struct {
 target_machine machine_choose(const moec_target *wanted);
 
 /* What a load there takes beside the buffers. */
-memory_overhead machine_overhead(const target_machine *machine);
+memory_overhead machine_overhead(const target_machine *machine, const plan_split *split);
 
 /* Yields NULL for the CPU. Fails if a GPU that was picked could not load what this NVRTC makes. */
 MOEC_MUST_USE moec_status machine_open_nvrtc(const target_machine *machine, const char *path,

@@ -19,7 +19,9 @@ enum {
     OPTION_PREFILL_BUCKETS,
     OPTION_MOE_BACKEND,
     OPTION_ACTIVATIONS,
-    OPTION_RANKS,
+    OPTION_TENSOR_PARALLEL,
+    OPTION_PIPELINE_PARALLEL,
+    OPTION_DATA_PARALLEL,
     OPTION_EXPERT_PARALLEL,
     OPTION_DUMP,
     OPTION_NVRTC,
@@ -43,9 +45,9 @@ static const struct option compile_flags[] = {
     {"prefill-buckets", required_argument, NULL, OPTION_PREFILL_BUCKETS},
     {"moe-backend", required_argument, NULL, OPTION_MOE_BACKEND},
     {"activations", required_argument, NULL, OPTION_ACTIVATIONS},
-    {"tp", required_argument, NULL, OPTION_RANKS},
-    {"pp", required_argument, NULL, OPTION_RANKS},
-    {"dp", required_argument, NULL, OPTION_RANKS},
+    {"tp", required_argument, NULL, OPTION_TENSOR_PARALLEL},
+    {"pp", required_argument, NULL, OPTION_PIPELINE_PARALLEL},
+    {"dp", required_argument, NULL, OPTION_DATA_PARALLEL},
     {"ep", no_argument, NULL, OPTION_EXPERT_PARALLEL},
     {"dump", required_argument, NULL, OPTION_DUMP},
     {"nvrtc", required_argument, NULL, OPTION_NVRTC},
@@ -96,7 +98,10 @@ void print_usage(void)
            "  --prefill-buckets 64,512 numbers of tokens to build prefill steps for\n"
            "  --moe-backend NAME       this backend for every layer, or fail\n"
            "  --activations auto|16    16 never quantises activations\n"
-           "  --tp N, --pp N, --dp N, --ep   ranks; only 1 is supported\n"
+           "  --tp N                   split each matrix over N GPUs\n"
+           "  --pp N                   split the layers into N stages\n"
+           "  --dp N                   N replicas, which run different requests\n"
+           "  --ep                     spread whole experts over the tp x dp GPUs of a stage\n"
            "  --dump DIR               write the IR after each pass, and each kernel's source\n"
            "  --dry-run                compile the kernels from the config, and write no plan\n"
            "  --nvrtc PATH             the NVRTC library to compile kernels with\n"
@@ -158,13 +163,27 @@ static moec_status parse_buckets(const char *flag, const char *text, int limit,
                      MODULE_MAX_BUCKETS, limit, text);
 }
 
-static moec_status parse_ranks(const char *flag, const char *text, moec_error *err)
+static moec_status parse_ranks(const char *flag, const char *text, int limit, uint32_t *out_ranks,
+                               moec_error *err)
 {
     int ranks = 0;
     MOEC_TRY(parse_count(flag, text, &ranks, err));
-    if (ranks > 1)
-        return moec_fail(err, MOEC_UNSUPPORTED, "--%s %d: more than one GPU is not supported yet",
-                         flag, ranks);
+    if (ranks > limit)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "--%s is at most %d, not %d", flag, limit, ranks);
+    *out_ranks = (uint32_t)ranks;
+    return MOEC_OK;
+}
+
+static moec_status finish_split(plan_split *split, moec_error *err)
+{
+    for (plan_axis axis = 0; axis < PLAN_AXES; axis++)
+        split->sizes[axis] = split_size(split, axis);
+    if (split_stride(split, PLAN_AXIS_STAGE) == 1) /* One rank has all the experts anyway. */
+        split->spreads_experts = false;
+    if (split_ranks(split) > PLAN_MAX_RANKS)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "--tp, --dp and --pp multiply to %u ranks, and the limit is %d",
+                         split_ranks(split), PLAN_MAX_RANKS);
     return MOEC_OK;
 }
 
@@ -190,6 +209,7 @@ static moec_status take_compile_flag(int code, const char *flag, const char *val
                                      compile_options *options, moec_error *err)
 {
     module_options *module = &options->module;
+    uint32_t *ranks = module->split.sizes;
     switch (code) {
     case OPTION_OPERAND:
         return take_operand(&options->model, value, err);
@@ -222,8 +242,12 @@ static moec_status take_compile_flag(int code, const char *flag, const char *val
             return moec_fail(err, MOEC_BAD_ARGUMENT, "--activations takes auto or 16, not '%s'",
                              value);
         return MOEC_OK;
-    case OPTION_RANKS:
-        return parse_ranks(flag, value, err);
+    case OPTION_TENSOR_PARALLEL:
+        return parse_ranks(flag, value, PLAN_MAX_RANKS, &ranks[PLAN_AXIS_TENSOR], err);
+    case OPTION_PIPELINE_PARALLEL:
+        return parse_ranks(flag, value, PLAN_MAX_STAGES, &ranks[PLAN_AXIS_STAGE], err);
+    case OPTION_DATA_PARALLEL:
+        return parse_ranks(flag, value, PLAN_MAX_RANKS, &ranks[PLAN_AXIS_REPLICA], err);
     case OPTION_DUMP:
         module->dump_folder = value;
         return MOEC_OK;
@@ -236,7 +260,8 @@ static moec_status take_compile_flag(int code, const char *flag, const char *val
     case OPTION_TUNE:
         module->overrides = value;
         return MOEC_OK;
-    default: /* --ep spreads the experts over all ranks, and there is one. */
+    default:
+        module->split.spreads_experts = true;
         return MOEC_OK;
     }
 }
@@ -298,7 +323,7 @@ static moec_status parse_model_options(int count, char **arguments, bool for_fit
         MOEC_TRY(take_operand(&out_options->model, arguments[i], err));
     if (!out_options->model)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "%s needs a MODEL", arguments[0]);
-    return MOEC_OK;
+    return finish_split(&out_options->module.split, err);
 }
 
 moec_status parse_fit_options(int count, char **arguments, compile_options *out_options,

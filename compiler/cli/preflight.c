@@ -1,5 +1,6 @@
 #include "compiler/cli/preflight.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -17,16 +18,21 @@ enum {
 static const uint64_t DRIVER_BYTES = 512ULL << 20;
 
 /* For one sequence with a short context, through the smallest bucket of each kind. */
-static uint64_t least_memory(const preflight_request *request)
+static moec_status least_memory(const preflight_request *request, uint64_t *out_bytes,
+                                moec_error *err)
 {
-    plan_outline outline;
-    outline_module(request->module, &outline);
+    const module_options *options = &request->module->options;
+    plan_outline *outline = outline_module(request->module);
+    if (!outline)
+        return moec_out_of_memory(err);
     sizing_wishes wishes = {
-        .context = MOEC_MIN(request->module->options.max_context, SHORTEST_USEFUL_CONTEXT),
-        .overhead = machine_overhead(request->machine),
+        .context = MOEC_MIN(options->max_context, SHORTEST_USEFUL_CONTEXT),
+        .overhead = machine_overhead(request->machine, &options->split),
     };
-    engine_sizes sizes = sizing_least(&outline.plan, &wishes);
-    return sizing_total_bytes(&outline.plan, &sizes);
+    engine_sizes sizes = sizing_least(&outline->plan, &wishes);
+    *out_bytes = sizing_total_bytes(&outline->plan, &sizes);
+    free(outline);
+    return MOEC_OK;
 }
 
 /* Ends the message with a model whose weights take at most `weight_bytes`. */
@@ -69,7 +75,7 @@ static moec_status check_disks(const preflight_request *request, uint64_t *out_r
 {
     disk_space plan = space_in(request->plan_folder);
     disk_space cache = space_in(request->cache_folder);
-    uint64_t plan_bytes = PLAN_HEADER_BYTES + request->module->weight_bytes;
+    uint64_t plan_bytes = PLAN_HEADER_BYTES + module_total_weight_bytes(request->module);
     uint64_t download = request->download_bytes;
     bool shared = plan.device == cache.device;
     *out_room = shared ? plan.free_bytes / 2 : MOEC_MIN(plan.free_bytes, cache.free_bytes);
@@ -92,21 +98,24 @@ static uint64_t gpu_room(const target_machine *machine)
 moec_status preflight_check(const preflight_request *request, moec_error *err)
 {
     const target_machine *machine = request->machine;
-    uint64_t memory = least_memory(request);
+    uint64_t memory = 0;
+    MOEC_TRY(least_memory(request, &memory, err));
+    const char *where = split_ranks(&request->module->options.split) > 1 ? " on each rank" : "";
     if (request->download_bytes > 0)
-        report("%s needs a download of %s, a plan of %s, and at least %s of %s memory to run",
+        report("%s needs a download of %s, a plan of %s, and at least %s of %s memory to run%s",
                request->name, size_in_words(request->download_bytes).text,
-               size_in_words(request->module->weight_bytes).text, size_in_words(memory).text,
-               target_is_cpu(machine->target) ? "host" : "GPU");
+               size_in_words(module_total_weight_bytes(request->module)).text,
+               size_in_words(memory).text, target_is_cpu(machine->target) ? "host" : "GPU", where);
     uint64_t disk_room = 0;
     moec_status status = check_disks(request, &disk_room, err);
     uint64_t room = gpu_room(machine);
     if (memory > room)
-        status = moec_fail(err, MOEC_NO_MEMORY,
-                           "%s needs at least %s of GPU memory, but the %s has %s for it (--target "
-                           "%s compiles it for a larger card)",
-                           request->name, size_in_words(memory).text, machine->gpu.name,
-                           size_in_words(room).text, machine->target->name);
+        status =
+            moec_fail(err, MOEC_NO_MEMORY,
+                      "%s needs at least %s of GPU memory%s, but the %s has %s for it (--target "
+                      "%s compiles it for a larger card)",
+                      request->name, size_in_words(memory).text, where, machine->gpu.name,
+                      size_in_words(room).text, machine->target->name);
     if (status != MOEC_OK) /* A tenth of the GPU is left for scratch and the KV cache. */
         suggest_model(MOEC_MIN(disk_room, room - room / 10), err);
     return status;

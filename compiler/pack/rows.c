@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
-moec_status source_rows_read(const ir_matrix *matrix, matrix_rows rows, source_rows *out_rows,
-                             moec_error *err)
+#include "runtime/base/numbers.h"
+
+static moec_status read_whole_rows(const ir_matrix *matrix, matrix_rows rows, source_rows *out_rows,
+                                   moec_error *err)
 {
     *out_rows = (source_rows){matrix, rows};
     if (rows.count == 0)
@@ -24,6 +26,21 @@ moec_status source_rows_read(const ir_matrix *matrix, matrix_rows rows, source_r
     return matrix_read_scaled(matrix, rows, *data, err);
 }
 
+/* A slice's rows are read whole, and source_rows_at points into them. */
+moec_status source_rows_read(const ir_matrix *matrix, matrix_rows rows, source_rows *out_rows,
+                             moec_error *err)
+{
+    if (!matrix->whole)
+        return read_whole_rows(matrix, rows, out_rows, err);
+    int first_row = matrix->first_row + rows.first_row;
+    rows.count = MOEC_MAX(MOEC_MIN(rows.count, matrix->whole->rows - first_row), 0);
+    matrix_rows in_whole = {matrix->first_expert + rows.expert, first_row, rows.count};
+    moec_status status = read_whole_rows(matrix->whole, in_whole, out_rows, err);
+    out_rows->matrix = matrix;
+    out_rows->rows = rows;
+    return status;
+}
+
 void source_rows_free(source_rows *rows)
 {
     free(rows->data.codes);
@@ -39,12 +56,19 @@ source_row source_rows_at(const source_rows *rows, int row)
         return (source_row){0};
     const ir_matrix *matrix = rows->matrix;
     size_t at = (size_t)(row - rows->rows.first_row);
+    const ir_matrix *whole = matrix->whole ? matrix->whole : matrix;
+    ir_matrix before = *whole; /* The columns to the left of a slice. */
+    before.columns = matrix->first_column;
+    if (whole->group >= whole->columns) /* The row's one scale is every slice's. */
+        before.group = 0;
+    size_t code_bytes = matrix_code_bytes(whole->format, whole->columns);
     return (source_row){
         .columns = matrix->columns,
         .group = matrix->group,
-        .codes = rows->data.codes + at * matrix_code_bytes(matrix->format, matrix->columns),
-        .blocks = rows->data.blocks + at * matrix_block_bytes(matrix),
-        .scales = rows->data.scales + at * matrix_groups(matrix),
-        .bias = rows->biases[at],
+        .codes =
+            rows->data.codes + at * code_bytes + matrix_code_bytes(whole->format, before.columns),
+        .blocks = rows->data.blocks + at * matrix_block_bytes(whole) + matrix_block_bytes(&before),
+        .scales = rows->data.scales + at * matrix_groups(whole) + matrix_groups(&before),
+        .bias = matrix->has_bias ? rows->biases[at] : 0,
     };
 }

@@ -16,6 +16,8 @@ static const size_t record_sizes[PLAN_SECTION_KINDS] = {
     [PLAN_SECTION_LAUNCHES] = sizeof(plan_launch),
     [PLAN_SECTION_RELOCATIONS] = sizeof(plan_relocation),
     [PLAN_SECTION_CHECKS] = sizeof(plan_check),
+    [PLAN_SECTION_SPLIT] = sizeof(plan_split),
+    [PLAN_SECTION_SHARE] = sizeof(plan_share),
 };
 
 /* Yields the offset at which the data lies. */
@@ -56,7 +58,7 @@ static uint32_t record_count(const moec_bytes *sections, plan_section_kind kind)
 
 static moec_status add_launch(moec_bytes *sections, const module_launch *launch, moec_error *err)
 {
-    plan_launch record = {.kind = PLAN_LAUNCH_KERNEL,
+    plan_launch record = {.kind = launch->kind,
                           .dependency = launch->dependency,
                           .kernel = launch->kernel,
                           .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
@@ -106,14 +108,14 @@ static moec_status add_program(moec_bytes *sections, const module_program *progr
 static plan_string add_backend_names(moec_bytes *sections, const moec_module *module,
                                      const module_program *check)
 {
-    int last_layer = ir_writer(&module->graph, module->checked_value)->layer;
+    const ir_op *last = ir_writer(&module->graph, module->last_checked);
     bool is_named[MODULE_MAX_BACKENDS] = {false};
     moec_bytes *strings = &sections[PLAN_SECTION_STRINGS];
     plan_string start = (plan_string)strings->size;
     for (size_t i = 0; i < module->choices.count; i++) {
         const moe_choice *choice = &module->choices.items[i];
-        bool is_checked = choice->phase == check->kind && choice->tokens == check->rows &&
-                          (choice->layer <= last_layer || last_layer == IR_NO_LAYER);
+        bool is_checked = choice->phase == check->kind && choice->tokens == check->rows && last &&
+                          (choice->layer <= last->layer || last->layer == IR_NO_LAYER);
         if (!is_checked || is_named[choice->backend])
             continue;
         is_named[choice->backend] = true;
@@ -152,6 +154,10 @@ static moec_status fill_sections(moec_bytes *sections, const plan_contents *cont
     model.name = add_string(sections, contents->name);
     model.family = add_string(sections, contents->family);
     bytes_append(&sections[PLAN_SECTION_MODEL], &model, sizeof model);
+    if (split_ranks(&module->options.split) > 1) {
+        bytes_append(&sections[PLAN_SECTION_SPLIT], &module->options.split, sizeof(plan_split));
+        bytes_append(&sections[PLAN_SECTION_SHARE], &module->share, sizeof module->share);
+    }
     bytes_append(&sections[PLAN_SECTION_BUFFERS], module->buffers.items,
                  module->buffers.count * sizeof *module->buffers.items);
     for (size_t i = 0; i < module->kernels.count; i++)

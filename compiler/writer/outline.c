@@ -1,5 +1,7 @@
 #include "compiler/writer/outline.h"
 
+#include <stdlib.h>
+
 plan_program outline_program(const module_program *program)
 {
     return (plan_program){.kind = program->kind,
@@ -8,13 +10,19 @@ plan_program outline_program(const module_program *program)
                           .scratch_bytes = program->scratch_bytes};
 }
 
-void outline_module(const moec_module *module, plan_outline *out_outline)
+plan_outline *outline_module(const moec_module *module)
 {
-    for (size_t i = 0; i < module->programs.count; i++)
-        out_outline->programs[i] = outline_program(&module->programs.items[i]);
-    out_outline->plan = (plan_file){.model = &module->model,
+    plan_outline *outlines = calloc(split_parts(&module->options.split), sizeof *outlines);
+    for (plan_outline *outline = outlines; outline && module; outline++, module = module->next) {
+        for (size_t i = 0; i < module->programs.count; i++)
+            outline->programs[i] = outline_program(&module->programs.items[i]);
+        outline->plan = (plan_file){.model = &module->model,
+                                    .split = module->options.split,
+                                    .next = module->next ? &outline[1].plan : NULL,
                                     .buffers = module->buffers.items,
                                     .buffer_count = module->buffers.count,
-                                    .programs = out_outline->programs,
+                                    .programs = outline->programs,
                                     .program_count = module->programs.count};
+    }
+    return outlines;
 }

@@ -11,8 +11,8 @@ typedef struct {
     plan_program programs[PLAN_PROGRAM_KINDS * MODULE_MAX_BUCKETS];
 } plan_outline;
 
-/* After the passes. */
-void outline_module(const moec_module *module, plan_outline *out_outline);
+/* After the passes. One for each part, released with free. NULL when memory runs out. */
+plan_outline *outline_module(const moec_module *module);
 
 /* Without its first_launch. */
 plan_program outline_program(const module_program *program);

@@ -4,10 +4,10 @@
 
 #include "compiler/writer/writer.h"
 
-/* Appends a plan_extent for each piece that it writes. */
+/* Appends a plan_extent for each piece that it writes from `start` on. */
 MOEC_MUST_USE moec_status write_weights(const moec_module *module, const output_file *file,
-                                        const write_monitor *monitor, moec_bytes *out_extents,
-                                        moec_error *err);
+                                        uint64_t start, const write_monitor *monitor,
+                                        moec_bytes *out_extents, moec_error *err);
 
 MOEC_MUST_USE moec_status build_metadata(const plan_contents *contents, const moec_bytes *extents,
                                          moec_bytes *out_metadata, uint32_t *out_section_count,

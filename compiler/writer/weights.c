@@ -19,6 +19,7 @@ typedef struct {
     LIST(piece) pieces;
     uint64_t total_bytes;
     const output_file *file;
+    uint64_t start;
     const write_monitor *monitor;
     atomic_uint_fast64_t done_bytes;
     void *buffers[PARALLEL_MAX_WORKERS];
@@ -94,7 +95,7 @@ static moec_status write_piece(void *context, size_t index, int worker, moec_err
     uint64_t bytes = part->extent.bytes;
     MOEC_TRY(pack_piece(part, data, err));
     part->extent.checksum = XXH3_64bits(data, bytes);
-    MOEC_TRY(output_write_at(writer->file, PLAN_HEADER_BYTES + part->offset, data, bytes, err));
+    MOEC_TRY(output_write_at(writer->file, writer->start + part->offset, data, bytes, err));
     uint64_t done = atomic_fetch_add(&writer->done_bytes, bytes) + bytes;
     if (worker == 0 && monitor->progress)
         monitor->progress(monitor->context, done, writer->total_bytes);
@@ -109,10 +110,10 @@ static moec_status cut_and_write(weight_writer *writer, const moec_module *modul
     return parallel_run(write_piece, writer, writer->pieces.count, parallel_processor_count(), err);
 }
 
-moec_status write_weights(const moec_module *module, const output_file *file,
+moec_status write_weights(const moec_module *module, const output_file *file, uint64_t start,
                           const write_monitor *monitor, moec_bytes *out_extents, moec_error *err)
 {
-    weight_writer writer = {.file = file, .monitor = monitor};
+    weight_writer writer = {.file = file, .start = start, .monitor = monitor};
     moec_status status = cut_and_write(&writer, module, err);
     for (size_t i = 0; i < writer.pieces.count; i++)
         bytes_append(out_extents, &writer.pieces.items[i].extent, sizeof(plan_extent));

@@ -60,6 +60,8 @@ static void lower_sample(lowering *lower, const ir_op *op)
 
 void cuda_lower_op(lowering *lower, const ir_op *op)
 {
+    if (cuda_lower_across_ranks(lower, op))
+        return;
     switch (op->code) {
     case IR_EMBED_NORM:
         lower_embed(lower, op);

@@ -1,7 +1,7 @@
 /* Adds operations to a graph and finds them again. */
 #include "passes/ir/ir.h"
 
-static ir_id add_value(ir_graph *graph, ir_type type, int width)
+ir_id ir_new_value(ir_graph *graph, ir_type type, int width)
 {
     /* Index 0 is IR_NONE. */
     size_t count = graph->value_count == 0 ? 2 : 1;
@@ -13,7 +13,7 @@ static ir_id add_value(ir_graph *graph, ir_type type, int width)
     return graph->value_count - 1;
 }
 
-static void add_op(ir_graph *graph, ir_op op)
+void ir_append(ir_graph *graph, ir_op op)
 {
     op.layer = graph->layer;
     bytes_append(&graph->op_storage, &op, sizeof op);
@@ -23,8 +23,8 @@ static void add_op(ir_graph *graph, ir_op op)
 
 static ir_id add_op_yielding(ir_graph *graph, ir_op op, ir_type type, int width)
 {
-    op.outputs[0] = add_value(graph, type, width);
-    add_op(graph, op);
+    op.outputs[0] = ir_new_value(graph, type, width);
+    ir_append(graph, op);
     return op.outputs[0];
 }
 
@@ -41,6 +41,17 @@ void ir_free(ir_graph *graph)
     bytes_free(&graph->op_storage);
     bytes_free(&graph->value_storage);
     *graph = (ir_graph){0};
+}
+
+moec_status ir_copy(const ir_graph *graph, ir_graph *out_copy, moec_error *err)
+{
+    *out_copy = (ir_graph){.op_count = graph->op_count, .value_count = graph->value_count};
+    bytes_append(&out_copy->op_storage, graph->ops, graph->op_storage.size);
+    bytes_append(&out_copy->value_storage, graph->values, graph->value_storage.size);
+    out_copy->ops = (ir_op *)out_copy->op_storage.data;
+    out_copy->values = (ir_value *)out_copy->value_storage.data;
+    MOEC_TRY(bytes_check(&out_copy->op_storage, err));
+    return bytes_check(&out_copy->value_storage, err);
 }
 
 ir_id ir_embed(ir_graph *graph, const ir_matrix *table)
@@ -104,7 +115,7 @@ ir_id ir_temper(ir_graph *graph, ir_id x, float factor, int period)
 ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attention,
                 const ir_vector *sinks)
 {
-    add_op(graph, (ir_op){IR_APPEND, .inputs = {k, v}, .attention = attention});
+    ir_append(graph, (ir_op){IR_APPEND, .inputs = {k, v}, .attention = attention});
     return add_same_width(
         graph, (ir_op){IR_ATTEND, .inputs = {q}, .vector = sinks, .attention = attention});
 }
@@ -149,7 +160,7 @@ ir_id ir_select(ir_graph *graph, ir_id x)
 
 void ir_sample(ir_graph *graph, ir_id logits)
 {
-    add_op(graph, (ir_op){IR_SAMPLE, .inputs = {logits}});
+    ir_append(graph, (ir_op){IR_SAMPLE, .inputs = {logits}});
 }
 
 ir_op *ir_writer(const ir_graph *graph, ir_id value)
@@ -157,6 +168,15 @@ ir_op *ir_writer(const ir_graph *graph, ir_id value)
     for (int i = 0; value != IR_NONE && i < graph->op_count; i++)
         for (int k = 0; k < IR_MAX_OUTPUTS; k++)
             if (graph->ops[i].outputs[k] == value)
+                return &graph->ops[i];
+    return NULL;
+}
+
+const ir_op *ir_first_reader(const ir_graph *graph, ir_id value)
+{
+    for (int i = 0; value != IR_NONE && i < graph->op_count; i++)
+        for (int k = 0; k < IR_MAX_INPUTS; k++)
+            if (graph->ops[i].inputs[k] == value)
                 return &graph->ops[i];
     return NULL;
 }

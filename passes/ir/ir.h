@@ -80,7 +80,7 @@ typedef int ir_id;
 enum {
     IR_NONE = 0,
     IR_MAX_INPUTS = 3,
-    IR_MAX_OUTPUTS = 2,
+    IR_MAX_OUTPUTS = 3,
     IR_MAX_MATRICES = 3,
     IR_NO_LAYER = -1,
 };
@@ -113,6 +113,16 @@ typedef enum {
     IR_LINEAR_ADD_NORM, /* (x, residual) */
     IR_MOE_ADD_NORM,    /* (x, router logits, residual) */
     IR_SELECT_LINEAR,
+    /* What sharding adds. */
+    IR_ALL_REDUCE, /* The sum over the tensor shares. */
+    IR_ALL_GATHER, /* The tensor shares' columns side by side, cut to the result's width. */
+    /* (x, router logits, residual) -> the same three for the live rows of all replicas, where the
+     * residual of another replica's rows is zero. */
+    IR_DISPATCH,
+    IR_RETURN,  /* (x, a dispatch's residual): the own rows of x, summed over the replicas. */
+    IR_SEND,    /* To the next stage. */
+    IR_RECEIVE, /* From the stage before. */
+    IR_RENORM,  /* Yields (x, norm(x)). On all but the first tensor share, x is zeros instead. */
     IR_OPCODES,
 } ir_opcode;
 
@@ -158,6 +168,9 @@ typedef struct {
     ir_weighting weighting;
     int period;
     bool adjacent;
+    /* From pass_shard. */
+    int replicas;        /* If not 0, it takes the rows of so many. */
+    bool only_in_checks; /* Such operations come last. */
     /* From pass_lay_out_weights. */
     const struct stored_weight *stored_matrices[IR_MAX_MATRICES];
     const struct stored_weight *stored_vector;
@@ -199,8 +212,15 @@ ir_id ir_experts(ir_graph *graph, ir_id x, ir_id routing, const ir_matrix *gate,
 ir_id ir_select(ir_graph *graph, ir_id x);
 void ir_sample(ir_graph *graph, ir_id logits);
 
+/* For a pass that makes operations of its own. */
+ir_id ir_new_value(ir_graph *graph, ir_type type, int width);
+void ir_append(ir_graph *graph, ir_op op);
+/* The copy borrows the matrices and vectors. Free it even after a failure. */
+MOEC_MUST_USE moec_status ir_copy(const ir_graph *graph, ir_graph *out_copy, moec_error *err);
+
 /* The operation that writes a value, or NULL. */
 ir_op *ir_writer(const ir_graph *graph, ir_id value);
+const ir_op *ir_first_reader(const ir_graph *graph, ir_id value);
 int ir_reader_count(const ir_graph *graph, ir_id value);
 /* The index of the head's first operation. */
 int ir_head_start(const ir_graph *graph);

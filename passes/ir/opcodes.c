@@ -23,6 +23,13 @@ const opcode_row ir_opcodes[IR_OPCODES] = {
     [IR_LINEAR_ADD_NORM] = {"linear_add_norm", 2, 2, 1, USES_EPSILON},
     [IR_MOE_ADD_NORM] = {"moe_add_norm", 3, 2, 3, USES_EPSILON | USES_GLU | USES_TOP_K},
     [IR_SELECT_LINEAR] = {"select_linear", 1, 1, 1, 0},
+    [IR_ALL_REDUCE] = {"all_reduce", 1, 1, 0, 0},
+    [IR_ALL_GATHER] = {"all_gather", 1, 1, 0, 0},
+    [IR_DISPATCH] = {"dispatch", 3, 3, 0, 0},
+    [IR_RETURN] = {"return", 2, 1, 0, 0},
+    [IR_SEND] = {"send", 1, 0, 0, 0},
+    [IR_RECEIVE] = {"receive", 0, 1, 0, 0},
+    [IR_RENORM] = {"renorm", 1, 2, 0, USES_EPSILON},
 };
 
 const char *ir_opcode_name(ir_opcode code)

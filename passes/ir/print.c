@@ -21,6 +21,9 @@ static void print_weights(const ir_op *op, moec_bytes *out)
             bytes_format(out, "%d,", matrix->experts);
         bytes_format(out, "%d,%d]%s", matrix->rows, matrix->columns,
                      matrix->has_bias ? "+bias" : "");
+        if (matrix->whole)
+            bytes_format(out, " from[%d,%d,%d]", matrix->first_expert, matrix->first_row,
+                         matrix->first_column);
     }
     if (op->vector)
         bytes_format(out, " @%s[%d]", op->vector->name, op->vector->size);
@@ -46,6 +49,10 @@ static void print_attributes(const ir_op *op, moec_bytes *out)
         bytes_format(out, " alpha=%g limit=%g", op->glu.alpha, op->glu.limit);
     if (uses & USES_TOP_K)
         bytes_format(out, " top_k=%d%s", op->top_k, weightings[op->weighting]);
+    if (op->replicas > 0)
+        bytes_format(out, " replicas=%d", op->replicas);
+    if (op->only_in_checks)
+        bytes_append_text(out, " only_in_checks");
 }
 
 void ir_print(const ir_graph *graph, moec_bytes *out_text)

@@ -40,6 +40,10 @@ static bool widths_agree(const ir_graph *graph, const ir_op *op)
     case IR_ADD:
     case IR_GLU:
         return first == second;
+    case IR_ALL_REDUCE:
+    case IR_RETURN:
+    case IR_RENORM:
+        return first == output;
     case IR_ROUTE:
         return op->top_k > 0 && op->top_k <= first;
     case IR_TEMPER:

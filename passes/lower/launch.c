@@ -31,21 +31,36 @@ static bool find_kernel(moec_module *module, module_kernel wanted, uint32_t *out
     return kernel->name && kernel->symbol && (kernel->source || !wanted.source);
 }
 
-module_launch *lower_launch(lowering *lower, const char *name, const char *symbol,
-                            const char *source, const void *arguments, size_t argument_bytes)
+static module_launch *add_launch(lowering *lower, const void *arguments, size_t argument_bytes)
 {
     assert(argument_bytes <= PLAN_MAX_ARGUMENT_BYTES);
-    uint32_t kernel = 0;
-    module_launch *launch = NULL;
-    if (lower->status == MOEC_OK &&
-        find_kernel(lower->module, (module_kernel){name, symbol, source}, &kernel))
-        launch = LIST_ADD(lower->program->launches);
+    module_launch *launch = lower->status == MOEC_OK ? LIST_ADD(lower->program->launches) : NULL;
     if (!launch) {
         lower_fail(lower, MOEC_NO_MEMORY, "out of host memory");
         launch = &lower->discarded;
     }
-    *launch = (module_launch){kernel, {1, 1, 1}, .argument_bytes = (uint32_t)argument_bytes};
+    *launch = (module_launch){.grid = {1, 1, 1}, .argument_bytes = (uint32_t)argument_bytes};
     memcpy(launch->arguments, arguments, argument_bytes);
+    return launch;
+}
+
+module_launch *lower_launch(lowering *lower, const char *name, const char *symbol,
+                            const char *source, const void *arguments, size_t argument_bytes)
+{
+    uint32_t kernel = 0;
+    if (lower->status == MOEC_OK &&
+        !find_kernel(lower->module, (module_kernel){name, symbol, source}, &kernel))
+        lower_fail(lower, MOEC_NO_MEMORY, "out of host memory");
+    module_launch *launch = add_launch(lower, arguments, argument_bytes);
+    launch->kernel = kernel;
+    return launch;
+}
+
+module_launch *lower_collective(lowering *lower, plan_launch_kind kind,
+                                const plan_collective *collective)
+{
+    module_launch *launch = add_launch(lower, collective, sizeof *collective);
+    launch->kind = kind;
     return launch;
 }
 

@@ -27,7 +27,7 @@ void lower_moe(lowering *lower, const ir_op *op)
     for (size_t i = 0; i < lower->module->choices.count; i++) {
         const moe_choice *choice = &lower->module->choices.items[i];
         if (choice->layer == op->layer && choice->phase == lower->program->kind &&
-            choice->tokens == lower->program->rows) {
+            choice->tokens * MOEC_MAX(op->replicas, 1) == lower->program->rows) {
             moe_backends[choice->backend]->lower(lower, op);
             return;
         }
@@ -47,7 +47,8 @@ static void lower_program(lowering *lower)
     int head_start = ir_head_start(graph);
     int end = body ? head_start : graph->op_count;
     for (int i = body ? 0 : head_start; i < end && lower->status == MOEC_OK; i++)
-        target.op(lower, &graph->ops[i]);
+        if (!graph->ops[i].only_in_checks)
+            target.op(lower, &graph->ops[i]);
 }
 
 static void number_clocks(module_program *program, uint32_t first)
@@ -74,9 +75,12 @@ static void lower_check(lowering *lower, const module_program *body)
     *check = (module_program){body->kind, body->rows};
     lower->program = check;
     lower->handed_over = module->checked_value;
-    const ir_op *last = ir_writer(&module->graph, module->checked_value);
-    for (const ir_op *op = module->graph.ops; op <= last && lower->status == MOEC_OK; op++)
-        lowering_for(module->options.target).op(lower, op);
+    const ir_op *last = ir_writer(&module->graph, module->last_checked);
+    for (int i = 0; i < module->graph.op_count && lower->status == MOEC_OK; i++) {
+        const ir_op *op = &module->graph.ops[i];
+        if (op->only_in_checks || (last && op <= last))
+            lowering_for(module->options.target).op(lower, op);
+    }
     number_clocks(check, 0);
 }
 
@@ -109,7 +113,7 @@ moec_status pass_lower(moec_module *module, moec_error *err)
         lower_program(&lower);
     }
     for (size_t i = 0; i < module->programs.count && lower.status == MOEC_OK; i++)
-        if (module->checked_value != IR_NONE && program_is_body(&module->programs.items[i]))
+        if (module->has_checks && program_is_body(&module->programs.items[i]))
             lower_check(&lower, &module->programs.items[i]);
     free(lower.values);
     assign_clocks(module);

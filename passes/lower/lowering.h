@@ -57,6 +57,8 @@ plan_traffic lower_cache_traffic(const lowering *lower, const ir_op *op);
  * The result is never NULL, and is valid until the next launch is added. */
 module_launch *lower_launch(lowering *lower, const char *name, const char *symbol,
                             const char *source, const void *arguments, size_t argument_bytes);
+module_launch *lower_collective(lowering *lower, plan_launch_kind kind,
+                                const plan_collective *collective);
 /* Makes the eight bytes at `argument_offset` the address of `place`. */
 void launch_bind(module_launch *launch, size_t argument_offset, operand place, bool writes);
 

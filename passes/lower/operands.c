@@ -116,7 +116,7 @@ int lower_cache_kind(const lowering *lower, const ir_op *op)
 
 static uint32_t moe_layer_of(const lowering *lower, const ir_op *op)
 {
-    uint32_t index = 0;
+    uint32_t index = lower->module->share.first_moe_layer;
     for (const ir_op *earlier = lower->module->graph.ops; earlier < op; earlier++)
         index += ir_is_moe(earlier);
     return index;

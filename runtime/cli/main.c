@@ -23,6 +23,10 @@ static moec_status run(program *self, moec_error *err)
     MOEC_TRY(
         program_check(self, moerun_open(options->plan, &self->plan, &self->library_error), err));
     self->info = moerun_describe_plan(self->plan);
+    if (self->info->ranks > 1 && options->command != COMMAND_TOKENIZE)
+        MOEC_TRY(crew_start(&self->crew, self->info->ranks, options, err));
+    if (self->crew.rank > 0)
+        return program_follow(self, err);
     MOEC_TRY(program_prepare_schemas(self, err));
     switch (options->command) {
     case COMMAND_TOKENIZE:
@@ -43,6 +47,15 @@ static moec_status run(program *self, moec_error *err)
     }
 }
 
+/* What rank 0 has told its own children, it prints itself. */
+static void report_failure(const crew *ranks, moec_status status, const moec_error *error)
+{
+    if (ranks->rank == 0)
+        fprintf(stderr, "moerun: %s\n", error->message);
+    else if (!ranks->is_child_of_rank_0 || status == MOEC_IO)
+        fprintf(stderr, "moerun: rank %u stops: %s\n", ranks->rank, error->message);
+}
+
 int main(int count, char **arguments)
 {
     program self = {.started_at = monotonic_seconds()};
@@ -53,6 +66,7 @@ int main(int count, char **arguments)
     }
     moec_status status = run(&self, &error);
     program_unload(&self);
+    crew_end(&self.crew);
     layout_free(&self.layout);
     vocabulary_close(&self.vocabulary);
     moerun_close(self.plan);
@@ -60,6 +74,9 @@ int main(int count, char **arguments)
         status = moec_fail(&error, MOEC_IO, "standard output could not be written");
     if (status == MOEC_OK)
         return 0;
-    fprintf(stderr, "moerun: %s\n", error.message);
+    report_failure(&self.crew, status, &error);
+    if (self.crew.ranks >
+        1) /* A thread may be stuck in NCCL, and exit handlers would wait for it. */
+        _exit(EXIT_FAILED);
     return EXIT_FAILED;
 }

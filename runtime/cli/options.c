@@ -35,7 +35,10 @@ const char CLI_USAGE[] =
     "    --temperature T  --top-k K  --top-p P  --min-p P  --seed S\n"
     "Loading:\n"
     "    --context N  --max-sequences N  --memory SIZE (as 80G or 512M)  --device N  --threads N\n"
-    "    --max-step-tokens N  --cache-tokens N  --no-prefix-cache  --no-dependent-launch\n";
+    "    --max-step-tokens N  --cache-tokens N  --no-prefix-cache  --no-dependent-launch\n"
+    "A plan with several ranks takes GPUs from --device on, or runs under torchrun, srun or "
+    "mpirun:\n"
+    "    --share-device             all ranks on one GPU, to try a plan out; needs --memory\n";
 
 static const char *const COMMAND_NAMES[] = {
     [COMMAND_GENERATE] = "PLAN", [COMMAND_TOKENIZE] = "tokenize", [COMMAND_SCORE] = "score",
@@ -122,6 +125,7 @@ static const option_row OPTIONS[] = {
     {"--threads", COUNT, ANY, FIELD(threads)},
     {"--no-prefix-cache", SWITCH, ANY, FIELD(no_prefix_cache)},
     {"--no-dependent-launch", SWITCH, ANY, FIELD(no_dependent_launch)},
+    {"--share-device", SWITCH, ANY, FIELD(share_device)},
 };
 
 static moec_status parse_whole(const char *name, const char *text, uint64_t lowest,
@@ -234,6 +238,9 @@ static moec_status check_together(const cli_options *options, moec_error *err)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "--api-key is empty, which would guard nothing");
     if (options->header_timeout.given && options->header_timeout.value == 0)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "--header-timeout must be more than 0");
+    if (options->share_device && !options->memory.given)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "--share-device needs --memory, or each rank would take all that is free");
     if (options->text && options->copies.given)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "--copies goes with --tokens, not --text");
     return MOEC_OK;

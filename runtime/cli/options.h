@@ -37,6 +37,7 @@ typedef struct {
     bool profile;
     bool no_prefix_cache;
     bool no_dependent_launch;
+    bool share_device;
     const char *plan;
 
     const char *prompt;

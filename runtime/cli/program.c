@@ -18,12 +18,13 @@ moerun_load_options program_wishes(program *self, uint32_t context, uint32_t seq
 {
     const cli_options *options = &self->options;
     self->loading = progress_bar_start();
+    self->crew.has_begun = true;
     return (moerun_load_options){
         .size = sizeof(moerun_load_options),
         .context = (uint32_t)option_or(options->context, context),
         .max_sequences = (uint32_t)option_or(options->max_sequences, sequences),
         .max_step_tokens = (uint32_t)options->max_step_tokens.value,
-        .device = (int32_t)options->device.value,
+        .device = (int32_t)MOEC_MIN(options->device.value + self->crew.local_rank, INT32_MAX),
         .threads = (int32_t)options->threads.value,
         .memory = options->memory.value,
         .cache_tokens = options->cache_tokens.value,
@@ -32,7 +33,19 @@ moerun_load_options program_wishes(program *self, uint32_t context, uint32_t seq
         .for_scoring = options->command == COMMAND_SCORE,
         .no_prefix_cache = options->no_prefix_cache,
         .no_dependent_launch = options->no_dependent_launch,
+        .rank_sockets = self->crew.sockets,
+        .rank_socket_count = self->info->ranks - 1,
+        .on_rank_failure = crew_on_failure,
+        .rank_failure_context = &self->crew,
     };
+}
+
+moec_status program_follow(program *self, moec_error *err)
+{
+    moerun_load_options wishes = program_wishes(self, 0, 0);
+    moerun_status status =
+        moerun_follow(self->plan, self->crew.sockets[0], &wishes, &self->library_error);
+    return program_check(self, status, err);
 }
 
 moec_status program_load(program *self, uint32_t context, uint32_t sequences, moec_error *err)

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "runtime/cli/crew.h"
 #include "runtime/cli/openai/job.h"
 #include "runtime/cli/options.h"
 #include "runtime/cli/progress.h"
@@ -15,6 +16,7 @@ typedef struct {
     moerun_plan *plan;
     const moerun_plan_info *info;
     moerun_engine *engine; /* NULL until program_load. */
+    crew crew;
     progress_bar loading;
     moerun_error library_error;
     token_vocabulary vocabulary; /* Open if the command may meet a schema. */
@@ -29,6 +31,8 @@ MOEC_MUST_USE moec_status command_batch(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_bench(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_serve(program *self, moec_error *err);
 MOEC_MUST_USE moec_status command_verify(program *self, moec_error *err);
+/* What every rank but the first does, whatever the command. */
+MOEC_MUST_USE moec_status program_follow(program *self, moec_error *err);
 
 /* For the result of a library call that was given &self->library_error. */
 MOEC_MUST_USE moec_status program_check(const program *self, moerun_status status, moec_error *err);

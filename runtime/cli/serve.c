@@ -28,6 +28,16 @@ static void on_signal(int number, short what, void *context)
         fputs("moerun: finishing the requests under way; a second signal drops them\n", stderr);
 }
 
+/* The other ranks are gone by then, so there is nothing to wait for. */
+static void take_engine_events(void *context, const moec_bytes *mail)
+{
+    server *self = context;
+    exchanges_take_engine_events(self, mail);
+    if (self->stepper.has_failed && moerun_describe_plan(self->service.plan)->ranks > 1 &&
+        !self->http.is_draining)
+        http_drain(&self->http);
+}
+
 static moec_status run_until_signal(server *self, moec_error *err)
 {
     struct event *signals[] = {
@@ -81,7 +91,7 @@ static moec_status start(server *self, program *owner, moec_error *err)
     self->capacity = moerun_describe_engine(owner->engine)->max_sequences +
                      option_or(options->max_queue, DEFAULT_MAX_QUEUE);
     self->finished_tasks = mailbox_open(self->http.loop, exchanges_take_finished_tasks, self);
-    self->engine_events = mailbox_open(self->http.loop, exchanges_take_engine_events, self);
+    self->engine_events = mailbox_open(self->http.loop, take_engine_events, self);
     if (!self->finished_tasks || !self->engine_events)
         return moec_fail(err, MOEC_NO_MEMORY, "out of host memory or file descriptors");
     MOEC_TRY(readers_start(&self->readers, self->finished_tasks, err));

@@ -13,13 +13,24 @@ enum {
     ALLOCATION_PAGE_BYTES = 2 << 20,
     /* Of what is free, this is left alone. In the host's memory, so is a sixteenth of it. */
     SPARE_BYTES = 64 << 20,
+    NCCL_BYTES = 512 << 20,
+    NCCL_COMMUNICATOR_BYTES = 512 << 20,
 };
 
-memory_overhead cuda_overhead(bool shares_host_memory)
+/* NCCL sizes its buffers by the links that it finds, so this is an estimate too. */
+static uint64_t nccl_bytes(const plan_split *split)
+{
+    uint64_t communicators = 0;
+    for (plan_axis axis = 0; axis < PLAN_AXES; axis++)
+        communicators += split_talks_along(split, axis);
+    return communicators == 0 ? 0 : NCCL_BYTES + communicators * NCCL_COMMUNICATOR_BYTES;
+}
+
+memory_overhead cuda_overhead(bool shares_host_memory, const plan_split *split)
 {
     uint64_t pinned_bytes = STAGING_RING_BYTES + cuda_weights_pinned_bytes(shares_host_memory);
     return (memory_overhead){
-        .fixed_bytes = CODE_BYTES + (shares_host_memory ? pinned_bytes : 0),
+        .fixed_bytes = CODE_BYTES + nccl_bytes(split) + (shares_host_memory ? pinned_bytes : 0),
         .page_bytes = ALLOCATION_PAGE_BYTES,
         .launch_bytes = GRAPH_BYTES_PER_LAUNCH,
     };

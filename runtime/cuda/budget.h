@@ -6,7 +6,7 @@
 #include "runtime/plan/executor.h"
 
 /* Needs no driver, so that the compiler can say what would fit. */
-memory_overhead cuda_overhead(bool shares_host_memory);
+memory_overhead cuda_overhead(bool shares_host_memory, const plan_split *split);
 
 /* Call it with the session entered. */
 MOEC_MUST_USE moec_status cuda_available_bytes(const cuda_session *session, uint64_t *out_bytes,

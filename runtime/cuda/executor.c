@@ -77,10 +77,14 @@ static moec_status load_entered(cuda_executor *self, const executor_layout *layo
 {
     if (self->session.facts.shares_host_memory) /* A plan that was just copied is still cached. */
         plan_uncache_weights(self->plan, 0, self->plan->header.weight_bytes);
+    cuda_collectives *collectives = self->options.collectives;
+    if (collectives) /* First, because the other ranks wait for it. */
+        MOEC_TRY(collectives_connect(collectives, err));
     MOEC_TRY(allocate_buffers(self, layout->buffer_bytes, err));
-    MOEC_TRY(staging_open(&self->staging, &self->session, err));
-    self->graphs =
-        (cuda_graphs){&self->session, self->plan, self->buffer_addresses, self->options.no_overlap};
+    MOEC_TRY(staging_open(&self->staging, &self->session,
+                          split_size(&self->plan->split, PLAN_AXIS_STAGE), err));
+    self->graphs = (cuda_graphs){&self->session, self->plan, self->buffer_addresses,
+                                 self->options.no_overlap, collectives};
     capture_request capture = {&self->graphs, layout->program_used};
     weight_request weights = {
         .session = &self->session,
@@ -91,7 +95,10 @@ static moec_status load_entered(cuda_executor *self, const executor_layout *layo
         .meanwhile = capture_graphs,
         .meanwhile_context = &capture,
     };
-    return cuda_load_weights(&weights, err);
+    MOEC_TRY(cuda_load_weights(&weights, err));
+    if (collectives)
+        collectives_finish_capturing(collectives);
+    return MOEC_OK;
 }
 
 static moec_status cuda_load(executor *base, const executor_layout *layout, moec_error *err)
@@ -166,6 +173,8 @@ static void cuda_close(executor *base)
         bool entered = cuda_session_enter(&self->session, &ignored) == MOEC_OK;
         driver->cuStreamSynchronize(self->session.stream);
         graphs_close(&self->graphs);
+        if (self->options.collectives)
+            collectives_close(self->options.collectives);
         staging_close(&self->staging);
         for (size_t i = 0; i < self->plan->buffer_count; i++)
             if (self->buffer_addresses[i])
@@ -194,7 +203,7 @@ static moec_status start(cuda_executor *self, moec_error *err)
     }
     snprintf(self->base.device_name, sizeof self->base.device_name, "%s", self->session.facts.name);
     MOEC_TRY(cuda_check_compatibility(self->plan, &self->session.facts, err));
-    self->base.overhead = cuda_overhead(self->session.facts.shares_host_memory);
+    self->base.overhead = cuda_overhead(self->session.facts.shares_host_memory, &self->plan->split);
     MOEC_TRY(cuda_session_start(&self->session, err));
     MOEC_TRY(cuda_session_enter(&self->session, err));
     return leave(self, cuda_available_bytes(&self->session, &self->base.available_bytes, err));

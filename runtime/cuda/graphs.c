@@ -40,13 +40,14 @@ static moec_status load_kernels(const cuda_graphs *graphs, int index, moec_error
     const plan_program *program = &plan->programs[index];
     for (uint32_t i = 0; i < program->launch_count; i++) {
         const plan_launch *launch = &plan->launches[program->first_launch + i];
-        MOEC_TRY(name_kernel(plan, launch, load_kernel(graphs, launch->kernel, err), err));
+        if (launch->kind == PLAN_LAUNCH_KERNEL)
+            MOEC_TRY(name_kernel(plan, launch, load_kernel(graphs, launch->kernel, err), err));
     }
     return MOEC_OK;
 }
 
 static moec_status queue_launch(const cuda_graphs *graphs, const plan_launch *launch,
-                                bool opens_graph, moec_error *err)
+                                bool follows_kernel, moec_error *err)
 {
     const plan_kernel *kernel = &graphs->plan->kernels[launch->kernel];
     cuda_launch_attribute attributes[2] = {{0}};
@@ -57,7 +58,7 @@ static moec_status queue_launch(const cuda_graphs *graphs, const plan_launch *la
         .stream = graphs->session->stream,
         .attributes = attributes,
     };
-    if (launch->dependency == PLAN_OVERLAPS_PREVIOUS && !opens_graph && !graphs->no_overlap)
+    if (launch->dependency == PLAN_OVERLAPS_PREVIOUS && follows_kernel && !graphs->no_overlap)
         attributes[config.attribute_count++] =
             (cuda_launch_attribute){.id = DRIVER_LAUNCH_OVERLAPS, .value.overlaps = 1};
     if (launch->cluster_size > 1)
@@ -71,15 +72,28 @@ static moec_status queue_launch(const cuda_graphs *graphs, const plan_launch *la
                      graphs->kernels[launch->kernel].function, parameters, NULL);
 }
 
-static moec_status queue_program(const cuda_graphs *graphs, int index, bool opens_graph,
+static moec_status queue_collective(const cuda_graphs *graphs, const plan_launch *launch,
+                                    moec_error *err)
+{
+    plan_collective collective;
+    plan_link_arguments(graphs->plan, launch, graphs->buffer_addresses, &collective);
+    return collectives_queue(graphs->collectives, launch->kind, &collective,
+                             graphs->session->stream, err);
+}
+
+static moec_status queue_program(const cuda_graphs *graphs, int index, bool follows_kernel,
                                  moec_error *err)
 {
     const plan_file *plan = graphs->plan;
     const plan_program *program = &plan->programs[index];
     for (uint32_t i = 0; i < program->launch_count; i++) {
         const plan_launch *launch = &plan->launches[program->first_launch + i];
-        moec_status status = queue_launch(graphs, launch, opens_graph && i == 0, err);
-        MOEC_TRY(name_kernel(plan, launch, status, err));
+        if (launch->kind == PLAN_LAUNCH_KERNEL)
+            MOEC_TRY(
+                name_kernel(plan, launch, queue_launch(graphs, launch, follows_kernel, err), err));
+        else
+            MOEC_TRY(queue_collective(graphs, launch, err));
+        follows_kernel = launch->kind == PLAN_LAUNCH_KERNEL;
     }
     return MOEC_OK;
 }
@@ -91,17 +105,19 @@ static moec_status capture(const cuda_graphs *graphs, int program, int head, cud
     const cuda_driver *driver = &graphs->session->driver;
     cuda_stream stream = graphs->session->stream;
     MOEC_TRY(CUDA_CALL(driver, err, cuStreamBeginCapture_v2, stream, DRIVER_CAPTURE_THREAD_LOCAL));
-    moec_status status = queue_program(graphs, program, true, err);
+    moec_status status = queue_program(graphs, program, false, err);
     if (status == MOEC_OK && head != EXECUTOR_NO_PROGRAM)
-        status = queue_program(graphs, head, false, err);
+        status = queue_program(graphs, head, true, err);
     cuda_result ended = driver->cuStreamEndCapture(stream, out_graph);
     MOEC_TRY(status);
     return cuda_check(driver, ended, "cuStreamEndCapture", err);
 }
 
+/* Ranks must launch graphs from the same capture, and one replica may need its head apart where
+ * another does not. So with several ranks, a head is always a graph of its own. */
 static int head_of(const plan_file *plan, const plan_program *body)
 {
-    if (body->kind != PLAN_PROGRAM_DECODE)
+    if (body->kind != PLAN_PROGRAM_DECODE || split_ranks(&plan->split) > 1)
         return EXECUTOR_NO_PROGRAM;
     for (size_t i = 0; i < plan->program_count; i++)
         if (plan->programs[i].kind == PLAN_PROGRAM_HEAD && plan->programs[i].rows == body->rows)
@@ -124,6 +140,13 @@ static moec_status instantiate(const cuda_graphs *graphs, int program, int head,
     return CUDA_CALL(driver, err, cuGraphUpload, *out_executable, graphs->session->stream);
 }
 
+/* As the heads of all stages but the last are. */
+static bool is_empty(const cuda_graphs *graphs, int program)
+{
+    return program >= 0 && (size_t)program < graphs->plan->program_count &&
+           graphs->plan->programs[program].launch_count == 0;
+}
+
 static moec_status prepare_program(const cuda_graphs *graphs, int program, moec_error *err)
 {
     program_graph *prepared = &graphs->programs[program];
@@ -144,7 +167,7 @@ moec_status graphs_capture(cuda_graphs *graphs, const bool *program_used, moec_e
     if (!graphs->kernels || !graphs->programs)
         return moec_out_of_memory(err);
     for (size_t i = 0; i < plan->program_count; i++)
-        if (program_used[i])
+        if (program_used[i] && !is_empty(graphs, (int)i))
             MOEC_TRY(prepare_program(graphs, (int)i, err));
     return MOEC_OK;
 }
@@ -175,12 +198,22 @@ static cuda_executable find_executable(const cuda_graphs *graphs, int program, i
     return head == prepared->head ? prepared->with_head : NULL;
 }
 
-moec_status graphs_launch(const cuda_graphs *graphs, int program, int head, moec_error *err)
+static moec_status launch_graph(const cuda_graphs *graphs, int program, int head, moec_error *err)
 {
+    if (is_empty(graphs, program))
+        return MOEC_OK;
     cuda_executable executable = find_executable(graphs, program, head);
     if (!executable)
         return moec_fail(err, MOEC_INTERNAL, "program %d with head %d was not loaded", program,
                          head);
     return CUDA_CALL(&graphs->session->driver, err, cuGraphLaunch, executable,
                      graphs->session->stream);
+}
+
+moec_status graphs_launch(const cuda_graphs *graphs, int program, int head, moec_error *err)
+{
+    if (split_ranks(&graphs->plan->split) == 1 || head == EXECUTOR_NO_PROGRAM)
+        return launch_graph(graphs, program, head, err);
+    MOEC_TRY(launch_graph(graphs, program, EXECUTOR_NO_PROGRAM, err));
+    return launch_graph(graphs, head, EXECUTOR_NO_PROGRAM, err);
 }

@@ -2,6 +2,7 @@
 #ifndef MOEC_CUDA_GRAPHS_H
 #define MOEC_CUDA_GRAPHS_H
 
+#include "runtime/cuda/collectives.h"
 #include "runtime/cuda/session.h"
 #include "runtime/plan/executor.h"
 
@@ -17,12 +18,13 @@ typedef struct {
     int head;
 } program_graph;
 
-/* The caller sets the first four fields and zeroes the rest. */
+/* The caller sets the first five fields and zeroes the rest. */
 typedef struct {
     const cuda_session *session;
     const plan_file *plan;
     const uint64_t *buffer_addresses;
     bool no_overlap;
+    const cuda_collectives *collectives; /* NULL with one rank. */
     loaded_kernel *kernels;
     program_graph *programs;
 } cuda_graphs;

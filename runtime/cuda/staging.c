@@ -9,13 +9,15 @@ enum {
     PIECE_ALIGNMENT = 64,
 };
 
-moec_status staging_open(cuda_staging *staging, const cuda_session *session, moec_error *err)
+moec_status staging_open(cuda_staging *staging, const cuda_session *session, uint32_t stages,
+                         moec_error *err)
 {
     staging->session = session;
+    staging->mark_count = EXECUTOR_MAX_MARKS + stages - 1;
     void *ring = NULL;
     MOEC_TRY(CUDA_CALL(&session->driver, err, cuMemHostAlloc, &ring, STAGING_RING_BYTES, 0));
     staging->ring = ring;
-    for (int i = 0; i < EXECUTOR_MAX_MARKS; i++)
+    for (uint32_t i = 0; i < staging->mark_count; i++)
         MOEC_TRY(CUDA_CALL(&session->driver, err, cuEventCreate, &staging->mark_events[i],
                            DRIVER_EVENT_NO_TIMING));
     return MOEC_OK;
@@ -23,7 +25,7 @@ moec_status staging_open(cuda_staging *staging, const cuda_session *session, moe
 
 void staging_close(cuda_staging *staging)
 {
-    for (int i = 0; i < EXECUTOR_MAX_MARKS; i++)
+    for (uint32_t i = 0; i < staging->mark_count; i++)
         if (staging->mark_events[i])
             staging->session->driver.cuEventDestroy_v2(staging->mark_events[i]);
     if (staging->ring)
@@ -98,11 +100,11 @@ moec_status staging_queue_read(cuda_staging *staging, cuda_address source, size_
 
 moec_status staging_mark(cuda_staging *staging, uint64_t *out_mark, moec_error *err)
 {
-    if (staging->marks_made - staging->marks_passed == EXECUTOR_MAX_MARKS)
-        return moec_fail(err, MOEC_INTERNAL, "more than %d marks are outstanding",
-                         EXECUTOR_MAX_MARKS);
+    if (staging->marks_made - staging->marks_passed == staging->mark_count)
+        return moec_fail(err, MOEC_INTERNAL, "more than %u marks are outstanding",
+                         staging->mark_count);
     const cuda_session *session = staging->session;
-    size_t entry = staging->marks_made % EXECUTOR_MAX_MARKS;
+    size_t entry = staging->marks_made % staging->mark_count;
     MOEC_TRY(CUDA_CALL(&session->driver, err, cuEventRecord, staging->mark_events[entry],
                        session->stream));
     staging->mark_positions[entry] = staging->taken_position;
@@ -116,7 +118,7 @@ moec_status staging_wait(cuda_staging *staging, uint64_t mark, moec_error *err)
         return moec_fail(err, MOEC_INTERNAL, "mark %" PRIu64 " was never made", mark);
     if (mark < staging->marks_passed)
         return MOEC_OK;
-    size_t entry = mark % EXECUTOR_MAX_MARKS;
+    size_t entry = mark % staging->mark_count;
     MOEC_TRY(
         CUDA_CALL(&staging->session->driver, err, cuEventSynchronize, staging->mark_events[entry]));
     free_up_to(staging, staging->mark_positions[entry]);

@@ -10,6 +10,7 @@
 #include "runtime/plan/executor.h"
 
 enum {
+    STAGING_MAX_MARKS = EXECUTOR_MAX_MARKS + PLAN_MAX_STAGES - 1,
     STAGING_MAX_READS = 1024,
     STAGING_RING_BYTES = 8 << 20,
 };
@@ -29,15 +30,16 @@ typedef struct {
     staging_read reads[STAGING_MAX_READS];
     uint64_t reads_queued;
     uint64_t reads_delivered;
-    cuda_event mark_events[EXECUTOR_MAX_MARKS];
-    uint64_t mark_positions[EXECUTOR_MAX_MARKS];
+    uint32_t mark_count;
+    cuda_event mark_events[STAGING_MAX_MARKS];
+    uint64_t mark_positions[STAGING_MAX_MARKS];
     uint64_t marks_made;
     uint64_t marks_passed;
 } cuda_staging;
 
 /* Start from {0}. Close it even after a failure, once the stream is idle. */
 MOEC_MUST_USE moec_status staging_open(cuda_staging *staging, const cuda_session *session,
-                                       moec_error *err);
+                                       uint32_t stages, moec_error *err);
 void staging_close(cuda_staging *staging);
 
 /* As in executor_functions. */

@@ -1,7 +1,5 @@
 #include "runtime/engine/device.h"
 
-#include <stdlib.h>
-
 #include "runtime/base/numbers.h"
 #include "runtime/engine/boundary.h"
 
@@ -15,9 +13,32 @@ moec_status device_read_options(const moerun_load_options *given, moerun_load_op
     return MOEC_OK;
 }
 
+rank_options device_rank_options(const moerun_load_options *options)
+{
+    return (rank_options){options->device, options->threads, options->memory};
+}
+
+static moec_status open_ranks(const plan_file *file, const moerun_load_options *options,
+                              executor **out_device, moec_error *err)
+{
+    uint32_t ranks = split_ranks(&file->split);
+    if (options->rank_socket_count != ranks - 1)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "%s has %u rank%s, so rank_socket_count must be %u, not %zu; each other "
+                         "rank is a process in moerun_follow",
+                         file->path, ranks, ranks == 1 ? "" : "s", ranks - 1,
+                         options->rank_socket_count);
+    MOEC_TRY(boundary_check_array(options->rank_sockets, ranks - 1, "rank_sockets", err));
+    rank_options own = device_rank_options(options);
+    return ranks_open(file, &own, options->no_dependent_launch, options->rank_sockets, out_device,
+                      err);
+}
+
 moec_status device_open(const plan_file *file, const moerun_load_options *options,
                         executor **out_device, moec_error *err)
 {
+    if (split_ranks(&file->split) > 1 || options->rank_socket_count > 0)
+        return open_ranks(file, options, out_device, err);
     executor_options device_options = {
         .device = options->device,
         .threads = options->threads,
@@ -56,23 +77,5 @@ moec_status device_choose_sizes(const executor *device, const plan_file *file,
 moec_status device_fill(executor *device, const plan_file *file, const engine_sizes *sizes,
                         const moerun_load_options *options, moec_error *err)
 {
-    uint64_t *buffer_bytes = calloc(file->buffer_count, sizeof *buffer_bytes);
-    bool *program_used = calloc(file->program_count, sizeof *program_used);
-    moec_status status = buffer_bytes && program_used ? MOEC_OK : moec_out_of_memory(err);
-    if (status == MOEC_OK) {
-        for (size_t buffer = 0; buffer < file->buffer_count; buffer++)
-            buffer_bytes[buffer] = sizing_buffer_bytes(file, sizes, buffer);
-        for (size_t program = 0; program < file->program_count; program++)
-            program_used[program] = sizing_uses_program(sizes, &file->programs[program]);
-        executor_layout layout = {
-            .buffer_bytes = buffer_bytes,
-            .program_used = program_used,
-            .progress = options->progress,
-            .progress_context = options->progress_context,
-        };
-        status = device->call->load(device, &layout, err);
-    }
-    free(buffer_bytes);
-    free(program_used);
-    return status;
+    return sizing_load(device, file, sizes, options->progress, options->progress_context, err);
 }

@@ -4,6 +4,7 @@
 
 #include "runtime/engine/sizing.h"
 #include "runtime/include/moerun.h"
+#include "runtime/ranks/ranks.h"
 
 static inline bool is_for_cpu(const plan_file *file)
 {
@@ -13,6 +14,8 @@ static inline bool is_for_cpu(const plan_file *file)
 /* `given` is the caller's, and may be NULL. */
 MOEC_MUST_USE moec_status device_read_options(const moerun_load_options *given,
                                               moerun_load_options *out_options, moec_error *err);
+
+rank_options device_rank_options(const moerun_load_options *options);
 
 MOEC_MUST_USE moec_status device_open(const plan_file *file, const moerun_load_options *options,
                                       executor **out_device, moec_error *err);

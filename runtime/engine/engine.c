@@ -1,5 +1,7 @@
 #include "runtime/engine/engine.h"
 
+#include <math.h>
+
 #include "runtime/base/numbers.h"
 #include "runtime/base/units.h"
 #include "runtime/engine/boundary.h"
@@ -38,30 +40,31 @@ void moerun_wake(moerun_engine *engine)
 static void end_sequence(moerun_engine *engine, sequence *ended, sequence_verdict verdict,
                          const moec_error *cause)
 {
-    scheduler_remove(&engine->scheduler, ended);
-    for (size_t index = 0; index < MOEC_COUNT(engine->flights); index++)
-        flight_forget(&engine->flights[index], ended);
+    replicas_remove(&engine->replicas, ended);
     sequence_send_done(ended, verdict, cause);
     inbox_retire(&engine->inbox, ended);
     sequence_free(ended);
 }
 
-static void end_cancelled(moerun_engine *engine, const sequence_list *queue)
+/* With a NULL `cause`, only those that were cancelled. */
+static void end_queue(moerun_engine *engine, const sequence_list *queue, sequence_verdict verdict,
+                      const moec_error *cause)
 {
     for (sequence *each = TAILQ_FIRST(queue), *next = NULL; each; each = next) {
         next = TAILQ_NEXT(each, queue_link);
-        if (each->cancelled)
-            end_sequence(engine, each, CANCELLED, NULL);
+        if (cause || each->cancelled)
+            end_sequence(engine, each, verdict, cause);
     }
 }
 
-static void end_all(moerun_engine *engine, const sequence_list *queue, sequence_verdict verdict,
-                    const moec_error *cause)
+static void end_queues(moerun_engine *engine, sequence_verdict verdict, const moec_error *cause)
 {
-    for (sequence *each = TAILQ_FIRST(queue), *next = NULL; each; each = next) {
-        next = TAILQ_NEXT(each, queue_link);
-        end_sequence(engine, each, verdict, cause);
+    for (uint32_t index = 0; index < engine->replicas.count; index++) {
+        const scheduler *queues = &engine->replicas.items[index].scheduler;
+        end_queue(engine, &queues->running, verdict, cause);
+        end_queue(engine, &queues->waiting, verdict, cause);
     }
+    end_queue(engine, &engine->replicas.lobby, verdict, cause);
 }
 
 static void take_mail(moerun_engine *engine)
@@ -70,50 +73,56 @@ static void take_mail(moerun_engine *engine)
     bool has_cancellations = inbox_take(&engine->inbox, &arrivals);
     for (sequence *each = TAILQ_FIRST(&arrivals), *next = NULL; each; each = next) {
         next = TAILQ_NEXT(each, queue_link);
-        scheduler_add(&engine->scheduler, each);
+        replicas_add(&engine->replicas, each);
     }
-    if (has_cancellations) {
-        end_cancelled(engine, &engine->scheduler.running);
-        end_cancelled(engine, &engine->scheduler.waiting);
-    }
+    if (has_cancellations)
+        end_queues(engine, CANCELLED, NULL);
 }
 
 void engine_shut_down(moerun_engine *engine, moec_status status, const moec_error *cause)
 {
     engine->failure = status;
     engine->failure_cause = *cause;
-    engine->airborne = NULL;
+    engine->landed_steps = engine->queued_steps;
     inbox_refuse(&engine->inbox, status, cause);
     take_mail(engine);
     sequence_verdict failed = {.ended = true, .finish = MOERUN_FINISH_ERROR, .status = status};
     sequence_verdict verdict = status == MOEC_INTERRUPTED ? CANCELLED : failed;
-    end_all(engine, &engine->scheduler.running, verdict, cause);
-    end_all(engine, &engine->scheduler.waiting, verdict, cause);
+    end_queues(engine, verdict, cause);
 }
 
-/* `out_queued` is NULL when no sequence has a row to run. */
-static moec_status queue_step(moerun_engine *engine, flight **out_queued, moec_error *err)
+static moec_status queue_flight(moerun_engine *engine, uint32_t index, moec_error *err)
 {
-    flight *next = &engine->flights[engine->airborne == &engine->flights[0] ? 1 : 0];
-    *out_queued = NULL;
-    scheduler_choose(&engine->scheduler, &next->choice);
-    if (next->choice.part_count == 0)
+    replica *home = &engine->replicas.items[index];
+    flight *next = replicas_flight(&engine->replicas, index, engine->queued_steps);
+    bool has_rows = next->choice.part_count > 0;
+    if (!has_rows && !engine->replicas.share_experts)
         return MOEC_OK;
-    next->is_sampled = meter_wants(&engine->meter, &next->choice);
+    next->is_sampled = index == 0 && has_rows && meter_wants(&engine->meter, &next->choice);
     next->reads_clocks = next->is_sampled && engine->meter.time_kernels;
-    MOEC_TRY(flight_queue(next, &engine->runway, engine->scheduler.cache.pools, err));
-    scheduler_advance(&engine->scheduler, &next->choice);
-    *out_queued = next;
+    MOEC_TRY(flight_queue(next, &home->runway, home->scheduler.cache.pools, err));
+    scheduler_advance(&home->scheduler, &next->choice);
+    return MOEC_OK;
+}
+
+/* `out_queued` is false when no sequence has a row to run. */
+static moec_status queue_step(moerun_engine *engine, bool *out_queued, moec_error *err)
+{
+    *out_queued = replicas_choose(&engine->replicas, engine->queued_steps);
+    for (uint32_t index = 0; *out_queued && index < engine->replicas.count; index++)
+        MOEC_TRY(queue_flight(engine, index, err));
+    engine->queued_steps += *out_queued;
     return MOEC_OK;
 }
 
 /* A mask depends on the token before it, so this comes after the step before has landed. The body
  * was queued earlier, and runs meanwhile. */
-static moec_status send_masks(moerun_engine *engine, flight *queued, moec_error *err)
+static moec_status send_masks(moerun_engine *engine, flight *queued, runway *shared,
+                              moec_error *err)
 {
-    if (!queued || !queued->awaits_masks)
+    if (!queued->awaits_masks)
         return MOEC_OK;
-    mask_batch *masks = &engine->runway.masks;
+    mask_batch *masks = &shared->masks;
     masks_clear(masks);
     for (uint32_t index = 0; index < queued->slice_count; index++) {
         sequence *owner = flight_mask_owner(queued, index);
@@ -123,10 +132,10 @@ static moec_status send_masks(moerun_engine *engine, flight *queued, moec_error 
         if (status != MOEC_OK)
             end_sequence(engine, owner, failed, &cause);
     }
-    return flight_queue_masked_head(queued, &engine->runway, err);
+    return flight_queue_masked_head(queued, shared, err);
 }
 
-static void deliver_slice(moerun_engine *engine, const flight *landed)
+static void deliver_slice(moerun_engine *engine, const flight *landed, const runway *shared)
 {
     for (uint32_t index = 0; index < landed->slice_count; index++) {
         const head_task *task = &landed->tasks[landed->slice_start + index];
@@ -134,7 +143,7 @@ static void deliver_slice(moerun_engine *engine, const flight *landed)
         if (!owner || task->purpose == HEAD_FILLS)
             continue;
         moec_error cause;
-        position_outcome outcome = flight_outcome(landed, &engine->runway, index);
+        position_outcome outcome = flight_outcome(landed, shared, index);
         sequence_verdict verdict = CANCELLED;
         if (!owner->cancelled && task->purpose == HEAD_SAMPLES) {
             verdict = sequence_take_token(owner, &outcome, &cause);
@@ -147,88 +156,147 @@ static void deliver_slice(moerun_engine *engine, const flight *landed)
     }
 }
 
-/* A step's time runs from when the device could start on it until its results are here. */
-static void count_step(moerun_engine *engine, const flight *landed, double now)
+static void sample_flight(moerun_engine *engine, const flight *landed, const runway *shared)
 {
-    moerun_statistics *totals = &engine->statistics;
-    double seconds = now - MOEC_MAX(engine->landed_at, landed->queued_at);
-    engine->landed_at = now;
-    if (landed->choice.prompt_row_count > 0) {
-        totals->prefill_steps++;
-        totals->prefill_tokens += landed->choice.prompt_row_count;
-        totals->prefill_seconds += seconds;
-    } else {
-        totals->decode_steps++;
-        totals->decode_tokens += landed->choice.row_count;
-        totals->decode_seconds += seconds;
-    }
-    if (!landed->is_sampled)
-        return;
     step_sample sample = {
         .choice = &landed->choice,
         .body = landed->body,
         .head = landed->slice_start == 0 ? landed->head : EXECUTOR_NO_PROGRAM,
         .routing = landed->routing,
         .clocks = landed->clocks,
-        .clock_count = landed->reads_clocks ? engine->runway.clock_count : 0,
+        .clock_count = landed->reads_clocks ? shared->clock_count : 0,
     };
     meter_add(&engine->meter, &sample);
 }
 
-/* Reads the step that is still on the device, if there is one. */
-static moec_status land_step(moerun_engine *engine, moec_error *err)
+/* What a step's flights add up to. */
+typedef struct {
+    uint32_t rows;
+    uint32_t prompt_rows;
+    double queued_at;
+    double landed_at;
+} step_totals;
+
+/* A step's time runs from when the device could start on it until its results are here. */
+static void count_step(moerun_engine *engine, step_totals step)
 {
-    flight *landed = engine->airborne;
-    if (!landed)
-        return MOEC_OK;
-    engine->airborne = NULL;
-    executor *device = engine->device;
+    moerun_statistics *totals = &engine->statistics;
+    double seconds = step.landed_at - MOEC_MAX(engine->landed_at, step.queued_at);
+    engine->landed_at = step.landed_at;
+    if (step.prompt_rows > 0) {
+        totals->prefill_steps++;
+        totals->prefill_tokens += step.prompt_rows;
+        totals->prefill_seconds += seconds;
+    } else {
+        totals->decode_steps++;
+        totals->decode_tokens += step.rows;
+        totals->decode_seconds += seconds;
+    }
+}
+
+static moec_status land_flight(moerun_engine *engine, flight *landed, runway *shared,
+                               step_totals *step, moec_error *err)
+{
+    executor *device = shared->device;
     MOEC_TRY(device->call->wait(device, landed->mark, err));
     while (flight_has_more_slices(landed)) {
-        deliver_slice(engine, landed);
-        MOEC_TRY(flight_queue_next_slice(landed, &engine->runway, err));
-        MOEC_TRY(send_masks(engine, landed, err));
+        deliver_slice(engine, landed, shared);
+        MOEC_TRY(flight_queue_next_slice(landed, shared, err));
+        MOEC_TRY(send_masks(engine, landed, shared, err));
         MOEC_TRY(device->call->wait(device, landed->mark, err));
     }
-    double now = monotonic_seconds();
-    deliver_slice(engine, landed);
-    count_step(engine, landed, now);
+    step->landed_at = monotonic_seconds();
+    step->queued_at = MOEC_MIN(step->queued_at, landed->queued_at);
+    step->rows += landed->choice.row_count;
+    step->prompt_rows += landed->choice.prompt_row_count;
+    deliver_slice(engine, landed, shared);
+    if (landed->is_sampled)
+        sample_flight(engine, landed, shared);
+    return MOEC_OK;
+}
+
+/* Reads the oldest step that is still on the device, if there is one. */
+static moec_status land_step(moerun_engine *engine, moec_error *err)
+{
+    if (engine->landed_steps == engine->queued_steps)
+        return MOEC_OK;
+    step_totals totals = {.queued_at = INFINITY};
+    for (uint32_t index = 0; index < engine->replicas.count; index++) {
+        flight *landed = replicas_flight(&engine->replicas, index, engine->landed_steps);
+        if (landed->choice.part_count > 0)
+            MOEC_TRY(
+                land_flight(engine, landed, &engine->replicas.items[index].runway, &totals, err));
+    }
+    engine->landed_steps++;
+    count_step(engine, totals);
+    return MOEC_OK;
+}
+
+static flight *newest_flight(const moerun_engine *engine, uint32_t index)
+{
+    return replicas_flight(&engine->replicas, index, engine->queued_steps - 1);
+}
+
+static bool head_has_more_slices(const moerun_engine *engine)
+{
+    bool has_more = false;
+    for (uint32_t index = 0; index < engine->replicas.count; index++)
+        has_more |= engine->landed_steps < engine->queued_steps &&
+                    flight_has_more_slices(newest_flight(engine, index));
+    return has_more;
+}
+
+static moec_status send_newest_masks(moerun_engine *engine, moec_error *err)
+{
+    for (uint32_t index = 0; index < engine->replicas.count; index++)
+        MOEC_TRY(send_masks(engine, newest_flight(engine, index),
+                            &engine->replicas.items[index].runway, err));
     return MOEC_OK;
 }
 
 static moec_status step(moerun_engine *engine, moec_error *err)
 {
+    MOEC_TRY(inbox_take_alarm(&engine->inbox, err));
     take_mail(engine);
-    if (engine->airborne && flight_has_more_slices(engine->airborne))
+    if (head_has_more_slices(engine))
         return land_step(engine, err);
-    flight *queued = NULL;
-    MOEC_TRY(queue_step(engine, &queued, err));
-    MOEC_TRY(land_step(engine, err));
-    MOEC_TRY(send_masks(engine, queued, err));
-    engine->airborne = queued;
+    bool has_queued = false;
+    MOEC_TRY(queue_step(engine, &has_queued, err));
+    /* With several stages, the tokens before the new rows have all been read. */
+    if (has_queued && engine->replicas.depth > 2)
+        MOEC_TRY(send_newest_masks(engine, err));
+    if (!has_queued || engine->queued_steps - engine->landed_steps == engine->replicas.depth)
+        MOEC_TRY(land_step(engine, err));
+    if (has_queued)
+        MOEC_TRY(send_newest_masks(engine, err));
     /* With no sequence left, nobody may step again, and the device should be idle by then. */
-    bool has_sequences = engine->scheduler.running_count + engine->scheduler.waiting_count > 0;
-    return engine->runs_ahead && has_sequences ? MOEC_OK : land_step(engine, err);
+    while (engine->landed_steps < engine->queued_steps &&
+           !(engine->runs_ahead && replicas_have_sequences(&engine->replicas)))
+        MOEC_TRY(land_step(engine, err));
+    return MOEC_OK;
 }
 
-void engine_publish_statistics(moerun_engine *engine)
+static void count_replica(const scheduler *queues, moerun_statistics *statistics)
 {
-    const scheduler *queues = &engine->scheduler;
-    moerun_statistics *statistics = &engine->statistics;
-    statistics->running = queues->running_count;
-    statistics->waiting = queues->waiting_count;
-    statistics->pauses = queues->pauses;
-    statistics->cached_tokens = queues->cached_tokens;
-    statistics->total_pages = 0;
-    statistics->used_pages = 0;
-    statistics->idle_pages = 0;
+    statistics->running += queues->running_count;
+    statistics->waiting += queues->waiting_count;
+    statistics->pauses += queues->pauses;
+    statistics->cached_tokens += queues->cached_tokens;
     for (uint32_t kind = 0; kind < queues->cache.kind_count; kind++) {
         const page_pool *pool = &queues->cache.pools[kind];
         statistics->total_pages += pool->shape.page_count;
         statistics->used_pages += pool->shape.page_count - page_pool_spare(pool);
         statistics->idle_pages += pool->idle_count;
     }
-    inbox_publish(&engine->inbox, statistics);
+}
+
+void engine_publish_statistics(moerun_engine *engine)
+{
+    moerun_statistics statistics = engine->statistics;
+    statistics.waiting = engine->replicas.lobby_count;
+    for (uint32_t index = 0; index < engine->replicas.count; index++)
+        count_replica(&engine->replicas.items[index].scheduler, &statistics);
+    inbox_publish(&engine->inbox, &statistics);
 }
 
 moerun_status moerun_step(moerun_engine *engine, moerun_error *err)

@@ -2,9 +2,9 @@
 #ifndef MOEC_ENGINE_ENGINE_H
 #define MOEC_ENGINE_ENGINE_H
 
-#include "runtime/engine/flight.h"
 #include "runtime/engine/inbox.h"
 #include "runtime/engine/meter.h"
+#include "runtime/engine/replicas.h"
 
 struct moerun_engine {
     const moerun_plan *plan;
@@ -12,15 +12,16 @@ struct moerun_engine {
     moerun_engine_info info;
     bool runs_ahead; /* Whether a step is queued before the one before it has been read. */
     inbox inbox;
+    void (*on_rank_failure)(void *context, const char *message);
+    void *rank_failure_context;
 
     /* The rest belongs to the thread that steps. */
-    scheduler scheduler;
-    runway runway;
-    flight flights[2];
-    flight *airborne; /* Queued and not yet read, or NULL. */
+    replica_set replicas;
+    uint64_t queued_steps;
+    uint64_t landed_steps; /* Those from here up to `queued_steps` are on the device. */
     double landed_at;
-    meter meter;
-    moerun_statistics statistics;
+    meter meter;                  /* Of rank 0. */
+    moerun_statistics statistics; /* Without what the replicas count. */
     moec_status failure;
     moec_error failure_cause;
 };

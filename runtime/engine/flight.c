@@ -251,6 +251,8 @@ static moec_status run_step(flight *self, const runway *shared, moec_error *err)
     executor *device = shared->device;
     size_t bytes = step_bytes(self->choice.row_count);
     MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, bytes, err));
+    if (self->choice.part_count == 0)
+        return device->call->run(device, self->body, EXECUTOR_NO_PROGRAM, err);
     if (!self->choice.uses_prefill_body && !self->awaits_masks) {
         MOEC_TRY(device->call->run(device, self->body, self->head, err));
         return read_step(self, shared, err);
@@ -276,11 +278,14 @@ moec_status flight_queue(flight *self, runway *shared, page_pool *pools, moec_er
         add_tasks(self, index, shared->step->row_count);
         add_rows(shared, pools, &choice->parts[index]);
     }
+    /* Prefill attention finds its work from the last sequence, so there must be one. */
+    if (choice->part_count == 0 && choice->uses_prefill_body)
+        shared->step->sequences[shared->step->sequence_count++] = (step_sequence){0};
     self->reads_routing &= experts_per_row(shared->plan->model) > 0;
     self->reads_clocks &= shared->clock_count > 0;
     MOEC_TRY(allocate_landings(self, shared, err));
     plan_program_kind kind = choice->uses_prefill_body ? PLAN_PROGRAM_PREFILL : PLAN_PROGRAM_DECODE;
-    self->body = sizing_find_program(shared->plan, kind, choice->row_count);
+    self->body = sizing_find_program(shared->plan, kind, choice->body_rows);
     choose_slice(self, shared, 0);
     return run_step(self, shared, err);
 }

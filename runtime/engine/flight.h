@@ -60,7 +60,8 @@ MOEC_MUST_USE moec_status flight_open(flight *self, const runway *shared, moec_e
 void flight_close(flight *self);
 
 /* Queues `choice` with the first slice of the head. The caller sets `is_sampled` and
- * `reads_clocks`. A plain decode step is one write, one run, one read and one mark. */
+ * `reads_clocks`. A plain decode step is one write, one run, one read and one mark. A choice
+ * without parts runs only its body, on padded rows, and leaves nothing to wait for. */
 MOEC_MUST_USE moec_status flight_queue(flight *self, runway *shared, page_pool *pools,
                                        moec_error *err);
 

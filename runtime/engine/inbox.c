@@ -66,7 +66,7 @@ static void sleep_while_idle(inbox *self, int timeout_ms)
 {
     struct timespec deadline = deadline_after(timeout_ms);
     int result = 0;
-    while (result == 0 && TAILQ_EMPTY(&self->live) && !self->is_woken) {
+    while (result == 0 && TAILQ_EMPTY(&self->live) && !self->is_woken && !self->has_alarm) {
         result = timeout_ms < 0 ? pthread_cond_wait(&self->changed, &self->lock)
                                 : pthread_cond_timedwait(&self->changed, &self->lock, &deadline);
     }
@@ -79,7 +79,7 @@ bool inbox_has_work(inbox *self, int timeout_ms)
     pthread_mutex_lock(&self->lock);
     if (timeout_ms != 0)
         sleep_while_idle(self, timeout_ms);
-    bool has_work = !TAILQ_EMPTY(&self->live);
+    bool has_work = !TAILQ_EMPTY(&self->live) || self->has_alarm;
     pthread_mutex_unlock(&self->lock);
     return has_work;
 }
@@ -115,7 +115,31 @@ void inbox_refuse(inbox *self, moec_status status, const moec_error *cause)
     pthread_mutex_lock(&self->lock);
     self->refusal = status;
     self->refusal_cause = *cause;
+    self->has_alarm = false;
     pthread_mutex_unlock(&self->lock);
+}
+
+void inbox_raise_alarm(inbox *self, moec_status status, const moec_error *cause)
+{
+    pthread_mutex_lock(&self->lock);
+    if (self->refusal == MOEC_OK) {
+        self->refusal = status;
+        self->refusal_cause = *cause;
+        self->has_alarm = true;
+        pthread_cond_broadcast(&self->changed);
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+moec_status inbox_take_alarm(inbox *self, moec_error *err)
+{
+    pthread_mutex_lock(&self->lock);
+    moec_status status = self->has_alarm ? self->refusal : MOEC_OK;
+    if (self->has_alarm)
+        *err = self->refusal_cause;
+    self->has_alarm = false;
+    pthread_mutex_unlock(&self->lock);
+    return status;
 }
 
 void inbox_publish(inbox *self, const moerun_statistics *statistics)

@@ -16,6 +16,7 @@ typedef struct {
     bool is_woken;
     moec_status refusal; /* Once set, nothing is accepted. */
     moec_error refusal_cause;
+    bool has_alarm; /* The refusal is news to the stepping thread. */
     moerun_statistics statistics;
 } inbox;
 
@@ -33,6 +34,9 @@ void inbox_wake(inbox *self);
 bool inbox_take(inbox *self, sequence_list *out_arrivals);
 void inbox_retire(inbox *self, sequence *ended);
 void inbox_refuse(inbox *self, moec_status status, const moec_error *cause);
+/* A refusal from another thread. It counts as work, until inbox_take_alarm has yielded it. */
+void inbox_raise_alarm(inbox *self, moec_status status, const moec_error *cause);
+MOEC_MUST_USE moec_status inbox_take_alarm(inbox *self, moec_error *err);
 
 void inbox_publish(inbox *self, const moerun_statistics *statistics);
 moerun_statistics inbox_statistics(inbox *self);

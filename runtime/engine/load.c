@@ -22,29 +22,39 @@ static uint32_t choose_idle_limit(const plan_file *file, const moerun_load_optio
     return (uint32_t)(DEFAULT_HOST_IDLE_BYTES / MOEC_MAX(page_bytes, 1));
 }
 
+static void take_alarm(void *context, moec_status status, const moec_error *cause)
+{
+    moerun_engine *engine = context;
+    inbox_raise_alarm(&engine->inbox, status, cause);
+    if (engine->on_rank_failure)
+        engine->on_rank_failure(engine->rank_failure_context, cause->message);
+}
+
 static moec_status set_up(moerun_engine *engine, const moerun_load_options *options,
                           moec_error *err)
 {
     const plan_file *file = engine->plan->file;
     engine_sizes sizes;
     MOEC_TRY(device_choose_sizes(engine->device, file, options, &sizes, err));
-    MOEC_TRY(scheduler_open(&engine->scheduler, file->model, &sizes,
-                            choose_idle_limit(file, options), err));
-    MOEC_TRY(runway_open(&engine->runway, file, engine->device, &sizes, err));
-    for (size_t index = 0; index < MOEC_COUNT(engine->flights); index++)
-        MOEC_TRY(flight_open(&engine->flights[index], &engine->runway, err));
+    MOEC_TRY(replicas_open(&engine->replicas, file, engine->device, &sizes,
+                           choose_idle_limit(file, options), err));
     MOEC_TRY(device_fill(engine->device, file, &sizes, options, err));
+    const plan_file *fullest = sizing_fullest_part(file, &sizes);
     engine->info = (moerun_engine_info){
         .device = engine->device->device_name,
         .context = sizes.context,
-        .max_sequences = sizes.sequences,
+        .max_sequences = sizing_all_sequences(file, &sizes),
         .max_step_tokens = sizing_step_rows(&sizes),
         .cache_tokens = sizing_cache_tokens(file, &sizes),
         .memory_bytes = sizing_total_bytes(file, &sizes),
-        .cache_bytes = sizing_role_bytes(file, &sizes, PLAN_BUFFER_CACHE),
-        .scratch_bytes = sizing_role_bytes(file, &sizes, PLAN_BUFFER_SCRATCH),
+        .cache_bytes = sizing_role_bytes(fullest, &sizes, PLAN_BUFFER_CACHE),
+        .scratch_bytes = sizing_role_bytes(fullest, &sizes, PLAN_BUFFER_SCRATCH),
     };
     engine_publish_statistics(engine);
+    engine->on_rank_failure = options->on_rank_failure;
+    engine->rank_failure_context = options->rank_failure_context;
+    if (engine->device->call->watch)
+        engine->device->call->watch(engine->device, take_alarm, engine);
     return MOEC_OK;
 }
 
@@ -89,6 +99,19 @@ moerun_status moerun_load(const moerun_plan *plan, const moerun_load_options *op
     return boundary_status(load(plan, options, out_engine, &error), &error, err);
 }
 
+moerun_status moerun_follow(const moerun_plan *plan, int socket, const moerun_load_options *options,
+                            moerun_error *err)
+{
+    moec_error error;
+    moerun_load_options own;
+    moec_status status = device_read_options(options, &own, &error);
+    if (status == MOEC_OK) {
+        rank_options chosen = device_rank_options(&own);
+        status = ranks_follow(plan->file, &chosen, socket, &error);
+    }
+    return boundary_status(status, &error, err);
+}
+
 void moerun_unload(moerun_engine *engine)
 {
     if (!engine)
@@ -98,10 +121,7 @@ void moerun_unload(moerun_engine *engine)
     engine_shut_down(engine, MOEC_INTERRUPTED, &cause);
     /* First, because reads that are still queued point into the flights. */
     engine->device->call->close(engine->device);
-    for (size_t index = 0; index < MOEC_COUNT(engine->flights); index++)
-        flight_close(&engine->flights[index]);
-    runway_close(&engine->runway);
-    scheduler_close(&engine->scheduler);
+    replicas_close(&engine->replicas);
     meter_close(&engine->meter);
     inbox_close(&engine->inbox);
     free(engine);

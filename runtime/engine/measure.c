@@ -21,8 +21,8 @@ moerun_status moerun_sample_steps(moerun_engine *engine, uint32_t period, bool t
                                   moerun_error *err)
 {
     moec_error error;
-    if (engine->airborne)
-        engine->airborne->is_sampled = false;
+    for (uint64_t step = engine->landed_steps; step < engine->queued_steps; step++)
+        replicas_flight(&engine->replicas, 0, step)->is_sampled = false;
     moec_status status =
         meter_restart(&engine->meter, engine->plan->file, period, time_kernels, &error);
     return boundary_status(status, &error, err);
@@ -58,14 +58,13 @@ static moec_status time_runs(executor *device, int program, int runs, double *ou
     return MOEC_OK;
 }
 
-static moec_status time_probe(moerun_engine *engine, int probe, double *out_seconds,
-                              moec_error *err)
+static moec_status time_probe(executor *device, int probe, double *out_seconds, moec_error *err)
 {
-    MOEC_TRY(time_runs(engine->device, probe, 1, out_seconds, err));
+    MOEC_TRY(time_runs(device, probe, 1, out_seconds, err));
     for (int round = 0; round < PROBE_ROUNDS; round++) {
         int runs = (int)MOEC_MIN(PROBE_ROUND_SECONDS / *out_seconds + 1, MOST_PROBES_A_ROUND);
         double seconds = 0;
-        MOEC_TRY(time_runs(engine->device, probe, runs, &seconds, err));
+        MOEC_TRY(time_runs(device, probe, runs, &seconds, err));
         *out_seconds = MOEC_MIN(*out_seconds, seconds);
     }
     return MOEC_OK;
@@ -83,7 +82,7 @@ static moec_status measure_bandwidth(moerun_engine *engine, double *out_bytes_pe
     if (probe < 0)
         return moec_fail(err, MOEC_UNSUPPORTED, "%s: the plan has no bandwidth probe", file->path);
     double seconds = 0;
-    moec_status status = time_probe(engine, probe, &seconds, err);
+    moec_status status = time_probe(engine->replicas.items[0].runway.device, probe, &seconds, err);
     if (status != MOEC_OK) {
         engine_shut_down(engine, status, err);
         engine_publish_statistics(engine);

@@ -57,6 +57,7 @@ bool meter_wants(meter *self, const step_choice *choice)
 static double count_experts(meter *self, const step_sample *sample)
 {
     const plan_model *model = self->plan->model;
+    const plan_share *own = &self->plan->share;
     double sum = 0;
     for (uint32_t layer = 0; layer < model->moe_layers; layer++) {
         uint32_t distinct = 0;
@@ -66,7 +67,7 @@ static double count_experts(meter *self, const step_sample *sample)
                 sample->routing + (row * model->moe_layers + layer) * model->experts_per_token;
             for (uint32_t rank = 0; rank < model->experts_per_token; rank++) {
                 uint32_t expert = (uint32_t)chosen[rank];
-                if (expert >= model->experts || self->expert_is_chosen[expert])
+                if (expert - own->first_expert >= own->experts || self->expert_is_chosen[expert])
                     continue;
                 self->expert_is_chosen[expert] = true;
                 distinct++;
@@ -78,10 +79,11 @@ static double count_experts(meter *self, const step_sample *sample)
     return sum / model->moe_layers;
 }
 
-static double uniform_experts(const plan_model *model, uint32_t rows)
+static double uniform_experts(const plan_file *plan, uint32_t rows)
 {
+    const plan_model *model = plan->model;
     double passed_over = 1 - (double)model->experts_per_token / model->experts;
-    return model->experts * (1 - pow(passed_over, rows));
+    return plan->share.experts * (1 - pow(passed_over, rows));
 }
 
 static uint64_t keys_in_sight(const step_choice *choice, uint32_t window, bool chunked)
@@ -123,13 +125,22 @@ static uint64_t end_clock(const plan_file *plan, const step_sample *sample, int 
     return (uint64_t)plan->launches[head->first_launch + head->launch_count - 1].clock + 1;
 }
 
+/* A collective has no clock, so its time counts as that of the kernel before it. */
+static uint32_t next_kernel(const plan_launch *launches, uint32_t index, uint32_t count)
+{
+    while (index < count && launches[index].kind != PLAN_LAUNCH_KERNEL)
+        index++;
+    return index;
+}
+
 static void add_program(const meter *self, const step_sample *sample, int program,
                         phase_totals *totals)
 {
     const plan_file *plan = self->plan;
     const plan_launch *launches = plan->launches + plan->programs[program].first_launch;
     uint32_t count = plan->programs[program].launch_count;
-    for (uint32_t index = 0; index < count; index++) {
+    for (uint32_t index = next_kernel(launches, 0, count), next; index < count; index = next) {
+        next = next_kernel(launches, index + 1, count);
         kernel_totals *kernel = &totals->kernels[self->first_of_name[launches[index].kernel]];
         double bytes = launch_bytes(self, &launches[index].traffic, sample->choice);
         totals->bytes += bytes;
@@ -137,8 +148,7 @@ static void add_program(const meter *self, const step_sample *sample, int progra
         kernel->launches++;
 
         uint64_t start = launches[index].clock;
-        uint64_t end =
-            index + 1 < count ? launches[index + 1].clock : end_clock(plan, sample, program);
+        uint64_t end = next < count ? launches[next].clock : end_clock(plan, sample, program);
         if (start >= sample->clock_count || end >= sample->clock_count)
             continue;
         /* Signed, so that the times of launches that overlap still add up to the step's. */
@@ -158,7 +168,7 @@ void meter_add(meter *self, const step_sample *sample)
     totals->rows += sample->choice->row_count;
     if (model->moe_layers > 0) {
         totals->experts += count_experts(self, sample);
-        totals->uniform_experts += uniform_experts(model, sample->choice->row_count);
+        totals->uniform_experts += uniform_experts(self->plan, sample->choice->row_count);
     }
     add_program(self, sample, sample->body, totals);
     if (sample->head >= 0)

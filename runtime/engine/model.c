@@ -30,14 +30,18 @@ static void describe(moerun_plan *plan)
         .moe_layers = file->model->moe_layers,
         .experts = file->model->experts,
         .experts_per_token = file->model->experts_per_token,
-        .weight_bytes = file->header.weight_bytes,
+        .weight_bytes = plan_total_weight_bytes(file),
         .has_tokenizer = plan->tokens != NULL,
         .has_chat_template = plan->chat != NULL,
         .random_weights = file->model->random_weights != 0,
         .call_syntax = SYNTAXES[plan->chat ? chat_call_syntax(plan->chat) : CALLS_NONE],
         .stop_tokens = file->model->stop_tokens,
         .stop_token_count = file->model->stop_token_count,
+        .ranks = split_ranks(&file->split),
     };
+    for (const plan_file *part = file; part; part = part->next)
+        plan->info.rank_weight_bytes =
+            MOEC_MAX(plan->info.rank_weight_bytes, part->header.weight_bytes);
 }
 
 /* A template that this version cannot read still leaves raw text and ids usable. */

@@ -99,13 +99,24 @@ static prefix_match find_match(const prefix_cache *self, const sequence *owner, 
     return match;
 }
 
+static prefix_block *find_usable(const prefix_cache *self, const sequence *newcomer)
+{
+    if (!serves(self, newcomer))
+        return NULL;
+    prefix_block *root = prefix_tree_find(&self->tree, NULL, newcomer->cache_salt);
+    return find_match(self, newcomer, root).usable;
+}
+
+uint32_t prefix_cache_count_known(const prefix_cache *self, const sequence *newcomer)
+{
+    const prefix_block *last = find_usable(self, newcomer);
+    return last ? last->depth * PAGE_TOKENS : 0;
+}
+
 uint32_t prefix_cache_count_shared(const prefix_cache *self, const sequence *newcomer,
                                    uint32_t kind)
 {
-    if (!serves(self, newcomer))
-        return 0;
-    prefix_block *root = prefix_tree_find(&self->tree, NULL, newcomer->cache_salt);
-    prefix_block *last = find_match(self, newcomer, root).usable;
+    const prefix_block *last = find_usable(self, newcomer);
     uint32_t count = 0;
     for (const prefix_block *each = last; each && each->parent; each = each->parent)
         count += self->pools[kind].records[each->pages[kind]].references > 0;

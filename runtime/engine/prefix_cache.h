@@ -39,6 +39,8 @@ void prefix_cache_close(prefix_cache *self);
 /* How many of a full kind's pages a waiting sequence would share with running ones. */
 uint32_t prefix_cache_count_shared(const prefix_cache *self, const sequence *newcomer,
                                    uint32_t kind);
+/* How many of a waiting sequence's tokens it would not have to compute. */
+uint32_t prefix_cache_count_known(const prefix_cache *self, const sequence *newcomer);
 
 /* The others take a sequence that has a slot. */
 

@@ -11,7 +11,7 @@ enum {
 moec_status scheduler_open(scheduler *self, const plan_model *model, const engine_sizes *sizes,
                            uint32_t idle_limit, moec_error *err)
 {
-    *self = (scheduler){.sizes = *sizes};
+    *self = (scheduler){.sizes = *sizes, .stages = 1};
     TAILQ_INIT(&self->waiting);
     TAILQ_INIT(&self->running);
     return prefix_cache_open(&self->cache, model, sizes, idle_limit, err);
@@ -49,7 +49,8 @@ static uint32_t prompt_rows_left(const sequence *candidate)
 
 static bool wants_one_row(const scheduler *self, const sequence *candidate)
 {
-    if (candidate->computed >= sequence_known_end(candidate))
+    if (candidate->computed >= sequence_known_end(candidate) ||
+        (self->stages > 1 && candidate->unread > 0))
         return false;
     return prompt_rows_left(candidate) == 0 || self->sizes.prefill_rows == 0;
 }
@@ -199,14 +200,18 @@ void scheduler_choose(scheduler *self, step_choice *out_choice)
         admit(self, TAILQ_FIRST(&self->waiting));
 
     uint32_t single_rows = 0;
+    uint32_t decoding = 0;
     bool has_chunks = false;
     for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
         single_rows += wants_one_row(self, each);
         has_chunks |= wants_chunk(self, each);
+        decoding += !wants_chunk(self, each);
     }
+    single_rows = MOEC_MIN(single_rows, (uint32_t)divide_up(decoding, self->stages));
     /* When the running sequences would crowd prompts out of a prefill body, the two take turns. */
     bool take_turns = has_chunks && single_rows > self->sizes.prefill_rows / 2;
     bool runs_chunks = has_chunks && !(take_turns && self->decode_is_owed);
+    self->decode_was_owed = self->decode_is_owed;
     self->decode_is_owed = take_turns && runs_chunks;
 
     out_choice->uses_prefill_body = runs_chunks;
@@ -214,11 +219,21 @@ void scheduler_choose(scheduler *self, step_choice *out_choice)
     out_choice->prompt_row_count = 0;
     out_choice->part_count = 0;
     for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
-        if (!self->decode_is_owed && wants_one_row(self, each))
+        if (!self->decode_is_owed && out_choice->row_count < single_rows &&
+            wants_one_row(self, each))
             add_part(self, each, 1, out_choice);
     }
     if (runs_chunks)
         add_chunks(self, out_choice);
+    out_choice->body_rows = out_choice->row_count;
+}
+
+void scheduler_put_off(scheduler *self, step_choice *choice)
+{
+    self->decode_is_owed = self->decode_was_owed;
+    choice->row_count = 0;
+    choice->prompt_row_count = 0;
+    choice->part_count = 0;
 }
 
 void scheduler_advance(scheduler *self, const step_choice *choice)

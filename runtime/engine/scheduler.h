@@ -5,6 +5,9 @@
  * pages, and waits at the front to go on from what is still cached. The oldest is never paused, so
  * each one ends.
  *
+ * With several stages, a sampled token comes back through the host, so its sequence sits out until
+ * then. A step takes only a share of the sequences, which leaves the others for the next ones.
+ *
  * Slots and pages are reused as soon as their last step is queued, which is safe because the
  * executor keeps the order of its calls. */
 #ifndef MOEC_ENGINE_SCHEDULER_H
@@ -22,6 +25,7 @@ typedef struct {
 typedef struct {
     bool uses_prefill_body;
     uint32_t row_count;
+    uint32_t body_rows; /* More than that if another replica needs a larger bucket. */
     uint32_t prompt_row_count;
     uint32_t part_count; /* 0: there is nothing to run now. */
     step_part parts[STEP_MAX_SEQUENCES];
@@ -29,6 +33,7 @@ typedef struct {
 
 typedef struct {
     engine_sizes sizes;
+    uint32_t stages;
     prefix_cache cache;
     sequence_list waiting; /* Both oldest first; every running one is older than these. */
     sequence_list running;
@@ -36,6 +41,7 @@ typedef struct {
     uint32_t running_count;
     bool slot_is_taken[STEP_MAX_SEQUENCES];
     bool decode_is_owed;
+    bool decode_was_owed; /* Before the last choice. */
     uint64_t pauses;
     uint64_t cached_tokens;
 } scheduler;
@@ -51,6 +57,8 @@ void scheduler_remove(scheduler *self, sequence *leaver);
 
 /* Gives each chosen row its pages. */
 void scheduler_choose(scheduler *self, step_choice *out_choice);
+/* Empties the choice that was just made. Its rows keep their pages, and their turn. */
+void scheduler_put_off(scheduler *self, step_choice *choice);
 /* Once the step is queued. */
 void scheduler_advance(scheduler *self, const step_choice *choice);
 

@@ -9,7 +9,8 @@
 #include "runtime/engine/stops.h"
 
 enum {
-    NO_SLOT = -1
+    NO_SLOT = -1,
+    NO_REPLICA = -1,
 };
 
 typedef struct sequence {
@@ -34,6 +35,7 @@ typedef struct sequence {
     uint32_t prefill_end;   /* Positions below this go in chunks, the others one a step. */
     uint32_t paused_at;     /* The furthest that it had come at any pause. */
     uint32_t cached_tokens; /* Of the prompt: taken from the prefix cache, and never computed. */
+    int replica;
     int slot;
     bool slot_is_written;
 

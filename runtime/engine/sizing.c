@@ -50,9 +50,19 @@ static uint32_t bucket_for(const plan_file *plan, plan_program_kind kind, uint64
     return program >= 0 ? plan->programs[program].rows : largest_up_to(plan, kind, rows);
 }
 
+static uint32_t replicas_of(const plan_file *plan)
+{
+    return split_size(&plan->split, PLAN_AXIS_REPLICA);
+}
+
 uint32_t sizing_most_sequences(const plan_file *plan)
 {
-    return largest_up_to(plan, PLAN_PROGRAM_DECODE, STEP_MAX_SEQUENCES);
+    return replicas_of(plan) * largest_up_to(plan, PLAN_PROGRAM_DECODE, STEP_MAX_SEQUENCES);
+}
+
+uint32_t sizing_all_sequences(const plan_file *plan, const engine_sizes *sizes)
+{
+    return replicas_of(plan) * sizes->sequences;
 }
 
 bool sizing_uses_program(const engine_sizes *sizes, const plan_program *program)
@@ -121,6 +131,18 @@ static uint64_t scale_count(const engine_sizes *sizes, const plan_buffer *buffer
     }
 }
 
+uint64_t sizing_bytes_per_token(const plan_file *plan)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        const plan_buffer *buffer = &plan->buffers[i];
+        if (buffer->scale == PLAN_SCALE_PAGES &&
+            plan->model->cache_kinds[buffer->cache_kind].window == 0)
+            bytes += buffer->bytes_each / PAGE_TOKENS;
+    }
+    return bytes;
+}
+
 uint64_t sizing_buffer_bytes(const plan_file *plan, const engine_sizes *sizes, size_t buffer)
 {
     const plan_buffer *record = &plan->buffers[buffer];
@@ -156,7 +178,7 @@ static uint64_t prepared_launches(const plan_file *plan, const engine_sizes *siz
     return count;
 }
 
-uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes)
+uint64_t sizing_part_bytes(const plan_file *plan, const engine_sizes *sizes)
 {
     memory_overhead overhead = sizes->overhead;
     uint64_t block_bytes = MOEC_MAX(overhead.page_bytes, PLAN_BUFFER_ALIGNMENT);
@@ -167,6 +189,21 @@ uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes)
         total = add_scaled(total, block_bytes, bytes / block_bytes + (bytes % block_bytes != 0));
     }
     return total;
+}
+
+const plan_file *sizing_fullest_part(const plan_file *plan, const engine_sizes *sizes)
+{
+    const plan_file *fullest = plan;
+    for (const plan_file *part = plan->next; part; part = part->next) {
+        if (sizing_part_bytes(part, sizes) > sizing_part_bytes(fullest, sizes))
+            fullest = part;
+    }
+    return fullest;
+}
+
+uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes)
+{
+    return sizing_part_bytes(sizing_fullest_part(plan, sizes), sizes);
 }
 
 /* Every sequence can pin its window, wherever that starts in a page, beside one chunk of prompt.
@@ -295,9 +332,10 @@ static moec_status check_wishes(const plan_file *plan, const sizing_wishes *wish
     if (most_sequences == 0)
         return moec_fail(err, MOEC_BAD_PLAN, "the plan has no decode bucket");
     if (wishes->sequences > most_sequences)
-        return moec_fail(err, MOEC_BAD_ARGUMENT,
-                         "%u sequences at once are more than the plan's largest decode bucket, %u",
-                         wishes->sequences, most_sequences);
+        return moec_fail(
+            err, MOEC_BAD_ARGUMENT,
+            "%u sequences at once are more than the plan's largest decode bucket, %u%s",
+            wishes->sequences, most_sequences, replicas_of(plan) > 1 ? " over all replicas" : "");
     if (wishes->context > plan->model->max_context)
         return moec_fail(err, MOEC_BAD_ARGUMENT,
                          "a context of %u tokens is more than the model's maximum, %u",
@@ -316,8 +354,9 @@ static moec_status check_wishes(const plan_file *plan, const sizing_wishes *wish
 
 static engine_shape fullest_shape(const plan_file *plan, const sizing_wishes *wishes)
 {
+    uint32_t sequences = wishes->sequences ? wishes->sequences : sizing_most_sequences(plan);
     return (engine_shape){
-        .sequences = wishes->sequences ? wishes->sequences : sizing_most_sequences(plan),
+        .sequences = (uint32_t)divide_up(sequences, replicas_of(plan)),
         .prefill_rows = largest_up_to(plan, PLAN_PROGRAM_PREFILL,
                                       wishes->step_tokens ? wishes->step_tokens : UINT32_MAX),
         .scoring_rows = wishes->for_scoring ? STEP_MAX_HEAD_ROWS : 1,
@@ -340,22 +379,24 @@ engine_sizes sizing_least(const plan_file *plan, const sizing_wishes *wishes)
 static moec_status refuse(const plan_file *plan, const sizing_wishes *wishes, engine_shape shape,
                           uint32_t fitting_context, moec_error *err)
 {
-    const char *plural = shape.sequences == 1 ? "" : "s";
+    uint32_t sequences = shape.sequences * replicas_of(plan);
+    const char *plural = sequences == 1 ? "" : "s";
     if (fitting_context > 0)
         return moec_fail(err, MOEC_NO_MEMORY,
                          "too little memory: a context of %u tokens with %u sequence%s needs %s, "
                          "and there is %s; a context of %u would fit",
-                         wishes->context, shape.sequences, plural,
+                         wishes->context, sequences, plural,
                          need_in_words(least_bytes(plan, shape, wishes->context)).text,
                          size_in_words(wishes->memory).text, fitting_context);
     engine_sizes least = sizing_least(plan, wishes);
+    uint64_t weights =
+        sizing_role_bytes(sizing_fullest_part(plan, &least), &least, PLAN_BUFFER_WEIGHTS);
     return moec_fail(err, MOEC_NO_MEMORY,
                      "too little memory: with %u sequence%s and a context of %u tokens the plan "
                      "needs %s, of which %s are weights, and there is %s",
-                     shape.sequences, plural, least.context,
+                     sequences, plural, least.context,
                      need_in_words(sizing_total_bytes(plan, &least)).text,
-                     size_in_words(sizing_role_bytes(plan, &least, PLAN_BUFFER_WEIGHTS)).text,
-                     size_in_words(wishes->memory).text);
+                     size_in_words(weights).text, size_in_words(wishes->memory).text);
 }
 
 moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,

@@ -19,41 +19,6 @@ typedef struct {
     uint32_t failure_count;
 } verification;
 
-static void keep_buffers_of(const plan_file *whole, const plan_program *check, plan_buffer *buffers)
-{
-    for (uint32_t i = 0; i < check->launch_count; i++) {
-        const plan_launch *launch = &whole->launches[check->first_launch + i];
-        for (uint32_t k = 0; k < launch->relocation_count; k++) {
-            uint32_t used = whole->relocations[launch->first_relocation + k].buffer;
-            buffers[used] = whole->buffers[used];
-        }
-    }
-}
-
-/* The later layers get no cache. */
-static moec_status cut_plan(verification *self, const plan_file *whole, moec_error *err)
-{
-    self->cut = *whole;
-    if (whole->check_count == 0)
-        return MOEC_OK;
-    plan_program *programs =
-        arena_copy(&self->arena, whole->programs, whole->program_count * sizeof *programs);
-    plan_buffer *buffers =
-        arena_copy(&self->arena, whole->buffers, whole->buffer_count * sizeof *buffers);
-    if (!programs || !buffers)
-        return moec_out_of_memory(err);
-    for (size_t i = 0; i < whole->buffer_count; i++)
-        if (buffers[i].role == PLAN_BUFFER_CACHE)
-            buffers[i].bytes_each = 0;
-    for (size_t i = 0; i < whole->check_count; i++) {
-        programs[i] = whole->checks[i].program;
-        keep_buffers_of(whole, &programs[i], buffers);
-    }
-    self->cut.programs = programs;
-    self->cut.buffers = buffers;
-    return MOEC_OK;
-}
-
 /* Takes the buckets that a load with the same options would. */
 static moec_status choose_sizes(const verification *self, const plan_file *whole,
                                 engine_sizes *out_sizes, moec_error *err)
@@ -87,7 +52,12 @@ static moec_status run_check(verification *self, size_t index, moec_error *err)
         .backends = self->cut.strings + record->backends,
     };
     tally total = {0};
-    moec_status status = checker_run(&self->checker, (int)index, &total, err);
+    moec_status status = MOEC_OK;
+    uint32_t replicas = split_size(&self->cut.split, PLAN_AXIS_REPLICA);
+    for (uint32_t replica = 0; status == MOEC_OK && replica < replicas; replica++) {
+        self->device->read_replica = replica;
+        status = checker_run(&self->checker, (int)index, &total, err);
+    }
     if (status == MOEC_OK) {
         tally_judge(&total, &check);
         self->run_count++;
@@ -115,7 +85,7 @@ static moec_status run_checks(verification *self, plan_program_kind kind, moec_e
 static moec_status verify(verification *self, const plan_file *whole, moec_error *err)
 {
     engine_sizes sizes;
-    MOEC_TRY(cut_plan(self, whole, err));
+    MOEC_TRY(plan_cut_to_checks(whole, &self->arena, &self->cut, err));
     MOEC_TRY(device_open(&self->cut, &self->options, &self->device, err));
     MOEC_TRY(choose_sizes(self, whole, &sizes, err));
     MOEC_TRY(device_fill(self->device, &self->cut, &sizes, &self->options, err));

@@ -73,7 +73,7 @@ typedef struct {
     const char *target; /* "cpu", "sm_90", ... */
     uint32_t vocabulary;
     uint32_t max_context;
-    uint32_t max_sequences; /* The largest decode bucket. */
+    uint32_t max_sequences; /* The largest decode bucket, times the replicas of --dp. */
     uint32_t moe_layers;
     uint32_t experts;
     uint32_t experts_per_token;
@@ -84,6 +84,8 @@ typedef struct {
     moerun_call_syntax call_syntax;
     const int32_t *stop_tokens; /* The checkpoint's. */
     uint32_t stop_token_count;
+    uint64_t rank_weight_bytes; /* The most that one rank has of `weight_bytes`. */
+    uint32_t ranks; /* The GPUs that it runs on, each with a process of its own; 1 for the CPU. */
 } moerun_plan_info;
 
 /* The file stays open until moerun_close, since each load reads the weights from it. */
@@ -152,6 +154,17 @@ typedef struct {
     bool for_scoring; /* Keeps room for many rows of logits, so that prompts are scored faster. */
     bool no_prefix_cache;     /* Each prompt is computed whole, whatever came before it. */
     bool no_dependent_launch; /* Each kernel starts only when the one before it has ended. */
+
+    /* For a plan with several ranks: a connected stream socket for each of ranks 1, 2 and so on,
+     * whose other end a process gives to moerun_follow. They stay the caller's, may be closed after
+     * the call, and serve one load. `memory` is then each rank's, and `cache_tokens` and
+     * `max_step_tokens` each replica's, here and in moerun_engine_info. */
+    const int *rank_sockets;
+    size_t rank_socket_count;
+    /* Called once if a rank fails after the load, also while the engine is idle. It runs on a
+     * thread of the library, and must not call it. The next step gives the same error. */
+    void (*on_rank_failure)(void *context, const char *message);
+    void *rank_failure_context;
 } moerun_load_options;
 
 typedef struct {
@@ -174,6 +187,15 @@ MOERUN_API moerun_status moerun_load(const moerun_plan *plan, const moerun_load_
 MOERUN_API void moerun_unload(moerun_engine *engine);
 /* Any thread. Valid until the engine is unloaded. */
 MOERUN_API const moerun_engine_info *moerun_describe_engine(const moerun_engine *engine);
+
+/* Makes this process a rank of the engine, or the verification, at the socket's other end. It must
+ * have the same plan and version. Of `options`, which may be NULL, only `device`, `threads` and
+ * `memory` are read. Returns MOERUN_OK when the engine is unloaded, MOERUN_IO if its process is
+ * lost, and otherwise the failure of whichever rank failed first.
+ * After a failure, here or in rank 0, a thread may be left inside NCCL with the rank's memory, so
+ * the process should end. */
+MOERUN_API moerun_status moerun_follow(const moerun_plan *plan, int socket,
+                                       const moerun_load_options *options, moerun_error *err);
 
 /* ---- Requests. ---- */
 
@@ -325,8 +347,9 @@ MOERUN_API void moerun_cancel(moerun_engine *engine, moerun_request_id id);
 MOERUN_API moerun_status moerun_step(moerun_engine *engine, moerun_error *err);
 /* Steps until every request has ended. */
 MOERUN_API moerun_status moerun_run(moerun_engine *engine, moerun_error *err);
-/* Any thread. Whether a request has yet to end. If there is none, it first sleeps until one is
- * submitted, moerun_wake is called or `timeout_ms` pass; a negative timeout never passes. */
+/* Any thread. Whether a request has yet to end, or a rank's failure to be reported by a step. If
+ * not, it first sleeps until that changes, moerun_wake is called or `timeout_ms` pass; a negative
+ * timeout never passes. */
 MOERUN_API bool moerun_has_work(moerun_engine *engine, int timeout_ms);
 /* Any thread. Ends the current sleep in moerun_has_work, or else the next one. */
 MOERUN_API void moerun_wake(moerun_engine *engine);

@@ -1,3 +1,3 @@
 moec_part(moec_plan
-  SOURCES plan.c sections.c verify.c
+  SOURCES checks.c plan.c sections.c verify.c
   USES moec_base dep::xxhash)

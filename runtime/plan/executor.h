@@ -1,4 +1,4 @@
-/* What runs a plan's programs: the CPU, or a CUDA device.
+/* What runs a plan's programs: the CPU, a CUDA device, or several ranks.
  *
  * Writes, runs and reads take effect in the order of the calls, but perhaps after they return.
  * One thread at a time may use an executor; it need not always be the same thread. */
@@ -11,13 +11,15 @@
 
 enum {
     EXECUTOR_NO_PROGRAM = -1,
-    EXECUTOR_MAX_MARKS = 4, /* Marks that may be outstanding at once. */
+    EXECUTOR_MAX_MARKS =
+        4, /* Marks that may be outstanding at once, and one more for each further stage. */
 };
 
 typedef struct {
     int device;
-    int threads;     /* 0: one per processor. */
-    bool no_overlap; /* Treat every launch as PLAN_AFTER_PREVIOUS. */
+    int threads;                          /* 0: one per processor. */
+    bool no_overlap;                      /* Treat every launch as PLAN_AFTER_PREVIOUS. */
+    struct cuda_collectives *collectives; /* For a part of a plan with several ranks. */
 } executor_options;
 
 typedef struct {
@@ -26,6 +28,7 @@ typedef struct {
     /* May be NULL. Called on the loading thread; returning false gives MOEC_INTERRUPTED. */
     bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
     void *progress_context;
+    const struct engine_sizes *sizes; /* What the first two were made from. */
 } executor_layout;
 
 /* What a load takes on the device beside the bytes of its buffers. */
@@ -36,6 +39,8 @@ typedef struct {
 } memory_overhead;
 
 typedef struct executor executor;
+
+typedef void executor_alarm(void *context, moec_status status, const moec_error *cause);
 
 typedef struct {
     /* Allocates every buffer, reads the weights and prepares each program in use. Once only. */
@@ -53,6 +58,8 @@ typedef struct {
     moec_status (*wait)(executor *self, uint64_t mark, moec_error *err);
     /* Drops reads that were not waited for. */
     void (*close)(executor *self);
+    /* NULL unless it can fail between calls. It then calls `alarm`, once, on any thread. */
+    void (*watch)(executor *self, executor_alarm *alarm, void *context);
 } executor_functions;
 
 struct executor {
@@ -60,6 +67,10 @@ struct executor {
     char device_name[128];
     uint64_t available_bytes; /* For the buffers and the overhead. */
     memory_overhead overhead;
+    /* With several ranks: an executor for each replica, which is loaded and closed with this one.
+     * This one writes to and runs them all, and reads from the one that the caller names. */
+    executor **replicas;
+    uint32_t read_replica;
 };
 
 /* Each checks that the plan can run here, and allocates nothing large. `plan` must outlive it. */

@@ -5,6 +5,9 @@
  *   4096             weight_bytes    weights, in the order that kernels read them
  *   4096 + weights   metadata_bytes  section_count plan_section records, then the sections
  *
+ * A plan for several ranks is a run of such parts, each a whole plan of what one rank runs. Only
+ * the first has the tokenizer, the chat template and the choices.
+ *
  * Every byte is under one XXH3-64 checksum: the header's own, the metadata's (in the header), or
  * that of an extent of the weights (in the metadata).
  *
@@ -34,6 +37,8 @@ enum {
     PLAN_MAX_ANSWER_TOKENS = 1024,
     PLAN_SECTION_ALIGNMENT = 16,
     PLAN_BUFFER_ALIGNMENT = 256,
+    PLAN_MAX_RANKS = 256,
+    PLAN_MAX_STAGES = 16,
 };
 
 typedef struct {
@@ -46,9 +51,16 @@ typedef struct {
     char target[16];        /* "cpu" or "sm_90", padded with NULs. */
     uint32_t capability;    /* 90 for sm_90; 0 for the CPU. */
     uint32_t oldest_driver; /* As cuDriverGetVersion counts: 13000 is CUDA 13.0. */
-    uint8_t reserved[PLAN_HEADER_BYTES - 72];
+    uint64_t later_bytes;   /* Of all the parts after this one. */
+    uint64_t next_checksum; /* The next part's header_checksum, so the first's covers them all. */
+    uint8_t reserved[PLAN_HEADER_BYTES - 88];
     uint64_t header_checksum; /* Of all the bytes before it. */
 } plan_header;
+
+static inline uint64_t plan_part_bytes(const plan_header *header)
+{
+    return PLAN_HEADER_BYTES + header->weight_bytes + header->metadata_bytes;
+}
 
 typedef enum {
     PLAN_SECTION_MODEL,       /* One plan_model. */
@@ -66,6 +78,8 @@ typedef enum {
     PLAN_SECTION_CHOICES,     /* JSON: what the compiler chose and why. Only for people. */
     PLAN_SECTION_ANSWERS,     /* Bytes: plan_answers and what follows it. Optional. */
     PLAN_SECTION_CHECKS,      /* plan_check; present with the answers. */
+    PLAN_SECTION_SPLIT,       /* One plan_split. This and the next are absent with one rank. */
+    PLAN_SECTION_SHARE,       /* One plan_share. */
     PLAN_SECTION_KINDS,
 } plan_section_kind;
 
@@ -110,6 +124,29 @@ typedef struct {
     float min_p;
     float repetition_penalty;
 } plan_model;
+
+typedef enum {
+    PLAN_AXIS_TENSOR,  /* Ranks that each have a share of every matrix. */
+    PLAN_AXIS_REPLICA, /* Ranks that run different sequences. */
+    PLAN_AXIS_STAGE,   /* Ranks that have different layers. */
+    PLAN_AXES,
+} plan_axis;
+
+/* How a model is spread over ranks. See split.h. */
+typedef struct {
+    uint32_t sizes[PLAN_AXES];
+    uint32_t spreads_experts; /* A stage's ranks each have some experts, and those whole. */
+} plan_split;
+
+/* What one part has of the model. Its plan_model describes the whole. */
+typedef struct {
+    uint32_t first_layer;
+    uint32_t layers;
+    uint32_t first_moe_layer;
+    uint32_t moe_layers;
+    uint32_t first_expert;
+    uint32_t experts;
+} plan_share;
 
 /* Extents follow one another and cover the weights. */
 typedef struct {
@@ -186,8 +223,23 @@ typedef struct {
 
 typedef enum {
     PLAN_LAUNCH_KERNEL,
+    /* The others take a plan_collective as their arguments, and have no kernel. */
+    PLAN_LAUNCH_ALL_REDUCE,
+    PLAN_LAUNCH_ALL_GATHER,
+    PLAN_LAUNCH_REDUCE_SCATTER,
+    PLAN_LAUNCH_SEND,    /* To the next rank on the axis. */
+    PLAN_LAUNCH_RECEIVE, /* From the one before. */
     PLAN_LAUNCH_KINDS,
 } plan_launch_kind;
+
+/* It runs among the ranks that differ only along `axis`. Reductions are FP32 sums. */
+typedef struct {
+    uint64_t source; /* These two are relocated. */
+    uint64_t destination;
+    uint64_t floats; /* In one rank's share. */
+    uint32_t axis;
+    uint32_t reserved;
+} plan_collective;
 
 typedef enum {
     PLAN_AFTER_PREVIOUS,    /* Starts when the launch before it has ended. */
@@ -208,7 +260,7 @@ typedef struct {
 
 typedef struct {
     uint32_t kind;
-    uint32_t rank;
+    uint32_t rank; /* 0: the one whose part this is. */
     uint32_t dependency;
     uint32_t kernel;
     uint32_t grid[3];

@@ -35,10 +35,11 @@ static moec_status check_header(const plan_header *header, plan_space space, moe
     if (XXH3_64bits(header, offsetof(plan_header, header_checksum)) != header->header_checksum)
         return plan_damaged(err, "the header's checksum is wrong");
     if (header->version == 0 || !memchr(header->target, '\0', sizeof header->target) ||
-        header->weight_bytes > UINT64_MAX / 4 || header->metadata_bytes > UINT64_MAX / 4)
+        header->weight_bytes > UINT64_MAX / 4 || header->metadata_bytes > UINT64_MAX / 4 ||
+        header->later_bytes > UINT64_MAX / 4)
         return plan_damaged(err, "the header's version, target or sizes are impossible");
 
-    uint64_t whole_bytes = PLAN_HEADER_BYTES + header->weight_bytes + header->metadata_bytes;
+    uint64_t whole_bytes = plan_part_bytes(header) + header->later_bytes;
     if (file_bytes < whole_bytes)
         return moec_fail(err, MOEC_BAD_PLAN, "truncated: %" PRIu64 " of %" PRIu64 " bytes",
                          file_bytes, whole_bytes);
@@ -69,7 +70,7 @@ static moec_status read_bytes(const plan_file *plan, uint64_t offset, size_t siz
     return file_read_at(plan->descriptor, plan->path, plan->start + offset, size, out_data, err);
 }
 
-static moec_status read_plan(plan_file *plan, plan_space space, moec_error *err)
+static moec_status read_part(plan_file *plan, plan_space space, moec_error *err)
 {
     plan_header *header = &plan->header;
     MOEC_TRY(read_bytes(plan, 0, MOEC_MIN(space.bytes, sizeof *header), header, err));
@@ -81,6 +82,44 @@ static moec_status read_plan(plan_file *plan, plan_space space, moec_error *err)
     MOEC_TRY(read_bytes(plan, PLAN_HEADER_BYTES + header->weight_bytes, header->metadata_bytes,
                         metadata, err));
     return name_the_file(plan, check_metadata(plan, metadata, err), err);
+}
+
+static plan_file *new_plan(void)
+{
+    plan_file *plan = calloc(1, sizeof *plan);
+    if (plan)
+        plan->descriptor = -1;
+    return plan;
+}
+
+/* Reads the part that starts at `start` of `other`'s file. */
+static moec_status read_beside(plan_file *part, const plan_file *other, uint64_t start,
+                               plan_space space, moec_error *err)
+{
+    part->path = arena_copy(&part->arena, other->path, strlen(other->path));
+    if (!part->path)
+        return moec_out_of_memory(err);
+    part->start = start;
+    part->descriptor = fcntl(other->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (part->descriptor < 0)
+        return moec_fail(err, MOEC_IO, "%s: %s", part->path, strerror(errno));
+    return read_part(part, space, err);
+}
+
+static moec_status read_plan(plan_file *plan, plan_space space, moec_error *err)
+{
+    MOEC_TRY(read_part(plan, space, err));
+    plan_file *part = plan;
+    for (uint32_t index = 1; index < split_parts(&plan->split) && part->header.later_bytes;
+         index++) {
+        part->next = new_plan();
+        if (!part->next)
+            return moec_out_of_memory(err);
+        MOEC_TRY(read_beside(part->next, part, part->start + plan_part_bytes(&part->header),
+                             (plan_space){part->header.later_bytes}, err));
+        part = part->next;
+    }
+    return name_the_file(plan, plan_verify_parts(plan, err), err);
 }
 
 static moec_status read_path(plan_file *plan, const char *path, moec_error *err)
@@ -137,14 +176,6 @@ static moec_status read_descriptor(plan_file *plan, int descriptor, uint64_t off
     return read_plan(plan, (plan_space){file_bytes - offset, .may_hold_more = true}, err);
 }
 
-static plan_file *new_plan(void)
-{
-    plan_file *plan = calloc(1, sizeof *plan);
-    if (plan)
-        plan->descriptor = -1;
-    return plan;
-}
-
 static moec_status hand_over(plan_file *plan, moec_status status, plan_file **out_plan)
 {
     *out_plan = status == MOEC_OK ? plan : NULL;
@@ -168,14 +199,50 @@ moec_status plan_open_descriptor(int descriptor, uint64_t offset, plan_file **ou
     return hand_over(plan, status, out_plan);
 }
 
+moec_status plan_open_part(const plan_file *part, plan_file **out_part, moec_error *err)
+{
+    plan_file *copy = new_plan();
+    plan_space space = {plan_part_bytes(&part->header) + part->header.later_bytes};
+    moec_status status =
+        copy ? read_beside(copy, part, part->start, space, err) : moec_out_of_memory(err);
+    if (status == MOEC_OK && copy->header.header_checksum != part->header.header_checksum)
+        status = name_the_file(copy, plan_damaged(err, "it has changed since it was opened"), err);
+    return hand_over(copy, status, out_part);
+}
+
 void plan_close(plan_file *plan)
 {
-    if (!plan)
-        return;
-    if (plan->descriptor >= 0)
-        close(plan->descriptor);
-    arena_free(&plan->arena);
-    free(plan);
+    while (plan) {
+        plan_file *next = plan->next;
+        if (plan->descriptor >= 0)
+            close(plan->descriptor);
+        arena_free(&plan->arena);
+        free(plan);
+        plan = next;
+    }
+}
+
+const plan_file *plan_part_of(const plan_file *plan, uint32_t rank)
+{
+    for (uint32_t left = split_part_of(&plan->split, rank); left > 0; left--)
+        plan = plan->next;
+    return plan;
+}
+
+uint64_t plan_total_weight_bytes(const plan_file *plan)
+{
+    uint64_t bytes = 0;
+    for (; plan; plan = plan->next)
+        bytes += plan->header.weight_bytes;
+    return bytes;
+}
+
+plan_collective plan_collective_of(const plan_file *plan, const plan_launch *launch)
+{
+    plan_collective collective;
+    memcpy(&collective, (const char *)plan->arguments.data + launch->argument_offset,
+           sizeof collective);
+    return collective;
 }
 
 moec_status plan_read_extent(const plan_file *plan, size_t extent, void *out_data, moec_error *err)

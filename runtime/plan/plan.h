@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "runtime/base/arena.h"
-#include "runtime/plan/format.h"
+#include "runtime/plan/split.h"
 
 typedef struct {
     const void *data; /* NULL when the section is absent or empty. */
@@ -21,12 +21,15 @@ typedef struct {
 } known_answers;
 
 /* Read-only once open. Every index, string and range in it is in bounds. */
-typedef struct {
+typedef struct plan_file {
     const char *path;
     int descriptor;
     uint64_t start; /* Where in the file the plan begins. */
     plan_header header;
     const plan_model *model;
+    plan_split split;
+    plan_share share;
+    struct plan_file *next; /* The next part, in a plan that has several. */
     const char *strings;
     size_t string_bytes;
     const plan_extent *extents;
@@ -44,6 +47,7 @@ typedef struct {
     size_t relocation_count;
     const plan_check *checks;
     size_t check_count;
+    bool is_cut; /* By plan_cut_to_checks. */
     known_answers answers;
     plan_blob answer_bytes;
     plan_blob cubins;
@@ -58,7 +62,21 @@ MOEC_MUST_USE moec_status plan_open(const char *path, plan_file **out_plan, moec
 /* For a plan that lies somewhere in a larger file or block device. Duplicates the descriptor. */
 MOEC_MUST_USE moec_status plan_open_descriptor(int descriptor, uint64_t offset,
                                                plan_file **out_plan, moec_error *err);
+/* Opens an open plan's part once more, without the others, for an owner that may outlive it. */
+MOEC_MUST_USE moec_status plan_open_part(const plan_file *part, plan_file **out_part,
+                                         moec_error *err);
 void plan_close(plan_file *plan);
+
+const plan_file *plan_part_of(const plan_file *plan, uint32_t rank);
+/* Of this part and those after it. */
+uint64_t plan_total_weight_bytes(const plan_file *plan);
+/* For a launch that is no kernel. Its addresses are not filled in. */
+plan_collective plan_collective_of(const plan_file *plan, const plan_launch *launch);
+
+/* A view with the checks, if there are any, in the place of the bodies. It borrows nearly
+ * everything from `whole`, and the rest is in `arena`. */
+MOEC_MUST_USE moec_status plan_cut_to_checks(const plan_file *whole, moec_arena *arena,
+                                             plan_file *out_cut, moec_error *err);
 
 /* Reads one extent of the weights and checks its checksum. Thread-safe. */
 MOEC_MUST_USE moec_status plan_read_extent(const plan_file *plan, size_t extent, void *out_data,

@@ -25,6 +25,8 @@ static const struct {
     [PLAN_SECTION_CHOICES] = {"choices", 1},
     [PLAN_SECTION_ANSWERS] = {"answers", 1},
     [PLAN_SECTION_CHECKS] = {"checks", sizeof(plan_check)},
+    [PLAN_SECTION_SPLIT] = {"split", sizeof(plan_split)},
+    [PLAN_SECTION_SHARE] = {"share", sizeof(plan_share)},
 };
 
 typedef struct {
@@ -111,6 +113,13 @@ static void point_at_sections(plan_file *plan, const found_section *found)
     plan->relocation_count = found[PLAN_SECTION_RELOCATIONS].count;
     plan->checks = found[PLAN_SECTION_CHECKS].records;
     plan->check_count = found[PLAN_SECTION_CHECKS].count;
+    plan->share = (plan_share){.layers = plan->model->layers,
+                               .moe_layers = plan->model->moe_layers,
+                               .experts = plan->model->experts};
+    if (found[PLAN_SECTION_SHARE].count > 0)
+        plan->share = *(const plan_share *)found[PLAN_SECTION_SHARE].records;
+    if (found[PLAN_SECTION_SPLIT].count > 0)
+        plan->split = *(const plan_split *)found[PLAN_SECTION_SPLIT].records;
     plan->answer_bytes = blob_of(found[PLAN_SECTION_ANSWERS]);
     plan->cubins = blob_of(found[PLAN_SECTION_CUBINS]);
     plan->arguments = blob_of(found[PLAN_SECTION_ARGUMENTS]);

@@ -16,4 +16,7 @@ MOEC_MUST_USE moec_status plan_find_sections(plan_file *plan, const char *metada
  * answers. */
 MOEC_MUST_USE moec_status plan_verify_tables(plan_file *plan, moec_error *err);
 
+/* Checks that a plan has the parts that its split needs, and that they belong together. */
+MOEC_MUST_USE moec_status plan_verify_parts(const plan_file *plan, moec_error *err);
+
 #endif

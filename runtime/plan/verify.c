@@ -1,6 +1,7 @@
 /* Checks a plan's tables once, so that nothing that uses them has to. */
 #include <inttypes.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "runtime/plan/sections.h"
 
@@ -62,6 +63,21 @@ static moec_status verify_model(const plan_file *plan, moec_error *err)
     return MOEC_OK;
 }
 
+static moec_status verify_split(const plan_file *plan, moec_error *err)
+{
+    const plan_split *split = &plan->split;
+    const plan_share *own = &plan->share;
+    for (plan_axis axis = 0; axis < PLAN_AXES; axis++)
+        MOEC_TRY(check_count("a number of ranks", split->sizes[axis], 0,
+                             axis == PLAN_AXIS_STAGE ? PLAN_MAX_STAGES : PLAN_MAX_RANKS, err));
+    MOEC_TRY(check_count("the number of ranks", split_ranks(split), 1,
+                         plan->header.capability == 0 ? 1 : PLAN_MAX_RANKS, err));
+    MOEC_TRY(check_range("layer", own->first_layer, own->layers, plan->model->layers, err));
+    MOEC_TRY(check_range("MoE layer", own->first_moe_layer, own->moe_layers,
+                         plan->model->moe_layers, err));
+    return check_range("expert", own->first_expert, own->experts, plan->model->experts, err);
+}
+
 static moec_status verify_extents(plan_file *plan, moec_error *err)
 {
     uint64_t *offsets = arena_allocate(&plan->arena, (plan->extent_count + 1) * sizeof *offsets);
@@ -112,17 +128,32 @@ static moec_status verify_relocation(const plan_file *plan, const plan_launch *l
                        in_weights ? plan->header.weight_bytes : max_fixed_bytes, err);
 }
 
+static moec_status verify_collective(const plan_file *plan, const plan_launch *launch,
+                                     moec_error *err)
+{
+    MOEC_TRY(check_count("the size of a collective", launch->argument_bytes,
+                         sizeof(plan_collective), sizeof(plan_collective), err));
+    plan_collective collective = plan_collective_of(plan, launch);
+    MOEC_TRY(check_known("axis", collective.axis, PLAN_AXES, err));
+    if (!split_talks_along(&plan->split, collective.axis))
+        return plan_damaged(err, "a collective runs along axis %u, which has no other rank",
+                            collective.axis);
+    return check_count("a collective's length", collective.floats, 1, max_fixed_bytes, err);
+}
+
 static moec_status verify_launch(const plan_file *plan, const plan_launch *launch, moec_error *err)
 {
     MOEC_TRY(check_known("kind of launch", launch->kind, PLAN_LAUNCH_KINDS, err));
     MOEC_TRY(check_known("kind of dependency", launch->dependency, PLAN_DEPENDENCIES, err));
     if (launch->rank != 0)
         return plan_too_new(err, "it has a launch for rank %u", launch->rank);
-    MOEC_TRY(check_index("a launch's kernel", launch->kernel, plan->kernel_count, err));
     MOEC_TRY(check_count("the size of a launch's arguments", launch->argument_bytes, 0,
                          PLAN_MAX_ARGUMENT_BYTES, err));
     MOEC_TRY(check_range("argument byte", launch->argument_offset, launch->argument_bytes,
                          plan->arguments.size, err));
+    MOEC_TRY(launch->kind == PLAN_LAUNCH_KERNEL
+                 ? check_index("a launch's kernel", launch->kernel, plan->kernel_count, err)
+                 : verify_collective(plan, launch, err));
     MOEC_TRY(check_range("relocation", launch->first_relocation, launch->relocation_count,
                          plan->relocation_count, err));
     for (uint32_t i = 0; i < launch->relocation_count; i++)
@@ -231,6 +262,7 @@ static moec_status verify_answers(plan_file *plan, moec_error *err)
 moec_status plan_verify_tables(plan_file *plan, moec_error *err)
 {
     MOEC_TRY(verify_model(plan, err));
+    MOEC_TRY(verify_split(plan, err));
     MOEC_TRY(verify_extents(plan, err));
     MOEC_TRY(
         check_count("the number of buffers", plan->buffer_count, PLAN_BUFFER_CACHE, max_rows, err));
@@ -246,4 +278,35 @@ moec_status plan_verify_tables(plan_file *plan, moec_error *err)
     for (size_t i = 0; i < plan->check_count; i++)
         MOEC_TRY(verify_check(plan, i, err));
     return verify_answers(plan, err);
+}
+
+/* The first part's model, buckets and checks stand for those of all. */
+static bool are_alike(const plan_file *first, const plan_file *other)
+{
+    if (memcmp(&first->split, &other->split, sizeof first->split) != 0 ||
+        memcmp(first->model, other->model, offsetof(plan_model, temperature)) != 0 ||
+        first->program_count != other->program_count || first->check_count != other->check_count)
+        return false;
+    for (size_t i = 0; i < first->program_count; i++) {
+        if (first->programs[i].kind != other->programs[i].kind ||
+            first->programs[i].rows != other->programs[i].rows)
+            return false;
+    }
+    return true;
+}
+
+moec_status plan_verify_parts(const plan_file *plan, moec_error *err)
+{
+    uint32_t count = 1;
+    const plan_file *part = plan;
+    for (; part->next; part = part->next, count++) {
+        if (part->header.next_checksum != part->next->header.header_checksum ||
+            !are_alike(plan, part->next))
+            return plan_damaged(err, "part %u belongs to another plan", count);
+    }
+    if (count != split_parts(&plan->split) || part->header.later_bytes > 0)
+        return plan_damaged(err, "its ranks need %u parts, and it has %s",
+                            split_parts(&plan->split),
+                            part->header.later_bytes > 0 ? "more" : "fewer");
+    return MOEC_OK;
 }

@@ -116,7 +116,7 @@ static cpu_matrix pack_random_shape(uint64_t *seed, int experts)
     packed.columns = grain * (1 + random_below(seed, MAX_COLUMNS / grain));
     packed.group = seeded_group(format, packed.columns);
     last_packed =
-        (ir_matrix){"w", format, experts, packed.rows, packed.columns, .group = packed.group};
+        (ir_matrix){"w", format, experts, packed.rows, packed.columns, true, .group = packed.group};
     stored_weight weight = {
         .matrices = {&last_packed},
         .units = divide_up(packed.rows, PANEL_ROWS),

@@ -54,10 +54,12 @@ def has_gpu():
 class Plan:
     path: Path
     env: dict
+    options: tuple = ()  # That every run of it needs.
 
     def run(self, *arguments, command=None, env=None, **options):
         """As in plan.run("-p", "Hello") or plan.run("--chat", command="tokenize", stdin=text)."""
         front = [command] if command else []
+        arguments = (*arguments, *self.options)
         return run("moerun", *front, self.path, *arguments, env=self.env | (env or {}), **options)
 
     def inspect(self):

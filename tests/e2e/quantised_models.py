@@ -115,3 +115,17 @@ QUANTISED = {
         },
     },
 }
+
+# Enough blocks of 128 for four ranks, which then get uneven shares, and repeat a KV head.
+SPLITTABLE = MOE | {"hidden_size": 128, "moe_intermediate_size": 640, "vocab_size": 264}
+SPLITTABLE |= {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64}
+SPLITTABLE |= {"num_local_experts": 5, "mlp_only_layers": [], "tie_word_embeddings": True}
+FOR_RANKS = {
+    "awq_for_ranks": SPLITTABLE
+    | {
+        "quantization_config": {"quant_method": "awq", "version": "GEMM", "group_size": 128},
+        "quantisers": {PROJECTIONS: awq},
+    },
+    "fp8_for_ranks": SPLITTABLE
+    | {key: QUANTISED["fp8_block_moe"][key] for key in ("quantization_config", "quantisers")},
+}

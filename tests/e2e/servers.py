@@ -52,7 +52,7 @@ class Server:
         command = [BUILD / "bin" / "moerun", "serve", plan.path, "--port", 0, "--threads", 1]
         inherited = {key: value for key, value in os.environ.items() if key != "MOERUN_API_KEY"}
         self.process = subprocess.Popen(
-            [*map(str, command), *map(str, options)],
+            [*map(str, command), *map(str, [*options, *plan.options])],
             stderr=self.errors,
             env=inherited | plan.env | TOY_CLOCK | (env or {}),
         )

@@ -131,7 +131,7 @@ def test_a_broken_or_missing_config_is_named(shop, text):
 
 @pytest.mark.parametrize(
     ("flags", "words"),
-    [(["--layers", "3"], "3 of the 2"), (["--tp", "2"], "not supported yet")],
+    [(["--layers", "3"], "3 of the 2"), (["--tp", "2"], "need a CUDA target")],
 )
 def test_a_request_that_cannot_be_served_fails(shop, flags, words):
     assert words in shop.only_line(*flags)

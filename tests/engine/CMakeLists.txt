@@ -2,7 +2,7 @@ moec_part(engine_mock
   SOURCES client.c mock_executor.c mock_model.c scene.c
   USES moec_engine dep::cmocka)
 
-foreach(name engine masks prefix_cache scheduler sizing)
+foreach(name engine masks prefix_cache replicas scheduler sizing)
   moec_test(test_${name} SOURCES test_${name}.c USES engine_mock)
 endforeach()
 

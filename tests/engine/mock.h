@@ -23,6 +23,7 @@ enum {
     MOCK_MAX_CONTEXT = 16384,
     MOCK_EXPERTS = 8,
     MOCK_MOST_PROGRAMS = 32,
+    MOCK_MOST_REPLICAS = 4,
     MOCK_WEIGHT_BYTES = 1 << 20,
     MOCK_SCRATCH_BYTES_A_ROW = 1024,
     MOCK_PAGE_BYTES = PAGE_TOKENS * sizeof(uint32_t),
@@ -43,6 +44,7 @@ typedef struct {
     uint32_t window;
     bool is_cpu;
     uint32_t first_window; /* At least 2, since a key is made from the one before it. */
+    plan_split split;      /* Each replica is an executor, which stands for all of its ranks. */
 } mock_shape;
 
 /* Not to be moved once built. */
@@ -59,19 +61,21 @@ typedef struct {
 void mock_plan_build(mock_plan *self, const mock_shape *shape);
 
 typedef struct {
+    uint64_t body_history; /* A hash of the bodies that ran, in order. */
     int writes;
     int runs;
     int reads;
     int marks;
     int waits;
-    int last_body;        /* An index of a program. */
+    int last_body; /* An index of a program. */
+    int empty_bodies;
     int most_outstanding; /* Marks not yet waited for. */
     int failing_call;     /* Counted from 1 over all calls after load; 0 for none. */
     bool is_hollow;       /* Runs compute nothing and every token is 0, for tests of true size. */
     bool is_closed;
 } mock_log;
 
-/* `options` may be NULL. The executor reports to `log`. */
+/* `options` may be NULL. The executor reports to `log`, which has an entry for each replica. */
 moerun_engine *mock_load(const mock_plan *plan, const moerun_load_options *options, mock_log *log);
 
 /* What the model does, worked out from the tokens alone. */

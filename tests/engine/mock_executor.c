@@ -6,7 +6,7 @@
 enum {
     BUFFER_COUNT = PLAN_BUFFER_CACHE + 3,
     CARRIED = BUFFER_COUNT - 1,
-    MOST_READS = 16,
+    MOST_READS = 32,
 };
 
 typedef struct {
@@ -28,12 +28,18 @@ typedef struct {
     uint64_t marked;
     uint64_t waited;
     int calls;
+    executor *replicas[MOCK_MOST_REPLICAS]; /* In the first, which is one of them. */
 } mock_executor;
 
 static void *at(const mock_executor *self, uint32_t buffer, uint64_t index, size_t size)
 {
     assert_true((index + 1) * size <= self->bytes[buffer]);
     return (char *)self->buffers[buffer] + index * size;
+}
+
+static int stages_of(const mock_executor *self)
+{
+    return (int)split_size(&self->plan->file.split, PLAN_AXIS_STAGE);
 }
 
 static moec_status count_call(mock_executor *self, int *counter, moec_error *err)
@@ -46,8 +52,9 @@ static moec_status count_call(mock_executor *self, int *counter, moec_error *err
 
 static moec_status mock_allocate(executor *base, const executor_layout *layout, moec_error *err)
 {
-    (void)err;
     mock_executor *self = (mock_executor *)base;
+    for (size_t index = 1; index < MOCK_MOST_REPLICAS && self->replicas[index]; index++)
+        MOEC_TRY(base->call->load(self->replicas[index], layout, err));
     for (size_t buffer = PLAN_BUFFER_STEP; buffer < BUFFER_COUNT; buffer++) {
         self->bytes[buffer] = layout->buffer_bytes[buffer];
         self->buffers[buffer] = malloc(self->bytes[buffer] + 1);
@@ -97,6 +104,7 @@ static void store_keys(const mock_executor *self, const step_sequence *part)
         step_row *row = row_at(self, part->first_row + offset);
         const step_slot *slot = at(self, PLAN_BUFFER_SLOTS, row->slot, sizeof *slot);
         assert_int_equal(row->position, part->first_position + offset);
+        assert_true(row->token != STEP_LAST_TOKEN || stages_of(self) == 1);
         if (row->token == STEP_LAST_TOKEN)
             row->token = slot->last_token;
         uint32_t previous = row->position == 0 ? 0 : key_in_table(self, part, 0, row->position - 1);
@@ -132,7 +140,9 @@ static void run_body(const mock_executor *self, const plan_program *body)
 {
     const step_header *step = self->buffers[PLAN_BUFFER_STEP];
     bool has_smaller = body > self->plan->programs && body[-1].kind == body->kind;
-    assert_in_range(step->row_count, has_smaller ? body[-1].rows + 1 : 1, body->rows);
+    uint32_t least = has_smaller ? body[-1].rows + 1 : 1;
+    assert_in_range(step->row_count, self->plan->file.split.spreads_experts ? 0 : least,
+                    body->rows);
     if (body->kind == PLAN_PROGRAM_DECODE)
         assert_int_equal(step->sequence_count, step->row_count);
     int rows = 0;
@@ -195,6 +205,8 @@ static void run_program(mock_executor *self, int index)
     if (program->kind != PLAN_PROGRAM_HEAD) {
         run_body(self, program);
         self->log->last_body = index;
+        self->log->empty_bodies += step->row_count == 0;
+        self->log->body_history = mix_bits(self->log->body_history + (uint64_t)index + 1);
         clocks[0] = (uint64_t)self->calls * 1000000;
         return;
     }
@@ -242,7 +254,7 @@ static moec_status mock_mark(executor *base, uint64_t *out_mark, moec_error *err
     MOEC_TRY(count_call(self, &self->log->marks, err));
     *out_mark = ++self->marked;
     int outstanding = (int)(self->marked - self->waited);
-    assert_true(outstanding <= EXECUTOR_MAX_MARKS);
+    assert_true(outstanding < EXECUTOR_MAX_MARKS + stages_of(self));
     self->log->most_outstanding = MOEC_MAX(self->log->most_outstanding, outstanding);
     return MOEC_OK;
 }
@@ -264,6 +276,8 @@ static moec_status mock_wait(executor *base, uint64_t mark, moec_error *err)
 static void mock_close(executor *base)
 {
     mock_executor *self = (mock_executor *)base;
+    for (size_t index = 1; index < MOCK_MOST_REPLICAS && self->replicas[index]; index++)
+        base->call->close(self->replicas[index]);
     for (size_t index = 0; index < self->read_count; index++)
         free(self->reads[index].snapshot);
     for (size_t buffer = 0; buffer < BUFFER_COUNT; buffer++)
@@ -272,7 +286,7 @@ static void mock_close(executor *base)
     free(self);
 }
 
-moerun_engine *mock_load(const mock_plan *plan, const moerun_load_options *options, mock_log *log)
+static mock_executor *new_executor(const mock_plan *plan, mock_log *log)
 {
     static const executor_functions FUNCTIONS = {
         mock_allocate, mock_write, mock_run, mock_read, mock_mark, mock_wait, mock_close,
@@ -283,6 +297,16 @@ moerun_engine *mock_load(const mock_plan *plan, const moerun_load_options *optio
         .plan = plan,
         .log = log,
     };
+    return self;
+}
+
+moerun_engine *mock_load(const mock_plan *plan, const moerun_load_options *options, mock_log *log)
+{
+    mock_executor *self = new_executor(plan, log);
+    self->base.replicas = self->replicas;
+    self->replicas[0] = &self->base;
+    for (uint32_t index = 1; index < split_size(&plan->file.split, PLAN_AXIS_REPLICA); index++)
+        self->replicas[index] = &new_executor(plan, &log[index])->base;
     moerun_load_options defaults = {.size = sizeof defaults};
     moerun_engine *engine = NULL;
     moec_error error;

@@ -47,6 +47,8 @@ void mock_plan_build(mock_plan *self, const mock_shape *shape)
         .file = {.path = "mock.plan",
                  .header.capability = shape->is_cpu ? 0 : 90,
                  .model = &self->model,
+                 .split = shape->split,
+                 .share.experts = MOCK_EXPERTS,
                  .strings = STRINGS,
                  .buffers = self->buffers,
                  .buffer_count = MOEC_COUNT(self->buffers),

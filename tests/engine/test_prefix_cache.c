@@ -146,7 +146,7 @@ static void equal_pages_after_a_different_token_are_no_hit_though_all_hashes_col
 {
     (void)state;
     scene *self = scene_open(FULL, ALONE);
-    self->engine->scheduler.cache.tree.chain_count = 1;
+    self->engine->replicas.items[0].scheduler.cache.tree.chain_count = 1;
     run_alone(self, scene_prepare(self, 0, 5 * PAGE + 1, 2));
     for (uint32_t page = 0; page < 5; page++) {
         client *twin = prepare_relative(self, 1, 5 * PAGE + 1, ALL);
@@ -250,7 +250,7 @@ static void at_the_idle_limit_old_prefixes_give_way_before_free_pages_are_touche
 {
     (void)state;
     scene *self = scene_open(FULL, (moerun_load_options){0});
-    page_pool *pool = &self->engine->scheduler.cache.pools[0];
+    page_pool *pool = &self->engine->replicas.items[0].scheduler.cache.pools[0];
     pool->shape.idle_limit = 10;
     for (uint32_t index = 0; index < 12; index++)
         run_alone(self, scene_prepare(self, index, 4 * PAGE + 1, 2));

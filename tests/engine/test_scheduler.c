@@ -111,13 +111,14 @@ static void check_pages(const page_pool *pool)
     free(holders);
 }
 
-static moerun_statistics run_round(uint32_t round, client *clients)
+static moerun_statistics run_round(uint32_t round, plan_split split, client *clients)
 {
     static const uint32_t WINDOWS[] = {1, 5, 64, 65, 128, 1000};
     uint64_t random = (uint64_t)round << 32;
     mock_shape shape = SHAPES[round % MOEC_COUNT(SHAPES)];
     shape.window = WINDOWS[draw(&random, 0, MOEC_COUNT(WINDOWS) - 1)];
     shape.first_window = draw(&random, 0, 5) ? 0 : draw(&random, 2, 150);
+    shape.split = split;
     mock_plan plan;
     mock_plan_build(&plan, &shape);
     bool favours_hits = round % 2 == 1;
@@ -129,8 +130,8 @@ static moerun_statistics run_round(uint32_t round, client *clients)
         .for_scoring = draw(&random, 0, 1),
         .no_prefix_cache = draw(&random, 0, 7) == 0,
     };
-    mock_log log = {0};
-    moerun_engine *engine = mock_load(&plan, &options, &log);
+    mock_log logs[MOCK_MOST_REPLICAS] = {0};
+    moerun_engine *engine = mock_load(&plan, &options, logs);
 
     bool cancelled[CLIENTS] = {0};
     uint32_t submitted = 0;
@@ -152,7 +153,7 @@ static moerun_statistics run_round(uint32_t round, client *clients)
         }
         assert_int_equal(moerun_step(engine, NULL), MOERUN_OK);
         if (step % 16 == 0)
-            check_pages(&engine->scheduler.cache.pools[step / 16 % 2]);
+            check_pages(&engine->replicas.items[0].scheduler.cache.pools[step / 16 % 2]);
     }
     uint64_t cached_tokens = 0;
     for (uint32_t index = 0; index < CLIENTS; index++) {
@@ -167,8 +168,23 @@ static moerun_statistics run_round(uint32_t round, client *clients)
     assert_int_equal(statistics.running + statistics.waiting, 0);
     if (options.cache_tokens == 0)
         assert_int_equal(statistics.pauses, 0);
+    for (uint32_t index = 1; split.spreads_experts && index < engine->replicas.count; index++)
+        assert_int_equal(logs[index].body_history, logs[0].body_history);
     moerun_unload(engine);
     return statistics;
+}
+
+static void random_traffic_does_the_same_over_replicas_and_stages(void **state)
+{
+    (void)state;
+    static const plan_split SPLITS[] = {
+        {{1, 2, 1}, true}, {{1, 1, 2}}, {{1, 2, 2}}, {{1, 3, 4}, true}, {{1, 1, 7}}};
+    client *clients = calloc(CLIENTS, sizeof *clients);
+    uint64_t pauses = 0;
+    for (uint32_t round = 0; round < 150; round++)
+        pauses += run_round(round, SPLITS[mix_bits(round) % MOEC_COUNT(SPLITS)], clients).pauses;
+    assert_true(pauses > 0);
+    free(clients);
 }
 
 static void random_traffic_gives_each_request_its_own_answer_and_frees_every_page(void **state)
@@ -178,7 +194,7 @@ static void random_traffic_gives_each_request_its_own_answer_and_frees_every_pag
     uint64_t pauses = 0;
     uint64_t cached_pages = 0;
     for (uint32_t round = 0; round < ROUNDS; round++) {
-        moerun_statistics statistics = run_round(round, clients);
+        moerun_statistics statistics = run_round(round, (plan_split){0}, clients);
         pauses += statistics.pauses;
         cached_pages += statistics.cached_tokens / PAGE_TOKENS;
     }
@@ -314,7 +330,8 @@ static void fifty_long_requests_pass_through_a_small_pool_and_the_tree_stays_sma
     assert_int_equal(statistics.used_pages, 0);
     assert_true(statistics.pauses > 0);
     /* Blocks are all that the engine keeps of a request that has ended. */
-    assert_true(count_blocks(&engine->scheduler.cache.tree) <= statistics.total_pages);
+    assert_true(count_blocks(&engine->replicas.items[0].scheduler.cache.tree) <=
+                statistics.total_pages);
     moerun_unload(engine);
 }
 
@@ -327,6 +344,7 @@ int main(void)
         cmocka_unit_test(sequences_that_outnumber_the_prefill_bucket_take_turns_with_prompts),
         cmocka_unit_test(a_sliding_layer_pins_only_its_window),
         cmocka_unit_test(a_decode_step_is_one_call_of_each_kind_and_runs_ahead_of_the_host),
+        cmocka_unit_test(random_traffic_does_the_same_over_replicas_and_stages),
         cmocka_unit_test(fifty_long_requests_pass_through_a_small_pool_and_the_tree_stays_small),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -46,8 +46,12 @@ static void walk_program(const plan_file *plan, const plan_program *program,
     for (size_t i = 0; i < program->launch_count; i++) {
         FUZZ_EXPECT(program->first_launch + i < plan->launch_count);
         const plan_launch *launch = &plan->launches[program->first_launch + i];
-        FUZZ_EXPECT(launch->kernel < plan->kernel_count);
-        expect_string(plan, plan->kernels[launch->kernel].symbol);
+        if (launch->kind == PLAN_LAUNCH_KERNEL) {
+            FUZZ_EXPECT(launch->kernel < plan->kernel_count);
+            expect_string(plan, plan->kernels[launch->kernel].symbol);
+        } else {
+            FUZZ_EXPECT(plan_collective_of(plan, launch).axis < PLAN_AXES);
+        }
         char arguments[PLAN_MAX_ARGUMENT_BYTES];
         plan_link_arguments(plan, launch, addresses, arguments);
     }

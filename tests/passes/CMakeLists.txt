@@ -1,4 +1,5 @@
 moec_test(test_passes SOURCES test_passes.c USES moec_passes)
+moec_test(test_shares SOURCES test_shares.c USES moec_passes)
 moec_test(test_pack_strips SOURCES test_pack_strips.c USES moec_pack_strips moec_checkpoint)
 if(MOEC_HAS_CUDA)
   moec_test(test_tiles SOURCES test_tiles.c USES moec_passes)

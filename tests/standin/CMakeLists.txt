@@ -28,6 +28,12 @@ target_compile_definitions(standin PRIVATE
 set_target_properties(standin PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
+add_library(standin_nccl SHARED nccl/calls.c nccl/peers.c)
+target_include_directories(standin_nccl PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(standin_nccl PRIVATE standin)
+set_target_properties(standin_nccl PROPERTIES
+  OUTPUT_NAME nccl SUFFIX .so.2 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
 moec_part(test_device SOURCES device.c USES moec_cuda moec_nvrtc)
 target_compile_definitions(test_device PRIVATE MOEC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(test_device standin)

@@ -58,7 +58,7 @@ static void step_once(stepper *self)
         self->has_failed = true;
         fprintf(stderr, "moerun: the engine has failed: %s\n", error.message);
     }
-    if (self->copied.size > 0 || self->copied.failed)
+    if (self->copied.size > 0 || self->copied.failed || status != MOERUN_OK)
         mailbox_post(self->outbox, &self->copied);
     bytes_truncate(&self->copied, 0);
 }

@@ -1,4 +1,5 @@
 /* The entry points for modules, launches and graphs. A function is its module. */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +10,8 @@
 enum {
     MAX_GRID_Y_OR_Z = 65535
 };
+
+static atomic_int graphs_with_calls;
 
 cuda_result cuModuleLoadData(cuda_module *out_module, const void *cubin)
 {
@@ -50,6 +53,13 @@ cuda_result cuFuncSetAttribute(cuda_function function, unsigned attribute, int v
     return call_end(DRIVER_SUCCESS, 0);
 }
 
+static bool ends_in_kernel(const struct CUgraph_st *graph)
+{
+    const moec_bytes *launches = &graph->launches;
+    return launches->size > 0 &&
+           ((const standin_launch *)(launches->data + launches->size))[-1].module;
+}
+
 static const char *why_not_launch(const cuda_launch_config *config, const standin_module *module)
 {
     if (!config->stream->capture)
@@ -68,8 +78,8 @@ static const char *why_not_launch(const cuda_launch_config *config, const standi
         return "more bytes of arguments than a plan holds";
     for (unsigned i = 0; i < config->attribute_count; i++)
         if (config->attributes[i].id != DRIVER_LAUNCH_OVERLAPS || settings.capability < 90 ||
-            config->stream->capture->launches.size == 0)
-            return "the only attribute known is an overlap, from sm_90 and after another launch";
+            !ends_in_kernel(config->stream->capture))
+            return "the only attribute known is an overlap, from sm_90 and after a kernel";
     return NULL;
 }
 
@@ -91,6 +101,24 @@ cuda_result cuLaunchKernelEx(const cuda_launch_config *config, cuda_function fun
     launch->overlaps = config->attribute_count > 0 && config->attributes[0].value.overlaps;
     memcpy(launch->arguments, parameters[0], module->argument_bytes);
     return call_end(DRIVER_SUCCESS, 0);
+}
+
+cuda_result standin_capture_call(cuda_stream stream, host_call *call, const void *arguments,
+                                 size_t size)
+{
+    BEGIN(CALL_IN_CONTEXT);
+    if (!stream->capture)
+        return call_refuse("the stand-in runs collectives only in graphs");
+    standin_launch *launch = must_have(bytes_extend(&stream->capture->launches, sizeof *launch));
+    launch->call = call;
+    memcpy(launch->arguments, arguments, size);
+    stream->capture->has_calls = true;
+    return call_end(DRIVER_SUCCESS, 0);
+}
+
+int standin_graphs_with_calls(void)
+{
+    return graphs_with_calls;
 }
 
 cuda_result cuStreamBeginCapture_v2(cuda_stream stream, unsigned mode)
@@ -121,6 +149,8 @@ cuda_result cuGraphInstantiateWithFlags(cuda_executable *out_executable, cuda_gr
     *out_executable = must_have(calloc(1, sizeof **out_executable));
     bytes_append(&(*out_executable)->launches, bytes_text(&graph->launches), graph->launches.size);
     must_have((*out_executable)->launches.data);
+    (*out_executable)->has_calls = graph->has_calls;
+    graphs_with_calls += graph->has_calls;
     return call_end(DRIVER_SUCCESS, 1);
 }
 
@@ -143,6 +173,7 @@ cuda_result cuGraphDestroy(cuda_graph graph)
 cuda_result cuGraphExecDestroy(cuda_executable executable)
 {
     BEGIN(CALL_RELEASES);
+    graphs_with_calls -= executable->has_calls;
     bytes_free(&executable->launches);
     free(executable);
     return call_end(DRIVER_SUCCESS, -1);

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/plan/format.h"
+#include "tests/standin/driver/host_calls.h"
 #include "tests/standin/driver/module.h"
 
 enum {
@@ -18,6 +19,7 @@ typedef struct {
     unsigned threads;
     unsigned shared_bytes;
     bool overlaps;
+    host_call *call; /* If there is no module. */
     _Alignas(16) char arguments[PLAN_MAX_ARGUMENT_BYTES];
 } standin_launch;
 

@@ -2,11 +2,13 @@
 #include "tests/standin/driver/module.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -82,9 +84,8 @@ static void name_library(standin_module *module)
              settings.cache, hash);
 }
 
-static moec_status compile_job(void *context, size_t index, int worker, moec_error *err)
+static moec_status compile(const standin_module *module, int worker, moec_error *err)
 {
-    const standin_module *module = ((standin_module **)context)[index];
     char architecture[64];
     char symbol[sizeof module->symbol + 32];
     char include[PATH_MAX];
@@ -102,11 +103,27 @@ static moec_status compile_job(void *context, size_t index, int worker, moec_err
         "-include", prelude.text, "-include", module->source_path, "-xc++", entry.text,
         "-o", unfinished, "-lm", "-lc", "-lgcc", NULL};
     /* clang-format on */
-    MOEC_TRY(file_make_folders(settings.cache, err));
     if (!run_program(words) || rename(unfinished, module->library_path) != 0)
         return moec_fail(err, MOEC_INTERNAL, "%s does not compile for the host",
                          module->source_path);
     return MOEC_OK;
+}
+
+/* Ranks want the same kernels at the same moment, and one of them compiling each is enough. */
+static moec_status compile_job(void *context, size_t index, int worker, moec_error *err)
+{
+    const standin_module *module = ((standin_module **)context)[index];
+    char lock_path[PATH_MAX + 8];
+    snprintf(lock_path, sizeof lock_path, "%s.lock", module->library_path);
+    MOEC_TRY(file_make_folders(settings.cache, err));
+    int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (lock < 0)
+        return compile(module, worker, err);
+    flock(lock, LOCK_EX);
+    moec_status status =
+        access(module->library_path, R_OK) == 0 ? MOEC_OK : compile(module, worker, err);
+    close(lock);
+    return status;
 }
 
 static bool compile_missing(standin_module *const *modules, size_t count)

@@ -11,12 +11,15 @@ static bool run_graph(const struct CUgraphExec_st *graph)
     const standin_launch *launches = (const standin_launch *)graph->launches.data;
     size_t count = graph->launches.size / sizeof *launches;
     standin_module **modules = must_have(calloc(count + 1, sizeof(standin_module *)));
+    size_t kernels = 0;
     for (size_t i = 0; i < count; i++)
-        modules[i] = launches[i].module;
-    bool sound = modules_prepare(modules, count);
+        if (launches[i].module)
+            modules[kernels++] = launches[i].module;
+    bool sound = modules_prepare(modules, kernels);
     free(modules);
     for (size_t i = 0; sound && i < count; i++) {
-        sound = launch_run(&launches[i]);
+        sound =
+            launches[i].module ? launch_run(&launches[i]) : launches[i].call(launches[i].arguments);
         if (!sound)
             report("that was launch %zu of its graph, counted from 0", i);
     }
@@ -43,6 +46,14 @@ static bool do_work(const stream_work *work)
     else
         memcpy(work->host, work->device, work->size);
     return true;
+}
+
+bool standin_check_range(const void *address, size_t size)
+{
+    if (memory_touch(address, size, false))
+        return true;
+    report("out of bounds: a collective of %zu bytes at %s", size, memory_describe(address));
+    return false;
 }
 
 void stream_queue(cuda_stream stream, stream_work work)

@@ -24,10 +24,12 @@ typedef struct {
 
 struct CUgraph_st {
     moec_bytes launches; /* standin_launch */
+    bool has_calls;
 };
 
 struct CUgraphExec_st {
     moec_bytes launches;
+    bool has_calls;
 };
 
 struct CUstream_st {

@@ -62,7 +62,11 @@ cuda_result cuMemsetD8Async(cuda_address device, unsigned char fill, size_t size
 cuda_result cuGraphLaunch(cuda_executable graph, cuda_stream stream)
 {
     BEGIN(CALL_IN_CONTEXT);
-    return queue(stream, (stream_work){WORK_GRAPH, .graph = graph});
+    if (!graph->has_calls || stream->capture)
+        return queue(stream, (stream_work){WORK_GRAPH, .graph = graph});
+    /* Other ranks may be waiting for its collectives, so it cannot be put off. */
+    stream_queue(stream, (stream_work){WORK_GRAPH, .graph = graph});
+    return call_end(stream_finish(stream, stream->queued) ? DRIVER_SUCCESS : DRIVER_LOST, 0);
 }
 
 cuda_result cuEventCreate(cuda_event *out_event, unsigned flags)

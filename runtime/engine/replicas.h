@@ -1,0 +1,40 @@
+/* The copies of a model that run different sequences, in step with each other. Most plans have one.
+ */
+#ifndef MOEC_ENGINE_REPLICAS_H
+#define MOEC_ENGINE_REPLICAS_H
+
+#include "runtime/engine/flight.h"
+
+typedef struct {
+    scheduler scheduler;
+    runway runway;
+    flight *flights; /* [depth]. One whose choice has no part is not on the device. */
+} replica;
+
+typedef struct {
+    replica *items;
+    uint32_t count;
+    uint32_t depth; /* Steps that may be on the device at once: one more than there are stages. */
+    bool share_experts;
+    bool decode_is_owed;
+    sequence_list lobby; /* Those for which no replica has had a slot yet, oldest first. */
+    uint32_t lobby_count;
+} replica_set;
+
+/* `device` is loaded later. Close the set after a failure too, and after the device. */
+MOEC_MUST_USE moec_status replicas_open(replica_set *self, const plan_file *plan, executor *device,
+                                        const engine_sizes *sizes, uint32_t idle_limit,
+                                        moec_error *err);
+void replicas_close(replica_set *self);
+
+flight *replicas_flight(const replica_set *self, uint32_t index, uint64_t step);
+
+void replicas_add(replica_set *self, sequence *arrival);
+/* Also drops its results that are still on their way. */
+void replicas_remove(replica_set *self, sequence *leaver);
+bool replicas_have_sequences(const replica_set *self);
+
+/* Gives the step's flights their choices. False when none has anything to run. */
+bool replicas_choose(replica_set *self, uint64_t step);
+
+#endif

@@ -1,0 +1,62 @@
+/* Where a rank stands in a plan_split, and with whom it talks.
+ *
+ * Ranks count through tensor shares first, then replicas, then stages. So those that exchange data
+ * in every layer are neighbours, and likely to be on one machine. */
+#ifndef MOEC_PLAN_SPLIT_H
+#define MOEC_PLAN_SPLIT_H
+
+#include <stdbool.h>
+
+#include "runtime/plan/format.h"
+
+/* The number of ranks along one axis. A zeroed split has one. */
+static inline uint32_t split_size(const plan_split *split, plan_axis axis)
+{
+    return split->sizes[axis] ? split->sizes[axis] : 1;
+}
+
+/* How far apart two neighbours on an axis are; for PLAN_AXES, the number of ranks. */
+static inline uint32_t split_stride(const plan_split *split, plan_axis axis)
+{
+    uint32_t stride = 1;
+    for (plan_axis inner = 0; inner < axis; inner++)
+        stride *= split_size(split, inner);
+    return stride;
+}
+
+static inline uint32_t split_ranks(const plan_split *split)
+{
+    return split_stride(split, PLAN_AXES);
+}
+
+static inline uint32_t split_place(const plan_split *split, uint32_t rank, plan_axis axis)
+{
+    return rank / split_stride(split, axis) % split_size(split, axis);
+}
+
+static inline bool split_is_last_stage(const plan_split *split, uint32_t rank)
+{
+    return split_place(split, rank, PLAN_AXIS_STAGE) + 1 == split_size(split, PLAN_AXIS_STAGE);
+}
+
+/* Whether collectives run along an axis. Replicas that have all the experts need none. */
+static inline bool split_talks_along(const plan_split *split, plan_axis axis)
+{
+    return split_size(split, axis) > 1 && (axis != PLAN_AXIS_REPLICA || split->spreads_experts);
+}
+
+/* Such replicas are alike, and read the same parts of the file. */
+static inline uint32_t split_part_of(const plan_split *split, uint32_t rank)
+{
+    if (split->spreads_experts)
+        return rank;
+    return split_place(split, rank, PLAN_AXIS_STAGE) * split_size(split, PLAN_AXIS_TENSOR) +
+           split_place(split, rank, PLAN_AXIS_TENSOR);
+}
+
+static inline uint32_t split_parts(const plan_split *split)
+{
+    return split_part_of(split, split_ranks(split) - 1) + 1;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* Packs this replica's live rows for an all-gather.
+ *
+ * Computes  A parcel (parcel.cuh) of the experts' input and the router's logits.
+ * Layout    A block takes a row.
+ * Bound by  Latency for a few rows, and DRAM or L2 for many. */
+#include "templates/parcel.cuh"
+
+struct Arguments {
+    u64 *clock;
+    const step_header *step;
+    MatrixInput input;
+    const float *logits;
+    u8 *parcel;
+};
+
+KERNEL(pack_rows, ROW_THREADS, 32, 0)
+{
+    u64 row = blockIdx.x;
+    int live = arguments.step->row_count;
+    wait_for_inputs(arguments.clock);
+    let_next_launch_start();
+    if (row == 0 && thread_index() == 0)
+        *reinterpret_cast<int *>(arguments.parcel) = live;
+    if (row >= static_cast<u64>(live))
+        return;
+    ParcelRow &packed = reinterpret_cast<ParcelRow *>(arguments.parcel + PARCEL_HEAD_BYTES)[row];
+    const MatrixInput &input = arguments.input;
+    copy_row<Words, sizeof packed.weighted>(packed.weighted, input.rows + row * WIDTH);
+    copy_row<Words, sizeof packed.squares>(packed.squares,
+                                           input.squares + row * (WIDTH / SQUARES_GROUP));
+    copy_row<float, sizeof packed.logits>(packed.logits, arguments.logits + row * EXPERTS);
+}
