@@ -18,6 +18,7 @@
 enum {
     CHILD_END_SECONDS = 5,
     COMMAND_END_SECONDS = 6,
+    DRAIN_SECONDS = 20,
 };
 
 /* Held from the moment that one thread begins to end the program. */
@@ -69,6 +70,23 @@ static moec_status start_children(crew *self, uint32_t own_ranks, moec_error *er
     return MOEC_OK;
 }
 
+static void end_after_drain(int number)
+{
+    (void)number;
+    alarm(DRAIN_SECONDS);
+}
+
+/* Launchers and service managers signal every rank. The server then finishes the requests under
+ * way, for which it needs them all. A second signal ends a rank at once. */
+static void outlast_signals(const crew *self)
+{
+    struct sigaction action = {.sa_handler = end_after_drain,
+                               .sa_flags = SA_RESTART | SA_RESETHAND};
+    sigaction(SIGTERM, &action, NULL);
+    if (!self->is_child_of_rank_0)
+        sigaction(SIGINT, &action, NULL);
+}
+
 /* NCCL refuses two ranks on one GPU, unless it takes them for different machines. */
 static void share_device(crew *self)
 {
@@ -96,6 +114,8 @@ moec_status crew_start(crew *self, uint32_t ranks, const cli_options *options, m
     has_terminal = options->command == COMMAND_GENERATE && !options->prompt &&
                    tcgetattr(STDIN_FILENO, &first_terminal_mode) == 0;
     MOEC_TRY(start_children(self, own_ranks, err));
+    if (self->rank > 0 && options->command == COMMAND_SERVE)
+        outlast_signals(self);
     if (options->share_device)
         share_device(self);
     if (place.processes == 1 || self->is_child_of_rank_0)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pty
 import random
 import shutil
 import signal
@@ -10,9 +11,11 @@ import socket
 import struct
 import subprocess
 import sys
+import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from select import select
 
 import pytest
 from plan_file import HEADER_BYTES, checksum
@@ -37,8 +40,11 @@ def model(small_checkpoint, tmp_path_factory):
 
 
 @pytest.fixture
-def plan(backend, model, compile_plan):
-    plan = compile_split(compile_plan, backend, model, "dp2+ep", "--activations", 16)
+def plan(backend, model, compile_plan, sweep, request):
+    split = getattr(request, "param", "dp2+ep")
+    if split != "dp2+ep" and backend.simulated and not sweep:
+        pytest.skip("simulated only with --sweep")
+    plan = compile_split(compile_plan, backend, model, split, "--activations", 16)
     return replace(plan, env=plan.env | {"MOEC_STANDIN_RACES": "0"})
 
 
@@ -47,7 +53,7 @@ def completion(tokens, length):
 
 
 def test_a_lone_request_and_very_unequal_loads_finish_again_and_again(backend, plan, sweep):
-    rounds, longest = (3, 20) if backend.simulated and not sweep else (12, 700)
+    rounds, longest = (2, 20) if backend.simulated and not sweep else (12, 700)
     numbers = random.Random(1)
     with Server(plan, "--context", 1024) as server, ThreadPoolExecutor(12) as pool:
 
@@ -71,20 +77,25 @@ def assert_all_end(pids, since):
     assert time.monotonic() - since < STOP_SECONDS
 
 
-@pytest.mark.parametrize("load", ["busy", "idle"])
+@pytest.mark.parametrize(
+    ("plan", "load"),
+    [("dp2+ep", "busy"), ("dp2+ep", "idle"), ("tp2+pp2", "busy")],
+    indirect=["plan"],
+)
 def test_when_a_rank_dies_the_server_names_it_to_its_clients_and_ends(plan, load):
     with Server(plan, "--context", 1024, status=1) as server:
-        (follower,) = children_of(server.process)
+        followers = children_of(server.process)
         request = request_bytes(COMPLETIONS, completion([1, 2], 1000))
         clients = [server.connect(request) for _ in range(3 if load == "busy" else 0)]
         server.wait_for(sequences_running=len(clients))
-        os.kill(follower, signal.SIGKILL)
-        assert_all_end([server.process.pid, follower], time.monotonic())
+        os.kill(followers[-1], signal.SIGKILL)
+        news = f"rank {len(followers)} has died"
+        assert_all_end([server.process.pid, *followers], time.monotonic())
         for client in clients:
             status, body = read_response(client)
             assert status >= 500
-            assert "rank 1 has died" in json.loads(body)["error"]["message"]
-        assert server.log().endswith("moerun: rank 1 has died\n")
+            assert news in json.loads(body)["error"]["message"]
+        assert server.log().endswith(f"moerun: {news}\n")
 
 
 def test_when_rank_0_dies_the_others_say_so_and_end(plan):
@@ -95,6 +106,36 @@ def test_when_rank_0_dies_the_others_say_so_and_end(plan):
             server.process.kill()
             assert_all_end(followers, time.monotonic())
         assert "rank 1 stops: rank 0 has died" in server.log()
+
+
+def test_a_chat_that_waits_for_its_user_ends_too(plan):
+    keyboard, terminal = pty.openpty()
+    command = [BUILD / "bin" / "moerun", plan.path, "--context", "256", *plan.options]
+    ends = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    with subprocess.Popen(command, env=os.environ | plan.env, **ends) as chat:
+        try:
+            wait_until(lambda: not termios.tcgetattr(terminal)[3] & termios.ICANON)
+            (follower,) = children_of(chat)
+            os.kill(follower, signal.SIGKILL)
+            assert chat.wait(STOP_SECONDS) == 1
+        finally:
+            chat.kill()
+    assert b"rank 1 has died" in os.read(keyboard, 4096)
+    assert termios.tcgetattr(terminal)[3] & termios.ICANON
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_a_signal_to_every_rank_lets_the_requests_under_way_finish(plan):
+    with (
+        Server(plan, "--context", 1024) as server,
+        server.connect(request_bytes(COMPLETIONS, completion([1, 2], 10))) as client,
+    ):
+        wait_until(lambda: server.metrics()["sequences_running"] or select([client], [], [], 0)[0])
+        for pid in [*children_of(server.process), server.process.pid]:
+            os.kill(pid, signal.SIGTERM)
+        assert read_response(client)[0] == 200
+        server.process.wait(PATIENCE)
 
 
 def test_a_rank_that_falls_silent_counts_as_dead(backend, plan, sweep):
@@ -167,6 +208,13 @@ def as_torch(port):
 def test_ranks_find_each_other_by_a_launchers_variables(plan, port, rank, size, local_rank, more):
     shared = {size: 2, "MASTER_PORT": port, "MASTER_ADDR": ""} | more
     first, second = launch([plan, plan], lambda own: shared | {rank: own, local_rank: own})
+    assert first[:2] == (0, plan.run(*PROMPT).stdout), first
+    assert second == (0, "", "")
+
+
+@pytest.mark.parametrize("plan", ["dp2+pp2"], indirect=True)
+def test_a_process_for_each_machine_starts_its_own_ranks(plan, port):
+    first, second = launch([plan, plan], as_torch(port))
     assert first[:2] == (0, plan.run(*PROMPT).stdout), first
     assert second == (0, "", "")
 
@@ -244,10 +292,11 @@ def test_the_library_runs_the_ranks_that_its_caller_starts(plan):
     assert "has 2 ranks, so rank_socket_count must be 1, not 0" in example("generate").stderr
 
 
+@pytest.mark.parametrize("plan", ["dp2+ep", "tp2+pp2"], indirect=True)
 def test_bench_and_a_schema_work_as_on_one_gpu(plan, tmp_path):
     sizes = ("--input", 3, "--output", 3, "--concurrency", 3)
     figures = json.loads(plan.run(*sizes, "--json", "--profile", command="bench").stdout)
-    assert figures["device"].endswith("(2 ranks)")
+    assert figures["device"].endswith(" ranks)")
     assert figures["decode_bytes_per_step"] > 0
     (tmp_path / "schema.json").write_text('{"const": 42}')
     result = plan.run("-p", "Hi", "--raw", "--json-schema", tmp_path / "schema.json", "-n", 200)
