@@ -3,7 +3,7 @@ include(KernelTables)
 moec_part(moec_passes
   SOURCES
     ir/build.c ir/opcodes.c ir/print.c ir/verify.c
-    module.c print.c target.c
+    inputs.c module.c print.c target.c
     measure.c fuse.c shard.c shares.c
     bucket.c choose_backends.c lay_out_weights.c declare_buffers.c assign_memory.c
     lower/launch.c lower/lower.c lower/operands.c lower/overrides.c
@@ -14,8 +14,9 @@ target_compile_definitions(moec_passes PRIVATE MOEC_HAS_CUDA=${MOEC_HAS_CUDA})
 if(MOEC_HAS_CUDA)
   target_sources(moec_passes PRIVATE
     cuda/attention.c cuda/dense.c cuda/heads.c cuda/launch.c cuda/lower.c cuda/persistent.c
-    cuda/ranks.c cuda/gemm_tiles.c cuda/persistent_tiles.c cuda/stream_tiles.c cuda/values.c
-    backends/grouped.c backends/stream.c)
+    cuda/quantise.c cuda/ranks.c cuda/values.c
+    cuda/gemm_tiles.c cuda/persistent_tiles.c cuda/stream_tiles.c
+    backends/grouped.c backends/native.c backends/stream.c)
   moec_add_kernel_tables(moec_passes)
 endif()
 

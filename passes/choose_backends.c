@@ -1,4 +1,5 @@
 #include "passes/backends/backend.h"
+#include "passes/inputs.h"
 #include "passes/passes.h"
 #include "runtime/base/numbers.h"
 
@@ -17,7 +18,12 @@ static moec_status refuse(const moe_choice *choice, const char *forced, moec_err
     return MOEC_UNSUPPORTED;
 }
 
-/* Gives a reason for each backend that cannot run, and returns the cheapest of the rest. */
+static bool leads(size_t backend, const moe_choice *choice)
+{
+    return moe_backends[backend]->leads_in_prefill && choice->phase == PLAN_PROGRAM_PREFILL;
+}
+
+/* Gives a reason for each backend that cannot run, and returns the best of the rest. */
 static size_t find_cheapest(const moe_problem *problem, const char *forced, moe_choice *choice)
 {
     size_t best = moe_backend_count;
@@ -28,8 +34,9 @@ static size_t find_cheapest(const moe_problem *problem, const char *forced, moe_
             choice->rejected[i] = "another backend was forced";
         if (choice->rejected[i])
             continue;
-        if (best == moe_backend_count ||
-            backend->microseconds(problem) < moe_backends[best]->microseconds(problem))
+        if (best == moe_backend_count || leads(i, choice) ||
+            (!leads(best, choice) &&
+             backend->microseconds(problem) < moe_backends[best]->microseconds(problem)))
             best = i;
     }
     return best;
@@ -49,10 +56,11 @@ static moec_status choose(moec_module *module, const ir_op *op, const module_pro
     for (size_t i = 0; i < moe_backend_count; i++) {
         if (choice->rejected[i] || i == choice->backend)
             continue;
-        choice->rejected[i] =
-            arena_format(&module->graph.arena, "slower: an estimated %.1f us against %.1f",
-                         moe_backends[i]->microseconds(&problem),
-                         moe_backends[choice->backend]->microseconds(&problem));
+        double own = moe_backends[i]->microseconds(&problem);
+        double chosen = moe_backends[choice->backend]->microseconds(&problem);
+        choice->rejected[i] = arena_format(
+            &module->graph.arena, "%s: an estimated %.1f us against %.1f",
+            own < chosen ? "prefill takes the native products" : "slower", own, chosen);
         if (!choice->rejected[i])
             return moec_out_of_memory(err);
     }
@@ -64,6 +72,7 @@ moec_status pass_choose_backends(moec_module *module, moec_error *err)
     const char *forced = module->options.moe_backend;
     if (forced && !moe_backend_named(forced))
         return moec_fail(err, MOEC_BAD_ARGUMENT, "unknown MoE backend '%s'", forced);
+    MOEC_TRY(check_input_scales(module, err));
     for (int i = 0; i < module->graph.op_count; i++) {
         const ir_op *op = &module->graph.ops[i];
         for (size_t k = 0; ir_is_moe(op) && k < module->programs.count; k++)

@@ -18,6 +18,7 @@ static moec_status store(moec_module *module, stored_weight weight, const stored
             return MOEC_OK;
         }
     }
+    weight.native_fp4 = module->options.target->nvfp4;
     weight.offset = round_up(module->weight_bytes, PLAN_BUFFER_ALIGNMENT);
     stored_weight *copy = arena_copy(&module->graph.arena, &weight, sizeof weight);
     /* NOLINTNEXTLINE(bugprone-sizeof-expression): it is a list of pointers. */

@@ -114,6 +114,7 @@ typedef struct {
     LIST(module_launch) launches;
     LIST(module_temporary) temporaries;
     uint64_t scratch_bytes;
+    uint32_t activation_bits; /* As in plan_check. */
 } module_program;
 
 static inline bool program_is_body(const module_program *program)

@@ -17,6 +17,12 @@ static inline int strip_format(weight_format format)
     return formats[format];
 }
 
+static inline int stored_format(const stored_weight *weight)
+{
+    int format = strip_format(weight->matrices[0]->format);
+    return format == FORMAT_NVFP4 && weight->native_fp4 ? FORMAT_NVFP4_NATIVE : format;
+}
+
 static inline int tile_count(int columns)
 {
     return (int)divide_up((uint64_t)columns, TILE_COLUMNS);

@@ -18,6 +18,8 @@ typedef struct {
     double teraflops; /* Dense BF16 through mma.sync. */
     bool dependent_launch;
     bool warpgroups;   /* Whether it has wgmma. */
+    bool fp8;          /* Whether kernels here multiply FP8 by FP8, */
+    bool nvfp4;        /* and NVFP4 by NVFP4. */
     uint32_t imitated; /* An older capability whose code its kernels take, or 0. */
 } moec_target;
 

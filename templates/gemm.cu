@@ -11,7 +11,7 @@
  *           every block reads its operands from. */
 #include "templates/expert_tile.cuh"
 #include "templates/output.cuh"
-#include "templates/products.cuh"
+#include "templates/quantised_products.cuh"
 
 CONSTANT(FORMAT, FORMAT_MXFP4);
 CONSTANT(TILES, 45);
@@ -20,6 +20,7 @@ CONSTANT(SOURCE, SOURCE_EXPERT_TOKENS);
 CONSTANT(NORMED, 1);
 CONSTANT(TOP_K, 4);
 CONSTANT(WEIGHS_INPUT, 0); /* Whether a pair's weight multiplies its input, which is then NORMED. */
+CONSTANT(QUANTISED, 0);    /* Whether x is as in quantised_layout.h, and nothing is widened. */
 CONSTANT(ROW_WARPS, 4);
 CONSTANT(TOKEN_WARPS, 1);
 CONSTANT(K_WARPS, 1);
@@ -47,10 +48,12 @@ static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none doe
 static_assert(WARP_STRIPS % TOKEN_WARPS == 0, "warps that share strips share their copying");
 static_assert(WARP_STRIPS <= 4, "one copy per lane brings the row terms");
 static_assert(AHEAD >= 1, "one stage fills while another is read");
+static_assert(!QUANTISED || !(WARPGROUPS || NORMED), "it takes mma.sync, and a finished norm");
 static_assert(!WARPGROUPS || ROW_WARPS % 4 == 0, "a warpgroup shares its tokens and columns");
 
 using Weights = Strip<FORMAT, TILES>;
 using Run = TileRun<FORMAT, WARP_TILES>;
+using Quantised = QuantisedInput<FORMAT, TILES>;
 
 struct Arguments {
     u64 *clock;
@@ -61,6 +64,7 @@ struct Arguments {
     MatrixInput input;
     MatrixOutput output;
     const float *pair_weights;
+    float given_scale; /* Of the whole input, in NVFP4. */
 };
 
 struct Ring {
@@ -116,6 +120,8 @@ struct Block {
             sources[pass] = arguments.input.rows +
                             static_cast<u64>(input_rows[pass]) * Weights::WIDTH +
                             threadIdx.x % ROW_LANES * COPY_ELEMENTS;
+            if (QUANTISED)
+                sources[pass] = Quantised::source(arguments.input.rows, input_rows[pass]);
             settle(sources[pass]);
         }
     }
@@ -172,7 +178,10 @@ struct Block {
 #pragma unroll
             for (int index = 0; index < STAGE_TILES; index++) {
                 InputGroup &group = shared.ring.input[stage][index][token / GROUP_TOKENS];
-                if (round < ROUNDS && sources[pass])
+                if (QUANTISED && round < ROUNDS && sources[pass])
+                    Quantised::request(group.piece(token % GROUP_TOKENS, threadIdx.x % ROW_LANES),
+                                       sources[pass], round * STAGE_TILES + index);
+                else if (round < ROUNDS && sources[pass])
                     copy_async(group.piece(token % GROUP_TOKENS, threadIdx.x % ROW_LANES),
                                sources[pass] + (round * STAGE_TILES + index) * TILE_COLUMNS);
             }
@@ -191,7 +200,10 @@ struct Block {
                 tiles[strip].load(shared.ring.runs[stage][row_warp][k_warp][strip], index);
             InputGroup *input =
                 shared.ring.input[stage][k_warp * WARP_TILES + index] + token_warp * WARP_GROUPS;
-            if constexpr (WARPGROUPS)
+            if constexpr (QUANTISED)
+                Quantised::multiply<GROUPS>(shared.ring.runs[stage][row_warp][k_warp], index, input,
+                                            sums);
+            else if constexpr (WARPGROUPS)
                 multiply_in_warpgroup<GROUPS>(tiles, input, sums);
             else
                 multiply_in_warp<GROUPS>(tiles, input, sums);
@@ -267,6 +279,8 @@ struct Block {
             bool live = token < tile.count;
             int row = live ? shared.output_rows[token] : 0;
             scales[i] = NORMED && live ? shared.scales[token] : 1;
+            if (QUANTISED && Quantised::IS_NVFP4)
+                scales[i] = arguments.given_scale / STRIP_NVFP4_GAIN;
 #pragma unroll
             for (int strip = 0; strip < WARP_STRIPS; strip++)
                 writers[i][strip].fetch(arguments.output, arguments.step, first_strip + strip, row,

@@ -3,9 +3,11 @@
  * Computes  y[t] = W x[t] * scales[t] + bias, then what wide_output.cuh makes of it.
  * Layout    W in strips [experts, STRIPS]; x bf16 [rows, TILES * 64]. See jobs.cuh and
  *           job_stages.cuh. Each warp of the two computing warpgroups takes two of a job's strips
- *           and all its tokens, with the weights in registers.
+ *           and all its tokens, with the weights in registers. fp8_jobs.cuh and fp8_output.cuh
+ *           have what differs when x is QUANTISED.
  * Bound by  The tensor cores, which are idle while a job is written, and by L2, which every job
  *           reads its operands from. */
+#include "templates/fp8_output.cuh"
 #include "templates/job_stages.cuh"
 
 constexpr int WARP_STRIPS = WIDE_STRIPS;
@@ -13,6 +15,14 @@ constexpr int INPUT_WARPS = GROUP_THREADS / WARP;
 
 template <int GROUPS>
 using Sums = float[WARP_STRIPS][GROUPS][4];
+
+template <int FIRST, int END>
+DEVICE void clear_groups(Sums<JOB_GROUPS> &sums)
+{
+#pragma unroll
+    for (int i = FIRST * 4 * WARP_STRIPS; i < END * 4 * WARP_STRIPS; i++)
+        sums[i / 4 % WARP_STRIPS][i / 4 / WARP_STRIPS][i % 4] = 0;
+}
 
 struct Arguments {
     u64 *clock;
@@ -23,7 +33,8 @@ struct Arguments {
 struct Shared {
     Stages stages;
     Jobs jobs;
-    GroupSums outputs[Block::COMPUTING_WARPS];
+    GroupSums outputs[NARROW_OUTPUT ? 1 : Block::COMPUTING_WARPS];
+    Barrier activations_put;
 };
 
 struct Multiplier {
@@ -41,7 +52,7 @@ struct Multiplier {
         Tile<FORMAT> tiles[WARP_STRIPS];
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
-            tiles[strip].load(stage.runs[own_strip + strip], 0);
+            tiles[strip].load(stage.run(own_strip + strip), 0);
 #pragma unroll
         for (int step = 0; step < 4; step++) {
             Words a[WARP_STRIPS];
@@ -78,12 +89,55 @@ struct Multiplier {
         arrive(stages.previous_emptied());
     }
 
+    /* These sums are no operand of a product, so every width can share them and their output. */
+    template <int GROUPS>
+    DEVICE void multiply_fp8(Sums<JOB_GROUPS> &sums, int count)
+    {
+        constexpr int STEP = NARROW_OUTPUT && GROUPS > 12 ? FINE_GRAIN : GRAIN;
+        if constexpr (GROUPED && GROUPS > STEP) {
+            if (count <= (GROUPS - STEP) * GROUP_TOKENS) {
+                multiply_fp8<GROUPS - STEP>(sums, count);
+                return;
+            }
+        }
+        clear_groups<0, GROUPS>(sums);
+        BlockSums<GROUPS> part = {};
+#pragma unroll 1
+        for (int round = 0; round < ROUNDS; round++, stages.advance()) {
+            Stage &stage = stages.wait_until_filled();
+            publish_to_warpgroups();
+#pragma unroll
+            for (int strip = 0; strip < WARP_STRIPS; strip++)
+                stage.fp8().multiply<GROUPS>(own_strip + strip, stage.input, part, sums[strip]);
+            arrive(stages.emptied());
+        }
+        clear_groups<GROUPS, JOB_GROUPS>(sums);
+    }
+
+    /* In a stage that the fetching warps leave empty. */
+    DEVICE void requantise(const JobResults &results)
+    {
+        static_assert(!REQUANTISES || sizeof(JobActivations) <= sizeof(Stage), "they fit");
+        auto &activations = reinterpret_cast<JobActivations &>(stages.wait_until_filled());
+        activations.put(arguments.output, results, own_strip);
+        /* A job's place in its ring tells the phase, and takes no register. */
+        static_assert(!REQUANTISES || Jobs::STAGES == 2, "places alternate as phases do");
+        Shared &shared = shared_as<Shared>();
+        arrive(shared.activations_put);
+        wait_for_phase(shared.activations_put, &results.job != shared.jobs.items);
+        activations.write(arguments.data, arguments.output, results.job, results.count);
+        publish_to_warpgroups(); /* Copies in bulk will write here next. */
+        arrive(stages.emptied());
+        stages.advance();
+    }
+
     template <int GROUPS>
     DEVICE void put_group(const Job &job, const RowTerms (&terms)[WARP_STRIPS], int group,
                           const Sums<GROUPS> &sums) const
     {
         int token = group * GROUP_TOKENS + lane_index() % 4 * 2;
-        float scales[2] = {NORMED ? job.scales[token] : 1, NORMED ? job.scales[token + 1] : 1};
+        float scales[2] = {TOKEN_SCALED ? job.scales[token] : 1,
+                           TOKEN_SCALED ? job.scales[token + 1] : 1};
         sync_warp();
 #pragma unroll
         for (int i = 0; i < 2 * WARP_STRIPS; i++) {
@@ -106,7 +160,7 @@ struct Multiplier {
 #pragma unroll
         for (int group = FIRST; group < END; group++) {
             /* An expert's job has the width that its tokens need. */
-            if (!GROUPED && group / GRAIN * GRAIN_TOKENS >= count)
+            if ((!GROUPED || QUANTISED) && group / GRAIN * GRAIN_TOKENS >= count)
                 break;
             put_group(job, terms, group, sums);
             writer.finish(tokens, outgoing);
@@ -127,23 +181,33 @@ struct Multiplier {
         RowTerms terms[WARP_STRIPS];
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
-            terms[strip] = Weights::terms(job.strip(arguments.data, own_strip + strip)).of_lane();
+            terms[strip] =
+                job.terms(job.strip(arguments.data, own_strip + strip), own_strip + strip)
+                    .of_lane();
         WideWriter writer = {arguments.output, static_cast<u32>(job.first_strip + own_strip)};
-        write_from<0>(job, count, terms, writer, sums);
+        if constexpr (REQUANTISES != QUANTISE_NOT)
+            requantise({job, count, terms, sums});
+        else if constexpr (KIND == OUTPUT_ROUNDED)
+            JobResults{job, count, terms, sums}.write_rounded(arguments.output, own_strip);
+        else
+            write_from<0>(job, count, terms, writer, sums);
     }
 
     /* An expert's last job is rarely full, so the code exists for each width. */
     template <int GROUPS>
     DEVICE void run(const Job &job, int count)
     {
-        if constexpr (GROUPED && GROUPS > GRAIN) {
+        if constexpr (GROUPED && !QUANTISED && GROUPS > GRAIN) {
             if (count <= (GROUPS - GRAIN) * GROUP_TOKENS) {
                 run<GROUPS - GRAIN>(job, count);
                 return;
             }
         }
         Sums<GROUPS> sums;
-        multiply(sums);
+        if constexpr (QUANTISED)
+            multiply_fp8<GROUPS>(sums, count);
+        else
+            multiply(sums);
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
             settle_all(sums[strip]);
@@ -166,11 +230,12 @@ struct Multiplier {
 /* A warp without strips multiplies whatever is there, unless its whole warpgroup has none. */
 DEVICE void compute(const Arguments &arguments, Shared &shared, int warp)
 {
-    Multiplier multiplier = {arguments, {shared.stages}, shared.outputs[warp], warp * WARP_STRIPS};
+    Multiplier multiplier = {
+        arguments, {shared.stages}, shared.outputs[NARROW_OUTPUT ? 0 : warp], warp * WARP_STRIPS};
     bool misses_last = LAST_STRIPS <= JOB_STRIPS / 2 && warp >= GROUP_WARPS;
     for_each_job(shared.jobs, [&](const Job &job) {
         if (misses_last && shuffle(job.strips(), 0) < JOB_STRIPS)
-            multiplier.pass_stages(TILES + EXTRA_STAGES);
+            multiplier.pass_stages(ROUNDS + EXTRA_STAGES);
         else
             multiplier.run<JOB_GROUPS>(job, static_cast<int>(shuffle(job.count, 0)));
     });
@@ -196,8 +261,12 @@ KERNEL(gemm_persistent, Block::THREADS, Block::REGISTERS, sizeof(Shared))
     if (thread_index() == 0) {
         shared.stages.start((INPUT_WARPS + 1) * WARP, Block::COMPUTING_WARPS);
         shared.jobs.start(1, Block::COMPUTING_WARPS + INPUT_WARPS + 1);
+        if (REQUANTISES)
+            start_barrier(shared.activations_put, Block::COMPUTING_WARPS);
     }
     sync_block();
+    if (EARLY_BLOCKS > 0)
+        prefetch_first_job(arguments.data);
     wait_for_inputs(arguments.clock);
     let_next_launch_start();
     Block::run([&](int warp) { compute(arguments, shared, warp); },

@@ -16,6 +16,7 @@ CONSTANT(NORMED, 1);
 CONSTANT(TURNED, 1);
 CONSTANT(ADJACENT, 0);
 CONSTANT(TEMPER_PERIOD, 0);
+CONSTANT(ROUNDED, 0); /* Whether the products are as OUTPUT_ROUNDED leaves them. */
 
 constexpr int PAIRS = HEAD_SIZE / 2;
 constexpr int QUERY_HEADS = KV_HEADS * GROUP;
@@ -87,6 +88,22 @@ struct HeadPart {
         }
     }
 
+    DEVICE FourFloats four_rounded(const HeadsData &data, u32 column) const
+    {
+        const auto *own = reinterpret_cast<const Words *>(data.products) +
+                          static_cast<u64>(row) * (HEADS * HEAD_SIZE / 8) + column / 32 * 4 +
+                          column % 8 / 2;
+        Words stored[2] = {own[0], own[1]};
+        FourFloats four;
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const u32 *words = stored[i / 2].word + i % 2 * 2;
+            four.value[i] = float_from_bits(
+                permute_bytes(words[0], words[1], 0x1000 + column % 32 / 8 * 0x2200) & 0xffff0000U);
+        }
+        return four;
+    }
+
     DEVICE void fetch(const HeadsData &data)
     {
         constexpr int HALF = STRIP_ROWS / 2;
@@ -94,8 +111,9 @@ struct HeadPart {
 #pragma unroll
         for (int run = 0; run < 2 && exists(); run++) {
             int element = first_element(run);
-            x[run] = four_at(own + element % PAIRS / HALF * STRIP_ROWS + element / PAIRS * HALF +
-                             element % HALF);
+            int place =
+                element % PAIRS / HALF * STRIP_ROWS + element / PAIRS * HALF + element % HALF;
+            x[run] = ROUNDED ? four_rounded(data, head * HEAD_SIZE + place) : four_at(own + place);
         }
     }
 

@@ -3,19 +3,39 @@
  */
 #pragma once
 
-#include "templates/jobs.cuh"
-#include "templates/products.cuh"
+#include "templates/fp8_jobs.cuh"
 
 CONSTANT(STAGES, 4);
 
+constexpr int ROUNDS = QUANTISED ? QUANTISED_BLOCKS(TILES) : TILES;
 using Run = TileRun<FORMAT, 1>;
 constexpr int TOKEN_EXTRAS = WideWriter::extra_count(JOB_STRIPS);
 
+template <bool IS_FP8>
+struct StageOperands {
+    using Type = Run[JOB_STRIPS];
+};
+
+template <>
+struct StageOperands<true> {
+    using Type = Fp8Operands;
+};
+
 struct Stage {
     InputGroup input[JOB_GROUPS];
-    Run runs[JOB_STRIPS];
+    StageOperands<QUANTISED != QUANTISE_NOT>::Type operands;
 
-    /* [tokens, TOKEN_EXTRAS], in place of the two above. */
+    DEVICE Run &run(int strip)
+    {
+        return reinterpret_cast<Run(&)[JOB_STRIPS]>(operands)[strip];
+    }
+
+    DEVICE Fp8Operands &fp8()
+    {
+        return reinterpret_cast<Fp8Operands &>(operands);
+    }
+
+    /* [tokens, TOKEN_EXTRAS], in place of the input and the operands. */
     DEVICE FourFloats *extras()
     {
         return reinterpret_cast<FourFloats *>(this);
@@ -25,23 +45,26 @@ struct Stage {
 using Stages = Ring<Stage, STAGES>;
 constexpr int STAGE_GROUPS =
     TOKEN_EXTRAS ? sizeof(Stage) / (GROUP_TOKENS * TOKEN_EXTRAS * sizeof(FourFloats)) : JOB_GROUPS;
-constexpr int EXTRA_STAGES = TOKEN_EXTRAS ? (JOB_GROUPS + STAGE_GROUPS - 1) / STAGE_GROUPS : 0;
+constexpr int EXTRA_STAGES =
+    TOKEN_EXTRAS ? (JOB_GROUPS + STAGE_GROUPS - 1) / STAGE_GROUPS : REQUANTISES != QUANTISE_NOT;
 
 /* Copies in bulk are the quicker only for runs as long as BF16's. */
 template <int COUNT>
 DEVICE void copy_tile(const u8 *first_strip, int tile, Stage &stage, Barrier &filled)
 {
-    if constexpr (FORMAT == FORMAT_BF16) {
+    if constexpr (QUANTISED) {
+        stage.fp8().request_weights<COUNT>(first_strip, tile, filled);
+    } else if constexpr (FORMAT == FORMAT_BF16) {
         expect_bytes(filled, COUNT * Run::CODE_BYTES);
         const u8 *source = first_strip + tile * Run::CODE_BYTES;
 #pragma unroll 8
         for (int strip = 0; strip < COUNT; strip++, source += Weights::BYTES)
-            copy_bulk<Run::CODE_BYTES>(&stage.runs[strip], source, filled);
+            copy_bulk<Run::CODE_BYTES>(&stage.run(strip), source, filled);
     } else {
         Run::Source source = Run::source<Weights>(first_strip, tile);
 #pragma unroll
         for (int strip = 0; strip < COUNT; strip++)
-            stage.runs[strip].request(source.after(strip * Weights::BYTES, 0));
+            stage.run(strip).request(source.after(strip * Weights::BYTES, 0));
     }
 }
 
@@ -49,9 +72,9 @@ template <int COUNT>
 DEVICE void copy_strips(const u8 *first_strip, Cursor<Stages> &stages)
 {
 #pragma unroll 1
-    for (int tile = 0; tile < TILES + EXTRA_STAGES; tile++, stages.advance()) {
+    for (int tile = 0; tile < ROUNDS + EXTRA_STAGES; tile++, stages.advance()) {
         Stage &stage = stages.wait_until_empty();
-        if (tile < TILES)
+        if (tile < ROUNDS)
             copy_tile<COUNT>(first_strip, tile, stage, stages.filled());
         arrive_after_copies(stages.filled());
     }
@@ -71,15 +94,18 @@ DEVICE void copy_weights(const JobData &data, const Job &job, Cursor<Stages> &st
 template <bool CONSECUTIVE>
 DEVICE void copy_rows(const JobData &data, const Job &job, Cursor<Stages> &stages)
 {
-    constexpr int GROUP_PITCH = GROUP_TOKENS * Weights::WIDTH / COPY_ELEMENTS;
+    constexpr int GROUP_PITCH = GROUP_TOKENS * INPUT_PITCH;
     u32 token = threadIdx.x / ROW_LANES % GROUP_TOKENS;
     u32 piece = threadIdx.x % ROW_LANES;
     const Words *columns = reinterpret_cast<const Words *>(data.rows) + piece +
                            (CONSECUTIVE ? job.sources[token][0].word[0] : 0);
     int count = CONSECUTIVE ? JOB_TOKENS : job.count;
 #pragma unroll 1
-    for (int tile = 0; tile < TILES; tile++, columns += ROW_LANES, stages.advance()) {
-        Words *first = stages.wait_until_empty().input[0].piece(token, piece);
+    for (int tile = 0; tile < ROUNDS; tile++, columns += ROW_LANES, stages.advance()) {
+        Stage &stage = stages.wait_until_empty();
+        Words *first = stage.input[0].piece(token, piece);
+        if (BLOCK_SCALED)
+            stage.fp8().request_token_scales(data, job, tile);
 #pragma unroll
         for (int grain = 0; grain < JOB_GRAINS && grain * GRAIN_TOKENS < count; grain++) {
             Words sources = CONSECUTIVE ? Words{} : job.sources[token][grain];
@@ -124,7 +150,11 @@ DEVICE void copy_input(const JobData &data, const MatrixOutput &output, const Jo
         copy_rows<true>(data, job, stages);
     else
         copy_rows<false>(data, job, stages);
-    if constexpr (EXTRA_STAGES > 0) {
+    if constexpr (REQUANTISES != QUANTISE_NOT) {
+        stages.wait_until_empty();
+        arrive_after_copies(stages.filled());
+        stages.advance();
+    } else if constexpr (EXTRA_STAGES > 0) {
         if (LAST_STRIPS < JOB_STRIPS && job.strips() < JOB_STRIPS)
             copy_extras<LAST_STRIPS>(output, job, stages);
         else

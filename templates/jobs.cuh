@@ -5,6 +5,7 @@
 #pragma once
 
 #include "templates/expert_tile.cuh"
+#include "templates/quantised_layout.h"
 #include "templates/roles.cuh"
 #include "templates/wide_output.cuh"
 
@@ -17,10 +18,22 @@ CONSTANT(TOP_K, 4);
 CONSTANT(WEIGHS_INPUT, 0); /* Whether a pair's weight multiplies its input. */
 CONSTANT(JOB_GROUPS, 16);  /* Of 8 tokens. */
 CONSTANT(BAND, 12);        /* Tiles of a dense layer's tokens that pass the weights together. */
+/* If the input is FP8, how it was made; and how the activations that it makes are quantised. */
+CONSTANT(QUANTISED, QUANTISE_NOT);
+CONSTANT(REQUANTISES, QUANTISE_NOT);
+CONSTANT(READ_ONCE, 0); /* With FP8: whether no other job is expected to read the same weights, */
+CONSTANT(EARLY_BLOCKS, 0); /* and how many blocks of columns L2 is asked for before the wait. */
 
 using Block = Roles<2, 40>;
 using Weights = Strip<FORMAT, TILES>;
 constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPERT_PAIRS;
+constexpr bool NARROW_OUTPUT = KIND == OUTPUT_ROUNDED || REQUANTISES; /* See fp8_output.cuh. */
+/* Whether a token has a scale for each block of columns, or else one for all. */
+constexpr bool BLOCK_SCALED = QUANTISED == QUANTISE_FP8_BY_BLOCK;
+constexpr bool TOKEN_SCALED = NORMED || (QUANTISED && !BLOCK_SCALED);
+/* Of the input's rows, in units of 16 bytes. */
+constexpr int INPUT_PITCH =
+    QUANTISED ? QUANTISED_ROW_BYTES(false, TILES) / COPY_BYTES : Weights::WIDTH / COPY_ELEMENTS;
 constexpr int JOB_STRIPS = Block::COMPUTING_WARPS * WIDE_STRIPS;
 constexpr int JOB_TOKENS = JOB_GROUPS * GROUP_TOKENS;
 constexpr int STRIP_BLOCKS = (STRIPS + JOB_STRIPS - 1) / JOB_STRIPS;
@@ -41,14 +54,56 @@ struct JobData {
     const int *pairs;
     const float *pair_weights;
     int tile_count;
+    float given_scale; /* For QUANTISE_FP8_STATIC. */
+
+    /* Of the row that starts at `source`, in units of 16 bytes. */
+    DEVICE const float *fp8_scales(u64 source) const
+    {
+        return reinterpret_cast<const float *>(reinterpret_cast<const Words *>(rows) + source) +
+               QUANTISED_CODE_BYTES(false, TILES) / sizeof(float);
+    }
+};
+
+/* FP8's jobs are short, so they cannot wait at their end for these to come from DRAM. */
+template <bool ARE_KEPT>
+struct JobTerms {
+    StripTerms kept_terms[JOB_STRIPS];
+
+    DEVICE void keep_terms(const u8 *first_strip, int strips)
+    {
+        constexpr int PIECES = sizeof(StripTerms) / sizeof(Words);
+#pragma unroll
+        for (int i = lane_index(); i < JOB_STRIPS * PIECES; i += WARP) {
+            const u8 *strip = first_strip + min(i / PIECES, strips - 1) * Weights::BYTES;
+            reinterpret_cast<Words *>(kept_terms)[i] =
+                reinterpret_cast<const Words *>(&Weights::terms(strip))[i % PIECES];
+        }
+    }
+
+    DEVICE const StripTerms &terms(const u8 *, int index) const
+    {
+        return kept_terms[index];
+    }
+};
+
+template <>
+struct JobTerms<false> {
+    DEVICE void keep_terms(const u8 *, int)
+    {
+    }
+
+    static DEVICE const StripTerms &terms(const u8 *strip, int)
+    {
+        return Weights::terms(strip);
+    }
 };
 
 /* Places without a token repeat the last one, so writing them again changes nothing. */
-struct alignas(16) Job {
+struct alignas(16) Job : JobTerms<QUANTISED != QUANTISE_NOT> {
     /* Each token's input in units of 16 bytes, by its place in its group. */
     Words sources[GROUP_TOKENS][JOB_GRAINS];
     OutputPlace outputs[JOB_TOKENS];
-    float scales[JOB_TOKENS];
+    float scales[BLOCK_SCALED ? 1 : JOB_TOKENS];
     int expert;
     int first_strip;
     int count; /* Of tokens; 0 after the last job. */
@@ -64,7 +119,8 @@ struct alignas(16) Job {
     }
 };
 
-using Jobs = Ring<Job, 3>;
+/* Four stages of FP8 leave room for only two with scales. */
+using Jobs = Ring<Job, QUANTISED && !BLOCK_SCALED ? 2 : 3>;
 
 struct JobPlace {
     ExpertTile tile;
@@ -78,6 +134,17 @@ DEVICE JobPlace place_expert_job(const JobData &data, int index)
     /* Adding the tile spreads the jobs with fewer strips over all blocks. */
     return {tile < data.tile_count ? data.tiles[tile] : ExpertTile{},
             (index + tile) % STRIP_BLOCKS};
+}
+
+/* Keeps DRAM busy between a multiprocessor's end in the previous launch and the last one's.
+ * The tiles must be older than that launch. */
+DEVICE void prefetch_first_job(const JobData &data)
+{
+    JobPlace place = place_expert_job(data, static_cast<int>(blockIdx.x));
+    int strip = place.strip_block * JOB_STRIPS + thread_index();
+    if (place.tile.count > 0 && thread_index() < JOB_STRIPS && strip < STRIPS)
+        prefetch_bulk(Weights::at(data.weights, place.tile.expert * STRIPS + strip),
+                      min(EARLY_BLOCKS * BLOCK_TILES, TILES) * TILE_CODE_BYTES(FORMAT));
 }
 
 DEVICE JobPlace place_dense_job(const JobData &data, int index)
@@ -101,10 +168,13 @@ DEVICE void describe_tokens(const JobData &data, const ExpertTile &tile, Job &jo
         int input_row = SOURCE == SOURCE_EXPERT_TOKENS ? row / max(TOP_K, 1) : row;
         Words &sources = job.sources[token % GROUP_TOKENS][token / GRAIN_TOKENS];
         sources.word[token / GROUP_TOKENS % GRAIN] =
-            source_row<SOURCE>(data.step, input_row) * (Weights::WIDTH / COPY_ELEMENTS);
+            source_row<SOURCE>(data.step, input_row) * INPUT_PITCH;
         job.outputs[token] = OutputPlace::of(data.step, row);
-        job.scales[token] =
-            (NORMED ? data.scales[input_row] : 1) * (WEIGHS_INPUT ? data.pair_weights[row] : 1);
+        if (QUANTISED && !BLOCK_SCALED)
+            job.scales[token] = *data.fp8_scales(sources.word[token / GROUP_TOKENS % GRAIN]);
+        else if (!QUANTISED)
+            job.scales[token] =
+                (NORMED ? data.scales[input_row] : 1) * (WEIGHS_INPUT ? data.pair_weights[row] : 1);
     }
 }
 
@@ -120,8 +190,12 @@ DEVICE void describe_jobs(const JobData &data, Jobs &ring)
             job.first_strip = place.strip_block * JOB_STRIPS;
             job.count = place.tile.count;
         }
-        if (place.tile.count > 0)
+        if (place.tile.count > 0) {
+            int first_strip = place.strip_block * JOB_STRIPS;
+            job.keep_terms(Weights::at(data.weights, place.tile.expert * STRIPS + first_strip),
+                           STRIPS - first_strip);
             describe_tokens(data, place.tile, job);
+        }
         arrive(jobs.filled());
         if (place.tile.count == 0)
             return;

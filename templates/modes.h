@@ -18,6 +18,7 @@ enum {
     OUTPUT_CLAMPED_GLU,
     OUTPUT_RESIDUAL,
     OUTPUT_SUM,
+    OUTPUT_ROUNDED, /* See fp8_output.cuh. */
 };
 
 /* What router logits make of the chosen experts; see top_k.cuh. */

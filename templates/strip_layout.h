@@ -25,11 +25,13 @@
  *          u32 [g], with row g in the low half and g + 8 in the high. A half has the zero in its
  *          top four bits, and in the others the low twelve of a BF16 under STRIP_INT4_SCALE_BITS.
  * INT4_FINE  The same with scales u32 [g][2], one for each 32 columns.
- * FP8      u32 [step / 2][lane][step % 2][pair / 2], with halves as in MXFP4. The (sign, seven
- *          other bits) of a half's two codes lie at bits (15, 10 to 4) and (11, 14 to 12 and 3 to
- *          0), which make BF16 numbers of 2^-120 times their value. The scale is the factor.
- * FP8_BLOCK  The same with scales u32 [4]: for the upper and for the lower eight rows a pair of
- *          equal BF16, 2^120 times the scale over the factor, and then zeros.
+ * FP8      u32 [step / 2][lane][step % 2][row / 8]: the codes of columns 2t, 2t + 1, 2t + 8 and
+ *          2t + 9. That is also the A operand of multiply_add_e4m3, for an input with its columns
+ * in this order. The scale is the factor. FP8_BLOCK  The same with scales u32 [4], for the upper
+ * and for the lower eight rows: first each scale over the factor, times 2^120, as a pair of equal
+ * BF16; then without that, as floats. NVFP4_NATIVE  In place of NVFP4 where the target has
+ * multiply_add_nvfp4. Codes are its A operand, u32 [lane][4], with each 16 columns in the order 0,
+ * 8, 1, 9 ... 7, 15. Scales are E4M3 [g][row / 8][step]. The factor is as in NVFP4.
  *
  * Rows past a matrix's end are zeros. Columns past it meet inputs of zero. */
 #ifndef MOEC_TEMPLATES_STRIP_LAYOUT_H
@@ -43,6 +45,7 @@ enum {
     FORMAT_FP8,
     FORMAT_FP8_BLOCK,
     FORMAT_NVFP4,
+    FORMAT_NVFP4_NATIVE,
     FORMAT_COUNT,
 };
 
@@ -52,6 +55,7 @@ enum {
     GROUP_TOKENS = 8, /* That one instruction multiplies a strip by. */
     STRIP_ROW_BYTES = STRIP_ROWS * 2 * 4,
     STRIP_UNIT_SCALE = 253,
+    STRIP_NVFP4_GAIN = 128, /* What the factor has beyond the checkpoint's scale. */
     STRIP_INT4_SCALE_BITS = 0x3000,
 };
 
@@ -60,7 +64,8 @@ enum {
     ((format) == FORMAT_BF16 ? 2048 : FORMAT_IS(format, FORMAT_FP8, FORMAT_FP8_BLOCK) ? 1024 : 512)
 #define TILE_SCALE_BYTES(format)                                                                   \
     (32 * FORMAT_IS(format, FORMAT_MXFP4, FORMAT_INT4) +                                           \
-     64 * FORMAT_IS(format, FORMAT_NVFP4, FORMAT_INT4_FINE) + 16 * ((format) == FORMAT_FP8_BLOCK))
+     64 * FORMAT_IS(format, FORMAT_NVFP4, FORMAT_NVFP4_NATIVE) +                                   \
+     64 * ((format) == FORMAT_INT4_FINE) + 16 * ((format) == FORMAT_FP8_BLOCK))
 #define TILE_BYTES(format) (TILE_CODE_BYTES(format) + TILE_SCALE_BYTES(format))
 #define STRIP_BYTES(format, tiles)                                                                 \
     (((tiles)*TILE_BYTES(format) + STRIP_ROW_BYTES + 127) / 128 * 128)

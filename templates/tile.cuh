@@ -117,9 +117,47 @@ template <>
 struct Tile<FORMAT_INT4_FINE> : IntegerTile<2> {
 };
 
+constexpr bf16_pair TWO_TO_THE_119 = 0x7b007b00U;
+constexpr bf16_pair TWO_TO_THE_120 = 0x7b807b80U;
+
+/* A lane's codes for a step are halves of words that the native operand gives to another lane. */
+template <>
+struct Tile<FORMAT_NVFP4_NATIVE> {
+    Words codes[2];
+    NibbleTile<2>::Scales scales;
+
+    template <class Run>
+    DEVICE void load(const Run &run, int tile)
+    {
+        const Words *quad =
+            reinterpret_cast<const Words *>(run.bytes) + tile * WARP + lane_index() / 4 * 4;
+        codes[0] = quad[lane_index() % 4 / 2];
+        codes[1] = quad[lane_index() % 4 / 2 + 2];
+        scales = reinterpret_cast<const NibbleTile<2>::Scales *>(
+            run.bytes + Run::CODE_BYTES)[tile * 8 + lane_index() / 4];
+    }
+
+    DEVICE Words operand(int step) const
+    {
+        u32 bytes = permute_bytes(scales.word[0], scales.word[1], 0x0400 + 0x0101 * step);
+        ScalePairs scale = ScalePairs::from_halves(multiply_pairs(
+            multiply_pairs(bytes << 4 & 0x07f007f0U, TWO_TO_THE_120), TWO_TO_THE_119));
+        const u32 *rows = codes[step % 2].word + step / 2 * 2;
+        u32 word = permute_bytes(rows[0], rows[1], lane_index() % 2 ? 0x7362 : 0x5140);
+        Words widened;
+#pragma unroll
+        for (int pair = 0; pair < 4; pair++) {
+            /* The product holds each code twice: with its sign at bit 15, and from bit 6 up. */
+            u32 nibbles = word >> pair % 2 * 8 & 0x000f000fU << pair / 2 * 4;
+            widened.word[pair] = multiply_pairs(nibbles * (0x1040U >> pair / 2 * 4) & 0x81c081c0U,
+                                                pair % 2 ? scale.lower : scale.upper);
+        }
+        return widened;
+    }
+};
+
 template <bool HAS_SCALES>
 struct ByteTile {
-    static constexpr bf16_pair TWO_TO_THE_120 = 0x7b807b80U;
     const Words *halves;
     ScalePairs scales;
 
@@ -139,11 +177,11 @@ struct ByteTile {
         Words codes = halves[step / 2 * WARP];
         Words widened;
 #pragma unroll
-        for (int pair = 0; pair < 4; pair += 2) {
-            u32 word = codes.word[step % 2 * 2 + pair / 2];
-            widened.word[pair] = multiply_pairs(word & 0x87f087f0U, scales.upper);
-            widened.word[pair + 1] =
-                multiply_pairs((word << 4 & 0x80f080f0U) | (word >> 4 & 0x07000700U), scales.lower);
+        for (int pair = 0; pair < 4; pair++) {
+            /* With the sign at bit 15 and the rest at 10 to 4, a code is 2^-120 of its value. */
+            u32 both = extend_bytes(codes.word[step % 2 * 2 + pair % 2], pair / 2) << 4;
+            widened.word[pair] =
+                multiply_pairs(both & 0x87f087f0U, pair % 2 ? scales.lower : scales.upper);
         }
         return widened;
     }

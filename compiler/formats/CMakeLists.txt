@@ -1,6 +1,6 @@
 moec_part(moec_formats
   SOURCES load.c methods.c patterns.c scaled.c source.c
-          awq.c compressed_tensors.c floats.c fp8.c gptq.c int4.c modelopt.c mxfp4.c nvfp4.c
+          awq.c compressed_tensors.c floats.c fp8.c gptq.c inputs.c int4.c modelopt.c mxfp4.c nvfp4.c
   USES moec_checkpoint moec_passes dep::pcre2 m)
 
 # A whole model streams through these loops.

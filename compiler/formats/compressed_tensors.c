@@ -116,6 +116,23 @@ static void check_packing(config_view config, const checkpoint_format *format)
                       packing);
 }
 
+/* Only activations of the weights' own type can be quantised. Others stay at 16 bits. */
+static void read_input(config_view input, weight_scheme *scheme)
+{
+    if (!says(input, "type", "float") || !config_flag(input, "symmetric", true))
+        return;
+    int bits = config_integer(input, "num_bits", 8, 1, 32);
+    int group = MOEC_MAX(config_integer(input, "group_size", 0, -1, INT_MAX), 0);
+    bool dynamic = cJSON_IsTrue(config_value(input, "dynamic"));
+    if (scheme->format == &fp8_format && bits == 8 &&
+        (dynamic || says(input, "strategy", "tensor")))
+        fp8_set_input(scheme, dynamic, group);
+    if (scheme->format == &nvfp4_format && bits == 4 && group == NVFP4_BLOCK) {
+        scheme->input = INPUT_NVFP4;
+        scheme->input_scale = ".input_global_scale";
+    }
+}
+
 static weight_scheme group_scheme(config_view settings, config_view group)
 {
     config_view weights = config_section(group, "weights");
@@ -128,6 +145,7 @@ static weight_scheme group_scheme(config_view settings, config_view group)
         scheme = fp8_scheme(weights);
     else
         scheme = nvfp4_scheme(weights);
+    read_input(config_section(group, "input_activations"), &scheme);
     check_packing(config_value(group, "format") ? group : settings, scheme.format);
     return scheme;
 }

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "compiler/formats/source.h"
 #include "runtime/base/numbers.h"
@@ -10,6 +11,7 @@
 enum {
     BLOCK_ROW_MULTIPLE = 8,
     BLOCK_COLUMN_MULTIPLE = 64,
+    INPUT_BLOCK = 128,
 };
 
 /* The root mean square of random E4M3 elements. */
@@ -79,6 +81,28 @@ void fp8_read_block(config_view settings, const char *key, weight_scheme *scheme
                       BLOCK_COLUMN_MULTIPLE);
 }
 
+void fp8_set_input(weight_scheme *scheme, bool dynamic, int columns)
+{
+    if (!dynamic) {
+        scheme->input = INPUT_FP8_STATIC;
+        scheme->input_scale = ".input_scale";
+    } else if (columns == 0 || columns == INPUT_BLOCK) {
+        scheme->input = columns == 0 ? INPUT_FP8_BY_TOKEN : INPUT_FP8_BY_BLOCK;
+    }
+}
+
+static void read_activation_scheme(config_view settings, weight_scheme *scheme)
+{
+    const char *wanted = config_text(settings, "activation_scheme", NULL);
+    if (!wanted)
+        return;
+    bool dynamic = strcasecmp(wanted, "dynamic") == 0;
+    if (!dynamic && strcasecmp(wanted, "static") != 0)
+        config_refuse(settings, "activation_scheme", MOEC_UNSUPPORTED,
+                      "it must be dynamic or static");
+    fp8_set_input(scheme, dynamic, scheme->group);
+}
+
 /* A pattern must end where a part of the name does, or mlp.gate would catch mlp.gate_proj. */
 static bool names_module_or_parent(const char *pattern, const char *module)
 {
@@ -96,6 +120,7 @@ static weight_scheme fp8_scheme(config_view settings, const char *module)
         scheme.scales = ".weight_scale_inv";
         fp8_read_block(settings, "weight_block_size", &scheme);
     }
+    read_activation_scheme(settings, &scheme);
     scheme.skipped =
         module_is_head(module) ||
         settings_list_fits(settings, "modules_to_not_convert", names_module_or_parent, module) ||

@@ -87,7 +87,9 @@ static moec_status load_whole(matrix_loader *loader, const matrix_request *reque
                           .columns = request->columns,
                           .has_bias = request->bias_name != NULL,
                           .source = source};
-    MOEC_TRY(scheme.format->bind((matrix_binding){loader->weights, request, matrix, source}, err));
+    matrix_binding binding = {loader->weights, request, matrix, source};
+    MOEC_TRY(scheme.format->bind(binding, err));
+    MOEC_TRY(source_bind_input(binding, loader->arena, err));
     if (matrix->has_bias)
         MOEC_TRY(bind_bias(loader->weights, request, source, err));
     count_rounding(loader, matrix);
@@ -134,6 +136,8 @@ static moec_status load_separate(matrix_loader *loader, const matrix_request *re
     *matrix = *experts[0];
     matrix->name = request->name;
     matrix->experts = request->experts;
+    for (int i = 1; i < request->experts; i++)
+        matrix->input = ir_join_inputs(matrix->input, experts[i]->input);
     matrix->source = source;
     *out_matrix = matrix;
     return MOEC_OK;

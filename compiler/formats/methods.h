@@ -19,7 +19,9 @@ typedef struct {
     int group;          /* Columns that share a scale; 0 for a whole row. */
     int block_rows;     /* FP8: rows that share a scale; 0 for all. */
     int zero_offset;    /* GPTQ: what its stored zeros lack. */
-    bool divides;       /* NVFP4: the global scale is a divisor. */
+    bool divides;       /* NVFP4: the global scales are divisors. */
+    input_format input;
+    const char *input_scale; /* NULL when `input` needs none. */
 } weight_scheme;
 
 /* A row of the table of methods. What it does not support, it refuses through `settings`. */
@@ -50,6 +52,9 @@ bool module_is_head(const char *module);
 
 /* Reads `bits_key`, which must be 4, and group_size: 0 for whole rows, or a multiple of 32. */
 int int4_read_group(config_view settings, const char *bits_key, int usual_group);
+/* Sets FP8's input. A dynamic scale is for `columns` of a token, or with 0 for all. Other numbers
+ * than kernels have leave it at 16 bits. */
+void fp8_set_input(weight_scheme *scheme, bool dynamic, int columns);
 /* Reads [rows, columns] into the scheme. */
 void fp8_read_block(config_view settings, const char *key, weight_scheme *scheme);
 

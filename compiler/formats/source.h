@@ -56,6 +56,11 @@ tensor_name source_name(const matrix_request *request, const char *suffix);
 MOEC_MUST_USE moec_status source_require(matrix_binding binding, tensor_request wanted,
                                          const tensor **out_tensor, moec_error *err);
 
+/* Sets the matrix's input from its scheme. A scale that is missing is noted there, since only some
+ * targets need it. */
+MOEC_MUST_USE moec_status source_bind_input(matrix_binding binding, moec_arena *arena,
+                                            moec_error *err);
+
 /* The scale that gives random codes with this root mean square the request's gain. */
 float source_random_scale(const matrix_request *request, double code_spread);
 

@@ -62,7 +62,7 @@ static void gather_strip(const stored_weight *weight, const source_rows *sources
 
 static void pack_strip(const stored_weight *weight, plain_strip *strip, uint8_t *out)
 {
-    int format = strip_format(weight->matrices[0]->format);
+    int format = stored_format(weight);
     pack_tiles(format, strip, out);
     size_t rows_at = (size_t)strip->tiles * TILE_BYTES(format);
     memset(out + rows_at, 0, weight->unit_bytes - rows_at);

@@ -64,12 +64,10 @@ static void pack_nibbles(const plain_strip *strip, spread_table spread, uint32_t
     }
 }
 
-static uint32_t spread_e4m3(const uint8_t *upper, const uint8_t *lower)
+/* Columns 0, 1, 8 and 9. */
+static uint32_t four_codes(const uint8_t *codes)
 {
-    uint32_t first = upper[0] | (uint32_t)upper[1] << 16;
-    uint32_t second = lower[0] | (uint32_t)lower[1] << 16;
-    return (first & 0x00800080U) << 8 | (first & 0x007f007fU) << 4 | (second & 0x00800080U) << 4 |
-           (second & 0x00700070U) << 8 | (second & 0x000f000fU);
+    return codes[0] | (uint32_t)codes[1] << 8 | (uint32_t)codes[8] << 16 | (uint32_t)codes[9] << 24;
 }
 
 static void pack_e4m3(const plain_strip *strip, uint32_t *out)
@@ -78,8 +76,32 @@ static void pack_e4m3(const plain_strip *strip, uint32_t *out)
         for (size_t lane = 0; lane < LANES; lane++) {
             const uint8_t *upper =
                 strip->codes + lane / 4 * strip->code_pitch + half * 32 + lane % 4 * 2;
-            for (size_t at = 0; at < 32; at += 8)
-                *out++ = spread_e4m3(upper + at, upper + HALF_STRIP * strip->code_pitch + at);
+            for (size_t at = 0; at < 32; at += STEP_COLUMNS) {
+                *out++ = four_codes(upper + at);
+                *out++ = four_codes(upper + HALF_STRIP * strip->code_pitch + at);
+            }
+        }
+    }
+}
+
+/* Columns 0, 8, 1, 9, 2, 10, 3 and 11. */
+static uint32_t eight_codes(const uint8_t *codes)
+{
+    uint32_t first = codes[0] | (uint32_t)codes[1] << 16;
+    uint32_t second = codes[4] | (uint32_t)codes[5] << 16;
+    return ((first | first << 4) & 0x0f0f0f0fU) | ((second | second << 4) & 0x0f0f0f0fU) << 4;
+}
+
+static void pack_native_e2m1(const plain_strip *strip, uint32_t *out)
+{
+    for (size_t tile = 0; tile < (size_t)strip->tiles; tile++) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            const uint8_t *upper = strip->codes + lane / 4 * strip->code_pitch + tile * 32 +
+                                   lane % 4 / 2 * 8 + lane % 2 * 2;
+            for (size_t at = 0; at < 32; at += 16) {
+                *out++ = eight_codes(upper + at);
+                *out++ = eight_codes(upper + HALF_STRIP * strip->code_pitch + at);
+            }
         }
     }
 }
@@ -165,6 +187,7 @@ static void pack_fp8_scales(plain_strip *strip, int row, uint32_t *out)
     for (int tile = 0; row % HALF_STRIP == 0 && tile < strip->tiles; tile++) {
         float scale = scale_at(&strip->rows[row], tile * TILE_COLUMNS) / factor;
         out[tile * 4 + row / HALF_STRIP] = float_to_bf16(scale * 0x1p120F) * 0x00010001U;
+        memcpy(&out[tile * 4 + 2 + row / HALF_STRIP], &scale, sizeof scale);
     }
 }
 
@@ -181,7 +204,7 @@ static uint32_t widen_nvfp4_scale(int scale)
 static void pack_nvfp4_scales(plain_strip *strip, int row, uint32_t *out)
 {
     const source_row *source = &strip->rows[row];
-    strip->factor_and_bias[row][0] = scale_at(source, 0) * 0x1p7F;
+    strip->factor_and_bias[row][0] = scale_at(source, 0) * STRIP_NVFP4_GAIN;
     for (int step = 0; step < STEPS * strip->tiles; step++) {
         int scale = block_at(source, step * STEP_COLUMNS, NVFP4_BLOCK);
         int word = (step / STEPS * HALF_STRIP + row % HALF_STRIP) * 2 + step % STEPS / 2;
@@ -190,6 +213,15 @@ static void pack_nvfp4_scales(plain_strip *strip, int row, uint32_t *out)
         else
             out[word] |= widen_nvfp4_scale(scale) << (row / HALF_STRIP * 16 + step % 2 * 8);
     }
+}
+
+static void pack_native_nvfp4_scales(plain_strip *strip, int row, uint32_t *out)
+{
+    const source_row *source = &strip->rows[row];
+    strip->factor_and_bias[row][0] = scale_at(source, 0) * STRIP_NVFP4_GAIN;
+    for (int step = 0; step < STEPS * strip->tiles; step++)
+        out[step / STEPS * STRIP_ROWS + row % HALF_STRIP * 2 + row / HALF_STRIP] |=
+            (uint32_t)block_at(source, step * STEP_COLUMNS, NVFP4_BLOCK) << step % STEPS * 8;
 }
 
 static void pack_row_scales(int format, plain_strip *strip, int row, uint32_t *out)
@@ -204,6 +236,8 @@ static void pack_row_scales(int format, plain_strip *strip, int row, uint32_t *o
         pack_fp8_scales(strip, row, out);
     else if (format == FORMAT_NVFP4)
         pack_nvfp4_scales(strip, row, out);
+    else if (format == FORMAT_NVFP4_NATIVE)
+        pack_native_nvfp4_scales(strip, row, out);
 }
 
 void pack_tiles(int format, plain_strip *strip, uint8_t *out)
@@ -216,6 +250,8 @@ void pack_tiles(int format, plain_strip *strip, uint8_t *out)
         pack_bf16(strip, (uint32_t *)out);
     else if (format == FORMAT_FP8 || format == FORMAT_FP8_BLOCK)
         pack_e4m3(strip, (uint32_t *)out);
+    else if (format == FORMAT_NVFP4_NATIVE)
+        pack_native_e2m1(strip, (uint32_t *)out);
     else if (format == FORMAT_MXFP4 || format == FORMAT_NVFP4)
         pack_nibbles(strip, spread_e2m1, (uint32_t *)out);
     else

@@ -130,6 +130,7 @@ static moec_status add_check(moec_bytes *sections, const moec_module *module,
                              const module_program *check, moec_error *err)
 {
     plan_check record = {.backends = add_backend_names(sections, module, check)};
+    record.activation_bits = check->activation_bits;
     MOEC_TRY(add_launches(sections, check, &record.program, err));
     bytes_append(&sections[PLAN_SECTION_CHECKS], &record, sizeof record);
     return MOEC_OK;

@@ -12,6 +12,7 @@ typedef struct {
     int hidden;
     int intermediate;
     weight_format format;
+    const char *keeps_16_bits; /* Why its activations may not be quantised, or NULL. */
 } moe_problem;
 
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
     double (*microseconds)(const moe_problem *problem);
     /* Its scratch is the temporaries that this asks for. */
     void (*lower)(lowering *lower, const ir_op *op);
+    bool leads_in_prefill; /* Where it can run, it takes every prefill bucket whatever the costs. */
 } moe_backend;
 
 extern const moe_backend *const moe_backends[];
@@ -35,5 +37,15 @@ moe_problem moe_problem_of(const moec_module *module, const ir_op *op, int token
 double moe_distinct_experts(const moe_problem *problem);
 /* Of gate, up and down together. */
 double moe_expert_bytes(const moe_problem *problem);
+
+static inline double moe_pairs(const moe_problem *problem)
+{
+    return (double)problem->tokens * problem->top_k;
+}
+
+static inline double moe_operations(const moe_problem *problem)
+{
+    return 6 * moe_pairs(problem) * problem->hidden * problem->intermediate;
+}
 
 #endif

@@ -3,21 +3,24 @@
  * with wgmma, and gemm_persistent.cu. */
 #include <math.h>
 
-#include "passes/backends/backend.h"
+#include "passes/backends/grouped.h"
 #include "passes/cuda/persistent.h"
+#include "passes/cuda/quantise.h"
 #include "passes/cuda/values.h"
+#include "passes/inputs.h"
 #include "passes/strips.h"
 #include "templates/modes.h"
+#include "templates/quantised_layout.h"
 
-typedef enum {
-    PRODUCTS_MMA,
-    PRODUCTS_WGMMA,
-    PRODUCTS_PERSISTENT,
-} product_kind;
+enum {
+    EARLY_BLOCKS = 6 /* Of every multiprocessor's first job. They fill half of an H100's L2. */
+};
 
 typedef struct {
     const char *role;
     const stored_weight *weight;
+    ir_input input; /* At 16 bits unless this backend quantises it. */
+    int source;
     int tile_tokens;
     union {
         gemm_constants gemm;
@@ -29,13 +32,14 @@ typedef struct {
     product_kind kind;
     expert_product up;
     expert_product down;
+    bool up_requantises; /* Whether it quantises the down product's input itself. */
     uint64_t tile_count;
     operand tiles;
     operand pairs;
     operand weights;
 } grouping;
 
-static const char *why_not_grouped(const moe_problem *problem)
+const char *grouped_why_not(const moe_problem *problem)
 {
     if (target_is_cpu(problem->target))
         return "it needs a CUDA target";
@@ -46,32 +50,33 @@ static const char *why_not_grouped(const moe_problem *problem)
 
 static const char *why_not_wgmma(const moe_problem *problem)
 {
-    return problem->target->warpgroups ? why_not_grouped(problem) : "wgmma needs sm_90";
+    return problem->target->warpgroups ? grouped_why_not(problem) : "wgmma needs sm_90";
 }
 
-/* Reading and multiplying overlap, though not fully. */
-static double estimate(const moe_problem *problem, double read_share, double teraflops)
+/* Reading and multiplying overlap, though not fully. Activations and results are written and read
+ * again. */
+double grouped_estimate(const moe_problem *problem, double read_share, double teraflops)
 {
     double bytes = moe_distinct_experts(problem) * moe_expert_bytes(problem);
-    double operations =
-        6.0 * problem->tokens * problem->top_k * problem->hidden * problem->intermediate;
-    double reading = bytes / (read_share * problem->target->gigabytes_per_second * 1e3);
-    return 14 + hypot(reading, operations / (teraflops * 1e6));
+    double passed = moe_pairs(problem) * (4.0 * problem->intermediate + 8.0 * problem->hidden);
+    double bandwidth = problem->target->gigabytes_per_second * 1e3;
+    return 14 + passed / bandwidth +
+           hypot(bytes / (read_share * bandwidth), moe_operations(problem) / (teraflops * 1e6));
 }
 
 static double grouped_microseconds(const moe_problem *problem)
 {
-    return estimate(problem, 0.97, 0.53 * problem->target->teraflops);
+    return grouped_estimate(problem, 0.97, 0.53 * problem->target->teraflops);
 }
 
 static double wgmma_microseconds(const moe_problem *problem)
 {
-    return estimate(problem, 0.95, 0.72 * problem->target->teraflops);
+    return grouped_estimate(problem, 0.95, 0.72 * problem->target->teraflops);
 }
 
 static double persistent_microseconds(const moe_problem *problem)
 {
-    return estimate(problem, 0.65, 1.02 * problem->target->teraflops);
+    return grouped_estimate(problem, 0.65, 1.02 * problem->target->teraflops);
 }
 
 /* Tokens enough for nearly every expert, if routing is uniform. */
@@ -81,13 +86,22 @@ static int busy_expert_tokens(const lowering *lower, const ir_op *op)
     return MOEC_MIN(lower->program->rows, (int)ceil(mean + 2 * sqrt(mean)));
 }
 
-static expert_product plan_product(lowering *lower, const ir_op *op, product_kind kind, bool is_up)
+static expert_product plan_product(lowering *lower, const ir_op *op, product_kind kind,
+                                   bool quantises, bool is_up)
 {
     expert_product product = {is_up ? "experts_up" : "experts_down",
-                              op->stored_matrices[is_up ? 0 : 2]};
+                              op->stored_matrices[is_up ? 0 : 2],
+                              .source = is_up ? SOURCE_EXPERT_TOKENS : SOURCE_EXPERT_PAIRS};
+    if (quantises) {
+        product.input = shared_input(product.weight->matrices, IR_MAX_MATRICES);
+        product.role = cuda_quantised_role(lower, product.input.format, product.role);
+    }
     matrix_shape shape = matrix_shape_of(lower, product.weight, busy_expert_tokens(lower, op));
     if (kind == PRODUCTS_PERSISTENT) {
         product.persistent = tile_expert_persistent(&shape);
+        product.persistent.jobs.read_once =
+            quantises && shape.tokens <= persistent_job_tokens(&product.persistent);
+        product.persistent.jobs.early_blocks = quantises && !is_up ? EARLY_BLOCKS : 0;
         cuda_override(lower, &gemm_persistent_template, product.role, &product.persistent);
         product.tile_tokens = persistent_job_tokens(&product.persistent);
     } else {
@@ -98,10 +112,10 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
     return product;
 }
 
-static grouping plan_grouping(lowering *lower, const ir_op *op, product_kind kind)
+static grouping plan_grouping(lowering *lower, const ir_op *op, product_kind kind, bool quantises)
 {
-    grouping groups = {kind, plan_product(lower, op, kind, true),
-                       plan_product(lower, op, kind, false)};
+    grouping groups = {kind, plan_product(lower, op, kind, quantises, true),
+                       plan_product(lower, op, kind, quantises, false)};
     uint64_t tile_tokens = (uint64_t)groups.up.tile_tokens;
     if (groups.up.tile_tokens != groups.down.tile_tokens)
         lower_fail(lower, MOEC_BAD_ARGUMENT, "an expert's two kernels must take as many tokens");
@@ -143,8 +157,9 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
                           matrix_input input, product_output output)
 {
     const expert_product *product = is_up ? &groups->up : &groups->down;
-    int source = is_up ? SOURCE_EXPERT_TOKENS : SOURCE_EXPERT_PAIRS;
-    bool weighs_input = is_up && op->weighting == ROUTE_SIGMOID_ON_INPUT;
+    bool quantised = product->input.format != INPUT_16_BITS;
+    bool normed = is_up && !quantised;
+    bool weighs_input = normed && op->weighting == ROUTE_SIGMOID_ON_INPUT;
     launch_shape shape = {
         product->role,
         .traffic = lower_expert_traffic(lower, op, needed_bytes(product->weight)),
@@ -157,21 +172,28 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
         .input = input,
         .output = output.arguments,
         .pair_weights = weighs_input ? groups->weights : (operand){0},
+        .given_scale = product->input.scale,
     };
     if (groups->kind == PRODUCTS_PERSISTENT) {
         gemm_persistent_constants constants = product->persistent;
         constants.output = output.constants;
-        constants.jobs.source = source;
-        constants.jobs.normed = is_up;
+        constants.jobs.source = product->source;
+        constants.jobs.normed = normed;
+        constants.jobs.quantised = cuda_quantise_mode(product->input.format);
         constants.jobs.top_k = op->top_k;
         constants.jobs.weighs_input = weighs_input;
+        if (is_up && groups->up_requantises) {
+            constants.jobs.requantises = cuda_quantise_mode(groups->down.input.format);
+            arguments.given_scale = groups->down.input.scale;
+        }
         cuda_launch_persistent(lower, shape, constants, &arguments, (int)groups->tile_count);
         return;
     }
     gemm_constants constants = product->gemm;
     constants.output = output.constants;
-    constants.source = source;
-    constants.normed = is_up;
+    constants.source = product->source;
+    constants.normed = normed;
+    constants.quantised = quantised;
     constants.top_k = op->top_k;
     constants.weighs_input = weighs_input;
     shape.grid[0] = gemm_strip_blocks(&constants);
@@ -179,28 +201,86 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
     launch_gemm(lower, shape, constants, arguments);
 }
 
-static void lower_layer(lowering *lower, const ir_op *op, product_kind kind)
+static void lower_down(lowering *lower, const ir_op *op, const grouping *groups,
+                       matrix_input activations)
 {
     uint64_t pairs = (uint64_t)lower->program->rows * (uint64_t)op->top_k;
     int width = padded_width(op->matrices[2]->rows);
-    grouping groups = plan_grouping(lower, op, kind);
-    operand activations = lower_temporary(lower, "activations", pairs * cuda_glu_row_bytes(op));
-    operand results = lower_temporary(lower, "results", pairs * (uint64_t)width * sizeof(float));
-    lower_route(lower, op, &groups);
-    lower_product(lower, op, &groups, true, cuda_matrix_input(lower, op->inputs[0]),
-                  cuda_glu_output(op, activations));
-    lower_product(lower, op, &groups, false, (matrix_input){.rows = activations},
-                  (product_output){{OUTPUT_FLOATS, width}, {.floats = results}});
+    /* Beside the error of FP8 activations, that of BF16 results is nothing. */
+    bool rounded =
+        groups->kind == PRODUCTS_PERSISTENT && groups->down.input.format != INPUT_16_BITS;
+    uint64_t row_bytes = (uint64_t)width * (rounded ? sizeof(uint16_t) : sizeof(float));
+    operand results = lower_temporary(lower, "results", pairs * row_bytes);
+    lower_product(lower, op, groups, false, activations,
+                  rounded ? (product_output){{OUTPUT_ROUNDED, width}, {.rounded = results}}
+                          : (product_output){{OUTPUT_FLOATS, width}, {.floats = results}});
     launch_combine(lower, cuda_row_shape(lower, width),
                    (combine_constants){width, op->top_k, op->weighting != ROUTE_SIGMOID_ON_INPUT,
-                                       op->matrices[0]->experts < ir_routed_experts(op)},
+                                       op->matrices[0]->experts < ir_routed_experts(op), rounded},
                    (combine_arguments){
                        .step = lower_buffer(PLAN_BUFFER_STEP),
                        .results = results,
-                       .weights = groups.weights,
+                       .weights = groups->weights,
                        .residual = lower_input(lower, op->inputs[2]),
                        .norm = cuda_norm_output(lower, op),
                    });
+}
+
+static operand make_activations(lowering *lower, const ir_op *op)
+{
+    uint64_t pairs = (uint64_t)lower->program->rows * (uint64_t)op->top_k;
+    return lower_temporary(lower, "activations", pairs * cuda_glu_row_bytes(op));
+}
+
+static void lower_layer(lowering *lower, const ir_op *op, product_kind kind)
+{
+    grouping groups = plan_grouping(lower, op, kind, false);
+    operand activations = make_activations(lower, op);
+    lower_route(lower, op, &groups);
+    lower_product(lower, op, &groups, true, cuda_matrix_input(lower, op->inputs[0]),
+                  cuda_glu_output(op, activations));
+    lower_down(lower, op, &groups, (matrix_input){.rows = activations});
+}
+
+/* A weight that multiplies an expert's input must do so before a given scale cuts that off. */
+static matrix_input quantise_tokens(lowering *lower, const ir_op *op, grouping *groups)
+{
+    quantisation tokens = {groups->up.input, cuda_matrix_input(lower, op->inputs[0]),
+                           op->matrices[0]->columns, 1, .is_older = true};
+    if (op->weighting == ROUTE_SIGMOID_ON_INPUT) {
+        tokens.token_rows = op->top_k;
+        tokens.pair_weights = groups->weights;
+        groups->up.source = SOURCE_EXPERT_PAIRS;
+    }
+    return cuda_quantise(lower, "experts_up", &tokens);
+}
+
+/* A job of gate and up makes one block of columns, so a scale that it finds is that block's. */
+static void plan_persistent_inputs(const ir_op *op, grouping *groups)
+{
+    ir_input *middle = &groups->down.input;
+    groups->up.input = cuda_persistent_input(groups->up.input);
+    groups->up_requantises = padded_width(op->matrices[0]->rows) % BLOCK_COLUMNS == 0;
+    if (!groups->up_requantises)
+        *middle = cuda_persistent_input(*middle);
+    else if (middle->format == INPUT_FP8_BY_TOKEN)
+        middle->format = INPUT_FP8_BY_BLOCK;
+}
+
+void grouped_lower_quantised(lowering *lower, const ir_op *op, product_kind kind)
+{
+    grouping groups = plan_grouping(lower, op, kind, true);
+    if (kind == PRODUCTS_PERSISTENT)
+        plan_persistent_inputs(op, &groups);
+    quantisation middle = {groups.down.input, {{0}}, op->matrices[2]->columns, op->top_k};
+    middle.input.rows =
+        groups.up_requantises ? cuda_quantised_rows(lower, &middle) : make_activations(lower, op);
+    lower_route(lower, op, &groups);
+    matrix_input tokens = quantise_tokens(lower, op, &groups);
+    lower_product(lower, op, &groups, true, tokens, cuda_glu_output(op, middle.input.rows));
+    lower_down(lower, op, &groups,
+               groups.up_requantises ? middle.input
+                                     : cuda_quantise(lower, "experts_down", &middle));
 }
 
 static void lower_grouped(lowering *lower, const ir_op *op)
@@ -218,7 +298,7 @@ static void lower_persistent(lowering *lower, const ir_op *op)
     lower_layer(lower, op, PRODUCTS_PERSISTENT);
 }
 
-const moe_backend grouped_backend = {"grouped", LAYOUT_STRIPS, why_not_grouped,
+const moe_backend grouped_backend = {"grouped", LAYOUT_STRIPS, grouped_why_not,
                                      grouped_microseconds, lower_grouped};
 const moe_backend wgmma_backend = {"wgmma", LAYOUT_STRIPS, why_not_wgmma, wgmma_microseconds,
                                    lower_wgmma};

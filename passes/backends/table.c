@@ -3,16 +3,21 @@
 #include <string.h>
 
 #include "passes/backends/backend.h"
+#include "passes/inputs.h"
 
 extern const moe_backend stream_backend;
 extern const moe_backend grouped_backend;
 extern const moe_backend wgmma_backend;
 extern const moe_backend persistent_backend;
+extern const moe_backend fp8_mma_backend;
+extern const moe_backend fp8_wgmma_backend;
+extern const moe_backend nvfp4_mma_backend;
 extern const moe_backend cpu_backend;
 
 const moe_backend *const moe_backends[] = {
 #if MOEC_HAS_CUDA
-    &stream_backend, &grouped_backend, &wgmma_backend, &persistent_backend,
+    &stream_backend,  &grouped_backend,   &wgmma_backend,     &persistent_backend,
+    &fp8_mma_backend, &fp8_wgmma_backend, &nvfp4_mma_backend,
 #endif
     &cpu_backend,
 };
@@ -27,6 +32,15 @@ const moe_backend *moe_backend_named(const char *name)
     return NULL;
 }
 
+static const char *why_experts_keep_16_bits(const module_options *options, const ir_op *op)
+{
+    const char *reason = why_input_keeps_16_bits(options, op->matrices, 2);
+    if (!reason &&
+        (op->matrices[0]->format == WEIGHT_NVFP4) != (op->matrices[2]->format == WEIGHT_NVFP4))
+        return "the experts' matrices differ in format";
+    return reason ? reason : why_input_keeps_16_bits(options, op->matrices + 2, 1);
+}
+
 moe_problem moe_problem_of(const moec_module *module, const ir_op *op, int tokens)
 {
     const ir_matrix *gate = op->matrices[0];
@@ -38,6 +52,7 @@ moe_problem moe_problem_of(const moec_module *module, const ir_op *op, int token
         .hidden = gate->columns,
         .intermediate = gate->rows,
         .format = gate->format,
+        .keeps_16_bits = why_experts_keep_16_bits(&module->options, op),
     };
 }
 

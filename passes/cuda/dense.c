@@ -2,7 +2,9 @@
 #include "passes/cuda/heads.h"
 #include "passes/cuda/parts.h"
 #include "passes/cuda/persistent.h"
+#include "passes/cuda/quantise.h"
 #include "passes/cuda/values.h"
+#include "passes/inputs.h"
 #include "passes/strips.h"
 #include "templates/modes.h"
 
@@ -16,6 +18,7 @@ typedef struct {
     int source;
     matrix_input input;
     product_output output;
+    ir_input quantised; /* What has been made of the input. */
 } dense_product;
 
 static product_output qkv_output(lowering *lower, const ir_op *op)
@@ -116,6 +119,7 @@ static gemm_arguments gemm_arguments_of(const dense_product *product)
         .weights = lower_weight(product->weight),
         .input = product->input,
         .output = product->output.arguments,
+        .given_scale = product->quantised.scale,
     };
 }
 
@@ -125,6 +129,7 @@ static void lower_as_gemm(lowering *lower, const dense_product *product, const m
     constants.output = product->output.constants;
     constants.source = product->source;
     constants.normed = product->input.squares.kind != OPERAND_NONE;
+    constants.quantised = product->quantised.format != INPUT_16_BITS;
     cuda_override(lower, &gemm_template, product->role, &constants);
     uint64_t token_blocks =
         divide_up((uint64_t)shape->tokens, (uint64_t)gemm_block_tokens(&constants));
@@ -144,17 +149,32 @@ static void lower_as_persistent(lowering *lower, const dense_product *product,
     constants.output = product->output.constants;
     constants.jobs.source = product->source;
     constants.jobs.normed = product->input.squares.kind != OPERAND_NONE;
+    constants.jobs.quantised = cuda_quantise_mode(product->quantised.format);
     cuda_override(lower, &gemm_persistent_template, product->role, &constants);
     gemm_arguments arguments = gemm_arguments_of(product);
     cuda_launch_persistent(lower, shape_of(product, 0, 0), constants, &arguments,
                            parts_of(shape->tokens, persistent_job_tokens(&constants)));
 }
 
+static void quantise_input(lowering *lower, dense_product *product)
+{
+    const ir_matrix *const *matrices = product->weight->matrices;
+    product->quantised = shared_input(matrices, IR_MAX_MATRICES);
+    if (lower->module->options.target->warpgroups)
+        product->quantised = cuda_persistent_input(product->quantised);
+    quantisation work = {product->quantised, product->input, matrices[0]->columns, 1};
+    product->input = cuda_quantise(lower, product->role, &work);
+    product->role = cuda_quantised_role(lower, product->quantised.format, product->role);
+}
+
 void cuda_lower_dense(lowering *lower, const ir_op *op)
 {
     dense_product product = describe(lower, op);
     matrix_shape shape = matrix_shape_of(lower, product.weight, lower->program->rows);
-    if (shape.tokens <= MATVEC_MAX_TOKENS &&
+    bool quantises = cuda_dense_quantises(lower, op);
+    if (quantises)
+        quantise_input(lower, &product);
+    if (!quantises && shape.tokens <= MATVEC_MAX_TOKENS &&
         stream_input_fits(shape.target, shape.tokens, shape.tiles))
         lower_as_matvec(lower, &product, &shape);
     else if (has_whole_strips(&product) && prefers_persistent(&shape))

@@ -1,5 +1,6 @@
 #include "passes/cuda/heads.h"
 
+#include "passes/cuda/quantise.h"
 #include "passes/strips.h"
 #include "templates/modes.h"
 
@@ -13,9 +14,21 @@ bool cuda_leaves_heads_unfinished(const ir_op *qkv)
     return qkv->vector || qkv->period > 0 || qkv->adjacent || qkv->inputs[1] == IR_NONE;
 }
 
+/* Beside the error of FP8 activations, that of BF16 products is nothing. */
+static bool rounds_products(const lowering *lower, const ir_op *qkv)
+{
+    return lower->program->kind == PLAN_PROGRAM_PREFILL &&
+           lower->module->options.target->warpgroups && cuda_dense_quantises(lower, qkv);
+}
+
 product_output cuda_unfinished_heads(lowering *lower, const ir_op *qkv)
 {
     int width = head_count(qkv) * qkv->attention.head_size;
+    if (rounds_products(lower, qkv))
+        return (product_output){
+            {.kind = OUTPUT_ROUNDED, .width = width},
+            {.rounded = lower_output(lower, qkv->outputs[0], (uint64_t)width * sizeof(uint16_t))},
+        };
     return (product_output){
         {.kind = OUTPUT_FLOATS, .width = width},
         {.floats = lower_output(lower, qkv->outputs[0], (uint64_t)width * sizeof(float))},
@@ -50,8 +63,10 @@ operand cuda_lower_heads(lowering *lower, const ir_op *qkv, attention_constants 
     uint64_t width = (uint64_t)lower_width(lower, qkv->outputs[0]);
     operand queries = lower_temporary(lower, "queries", rows * width * sizeof(uint16_t));
     launch_shape shape = {.grid = {rows, divide_up((uint64_t)head_count(qkv), BLOCK_HEADS)}};
+    heads_constants constants = {attention, cuda_heads_constants(qkv)};
+    constants.head_part.rounded = rounds_products(lower, qkv);
     launch_heads(
-        lower, shape, (heads_constants){attention, cuda_heads_constants(qkv)},
+        lower, shape, constants,
         (heads_arguments){lower_buffer(PLAN_BUFFER_STEP), cuda_heads_data(lower, qkv), queries});
     return queries;
 }

@@ -27,6 +27,7 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
         .pairs = arguments->pairs,
         .rows = arguments->input.rows,
         .tile_count = token_tiles,
+        .given_scale = arguments->given_scale,
         .pair_weights = arguments->pair_weights,
     };
     if (constants.jobs.normed)

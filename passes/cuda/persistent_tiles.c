@@ -1,5 +1,7 @@
 /* Tiles for gemm_persistent.cu. */
 #include "passes/cuda/tiles.h"
+#include "templates/modes.h"
+#include "templates/quantised_layout.h"
 
 enum {
     WARP_STRIPS = 2,
@@ -21,8 +23,21 @@ int persistent_strip_blocks(int strips)
     return parts_of(strips, JOB_STRIPS);
 }
 
+/* The scales of a stage's strips and tokens take less than a KiB. The rest is its jobs, and the
+ * sums of wide_output.cuh. */
+static int quantised_stages(const moec_target *target, const gemm_persistent_constants *gemm)
+{
+    int tokens = persistent_job_tokens(gemm);
+    int stage = (tokens + JOB_STRIPS * STRIP_ROWS) * BLOCK_COLUMNS + KIB;
+    bool narrow = gemm->output.kind == OUTPUT_ROUNDED || gemm->jobs.requantises;
+    int room = (int)target->shared_bytes - (narrow ? 15 : 20) * KIB;
+    return MOEC_MIN(room / stage, MOST_STAGES);
+}
+
 int persistent_stages(const moec_target *target, const gemm_persistent_constants *gemm)
 {
+    if (gemm->jobs.quantised)
+        return quantised_stages(target, gemm);
     int tokens = persistent_job_tokens(gemm);
     int stage = tokens * TILE_COLUMNS * 2 + JOB_STRIPS * run_bytes(gemm->jobs.format, 1);
     int room = (int)target->shared_bytes - tokens * JOB_BYTES_PER_TOKEN - SMALL_BYTES;

@@ -22,7 +22,7 @@ static inline matrix_shape matrix_shape_of(const lowering *lower, const stored_w
 {
     return (matrix_shape){
         .target = lower->module->options.target,
-        .format = strip_format(weight->matrices[0]->format),
+        .format = stored_format(weight),
         .tiles = tile_count(weight->matrices[0]->columns),
         .strips = (int)weight->units,
         .tokens = tokens,

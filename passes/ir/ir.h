@@ -37,6 +37,15 @@ typedef struct {
     const char *lacking; /* The tensor that should hold that scale and does not, or NULL. */
 } ir_input;
 
+/* For two matrices that must read the same codes. */
+static inline ir_input ir_join_inputs(ir_input a, ir_input b)
+{
+    if (a.format != b.format)
+        return (ir_input){INPUT_16_BITS};
+    return (ir_input){a.format, a.scale > b.scale ? a.scale : b.scale,
+                      a.lacking ? a.lacking : b.lacking};
+}
+
 /* y = W x + bias, with W of [rows, columns], for each of `experts` (1 in a dense layer). */
 typedef struct ir_matrix {
     const char *name;

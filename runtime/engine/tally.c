@@ -4,11 +4,18 @@
 #include <math.h>
 #include <stdlib.h>
 
+typedef struct {
+    float median;
+    float p95;
+    float worst;
+} error_limits;
+
 /* The first two are the limits to which the tests hold whole models. The last is for a few rows
  * that are quite wrong; a tipped tie at an earlier position moves a row far less. */
-static const float MEDIAN_LIMIT = 0.02F;
-static const float P95_LIMIT = 0.08F;
-static const float WORST_LIMIT = 0.5F;
+static const error_limits BF16_LIMITS = {0.02F, 0.08F, 0.5F};
+/* The answers come from activations that are not quantised. Unrelated logits are off by 1.4. */
+static const error_limits FP8_LIMITS = {0.2F, 0.4F, 0.9F};
+static const error_limits FP4_LIMITS = {0.5F, 0.8F, 1.2F};
 
 static bool holds(const int32_t *experts, size_t count, int32_t wanted)
 {
@@ -19,14 +26,19 @@ static bool holds(const int32_t *experts, size_t count, int32_t wanted)
 }
 
 /* In any order within a layer. */
-static bool has_known_experts(const plan_file *plan, uint32_t position, const int32_t *experts)
+static bool has_known_experts(const tally *self, const plan_file *plan, uint32_t position,
+                              const int32_t *experts)
 {
     size_t each = plan->model->experts_per_token;
     size_t count = plan->answers.sizes.moe_layers * each;
     const int32_t *known = plan->answers.experts + position * count;
-    for (size_t i = 0; i < count; i++)
-        if (!holds(experts + i / each * each, each, known[i]))
+    for (size_t first = 0; first < count; first += each) {
+        size_t missed = 0;
+        for (size_t i = first; i < first + each; i++)
+            missed += !holds(experts + first, each, known[i]);
+        if (missed > (self->activation_bits > 0 ? each / 2 : 0))
             return false;
+    }
     return true;
 }
 
@@ -50,7 +62,7 @@ void tally_add_row(tally *self, const plan_file *plan, uint32_t position, const 
     self->rows++;
     if (!isfinite(error))
         self->has_nan = true;
-    else if (has_known_experts(plan, position, experts))
+    else if (has_known_experts(self, plan, position, experts))
         bytes_append(&self->errors, &error, sizeof error);
 }
 
@@ -85,12 +97,15 @@ void tally_judge(tally *self, moerun_check *out_check)
         out_check->worst_error = errors[count - 1];
         p95_error = errors[(count - 1) * 95 / 100];
     }
+    error_limits limits = self->activation_bits == 0   ? BF16_LIMITS
+                          : self->activation_bits >= 8 ? FP8_LIMITS
+                                                       : FP4_LIMITS;
     if (self->has_nan)
         out_check->failure = "some logits are NaN or infinite";
     else if (count * 3 < self->rows)
         out_check->failure = "most rows went to other experts";
-    else if (out_check->median_error > MEDIAN_LIMIT || p95_error > P95_LIMIT ||
-             out_check->worst_error > WORST_LIMIT)
+    else if (out_check->median_error > limits.median || p95_error > limits.p95 ||
+             out_check->worst_error > limits.worst)
         out_check->failure = "the logits are wrong";
     else if (self->has_wrong_draw)
         out_check->failure = "greedy sampling missed the highest logit";

@@ -1,7 +1,8 @@
 /* How far one bucket's results are from the known answers, and whether that is too far.
  *
  * A row's error is |logits - answer| / |answer|. Rounding tips a router's near ties either way, so
- * only rows that chose the answer's experts have one. */
+ * only rows that chose the answer's experts have one. Quantised activations tip far more of them,
+ * so there it is half of each layer's. */
 #ifndef MOEC_ENGINE_TALLY_H
 #define MOEC_ENGINE_TALLY_H
 
@@ -11,7 +12,8 @@
 
 /* Start from {0}; free `errors`. */
 typedef struct {
-    moec_bytes errors; /* f32 */
+    moec_bytes errors;        /* f32 */
+    uint32_t activation_bits; /* As in plan_check. Set it first. */
     uint32_t rows;
     bool has_nan;
     bool has_wrong_draw;

@@ -15,6 +15,7 @@ typedef struct {
     plan_file cut; /* Borrows nearly everything from the whole plan. */
     executor *device;
     checker checker;
+    uint32_t activation_bits; /* The narrowest of the checks so far. */
     uint32_t run_count;
     uint32_t failure_count;
 } verification;
@@ -40,6 +41,16 @@ static moec_status choose_sizes(const verification *self, const plan_file *whole
                      size_in_words(budget).text);
 }
 
+/* A decode check reads the keys that a prefill check left, so it has their errors too. */
+static void note_activation_bits(verification *self, size_t index)
+{
+    for (const plan_file *part = &self->cut; part; part = part->next) {
+        uint32_t bits = index < part->check_count ? part->checks[index].activation_bits : 0;
+        if (bits > 0 && (self->activation_bits == 0 || bits < self->activation_bits))
+            self->activation_bits = bits;
+    }
+}
+
 static moec_status run_check(verification *self, size_t index, moec_error *err)
 {
     const plan_check *record = &self->cut.checks[index];
@@ -51,7 +62,8 @@ static moec_status run_check(verification *self, size_t index, moec_error *err)
         .bucket = record->program.rows,
         .backends = self->cut.strings + record->backends,
     };
-    tally total = {0};
+    note_activation_bits(self, index);
+    tally total = {.activation_bits = self->activation_bits};
     moec_status status = MOEC_OK;
     uint32_t replicas = split_size(&self->cut.split, PLAN_AXIS_REPLICA);
     for (uint32_t replica = 0; status == MOEC_OK && replica < replicas; replica++) {

@@ -305,8 +305,8 @@ typedef struct {
  * leaves that to the head. Check i has the kind, the rows and the kernels of program i. */
 typedef struct {
     plan_program program;
-    plan_string backends; /* Only for people: the MoE backends that it runs, or "". */
-    uint32_t reserved;
+    plan_string backends;     /* Only for people: the MoE backends that it runs, or "". */
+    uint32_t activation_bits; /* Of the narrowest that it quantises; 0 if it quantises none. */
 } plan_check;
 
 _Static_assert(sizeof(plan_header) == PLAN_HEADER_BYTES, "the header fills one page");

@@ -65,6 +65,24 @@ DEVICE void copy_bulk(void *shared, const void *global, Barrier &barrier)
                  : "memory");
 }
 
+/* With read_once_policy. */
+template <int BYTES>
+DEVICE void copy_bulk(void *shared, const void *global, Barrier &barrier, u64 policy)
+{
+    asm volatile("{ .reg .pred chosen;"
+                 "  elect.sync _|chosen, 0xffffffff;"
+                 "  @chosen cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1], %2, [%3], %4; }" ::"r"(shared_address(shared)),
+                 "l"(global), "n"(BYTES), "r"(shared_address(&barrier)), "l"(policy)
+                 : "memory");
+}
+
+/* Asks L2 for bytes that a copy will want. By one thread; a multiple of 16, aligned to that. */
+DEVICE void prefetch_bulk(const void *global, u32 bytes)
+{
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
 /* Returns once the phase under way has the other parity. All 32 lanes must call it. A wait that has
  * gone on for far longer than any kernel runs stops the launch with an error. */
 DEVICE void wait_for_phase(Barrier &barrier, u32 parity)

@@ -21,6 +21,31 @@ DEVICE bf16_pair pack_bf16(float first, float second)
     return pair;
 }
 
+/* These two also round to nearest, ties to even, and stop at the largest number. The first code is
+ * the low one. E4M3 exists from sm_89 on, and keeps a NaN. */
+DEVICE u32 pack_e4m3([[maybe_unused]] float first, [[maybe_unused]] float second)
+{
+    u16 pair = 0;
+#if __CUDA_ARCH__ >= 890
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+#endif
+    return pair;
+}
+
+/* Here on sm_120 and sm_121 only. */
+DEVICE u32 pack_e2m1([[maybe_unused]] float first, [[maybe_unused]] float second)
+{
+    u32 pair = 0;
+#if __CUDA_ARCH__ >= 1200
+    asm("{ .reg .b8 codes;"
+        "  cvt.rn.satfinite.e2m1x2.f32 codes, %1, %2;"
+        "  cvt.u32.u8 %0, codes; }"
+        : "=r"(pair)
+        : "f"(second), "f"(first));
+#endif
+    return pair;
+}
+
 /* Keeps subnormal inputs. Before sm_90 there is only the fused form; adding -0 changes nothing. */
 DEVICE bf16_pair multiply_pairs(bf16_pair a, bf16_pair b)
 {
@@ -68,6 +93,14 @@ DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits)
 DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector)
 {
     return __byte_perm(low, high, selector);
+}
+
+/* The two bytes of the low or the high half, each widened to a half by repeating its top bit. */
+DEVICE u32 extend_bytes(u32 word, int half)
+{
+    u32 result;
+    asm("prmt.b32 %0, %1, %1, %2;" : "=r"(result) : "r"(word), "r"(half ? 0xb3a2 : 0x9180));
+    return result;
 }
 
 /* Within 2 units in the last place; subnormal results become 0. */

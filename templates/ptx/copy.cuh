@@ -37,6 +37,14 @@ DEVICE void copy_async_or_zero(void *shared, const void *global, bool live)
                  : "memory");
 }
 
+/* Four bytes. */
+DEVICE void copy_word_async(void *shared, const void *global)
+{
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)),
+                 "l"(global)
+                 : "memory");
+}
+
 /* For data that is read once, so that it does not push other data out of L2. */
 DEVICE u64 read_once_policy()
 {

@@ -39,3 +39,38 @@ DEVICE void multiply_add(float (&sums)[4], const Words &a, bf16_pair b_low, bf16
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b_low), "r"(b_high));
 }
+
+/* sums [16, 8] += a [16, 32] * b [32, 8], in E4M3. From sm_89 on. Its sums keep fewer digits than a
+ * float has.
+ *   a     fours from (g, 4t), (g + 8, 4t), (g, 4t + 16), (g + 8, 4t + 16), along the row
+ *   b     fours from (4t, g), (4t + 16, g), down the column */
+DEVICE void multiply_add_e4m3([[maybe_unused]] float (&sums)[4], [[maybe_unused]] const Words &a,
+                              [[maybe_unused]] u32 b_low, [[maybe_unused]] u32 b_high)
+{
+#if __CUDA_ARCH__ >= 890
+    asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b_low), "r"(b_high));
+#endif
+}
+
+/* sums [16, 8] += a [16, 64] * b [64, 8], in E2M1 with an E4M3 scale for each 16 along the sum. On
+ * sm_120 and sm_121.
+ *   a         eights from (g, 8t), (g + 8, 8t), (g, 8t + 32), (g + 8, 8t + 32), along the row
+ *   b         eights from (8t, g), (8t + 32, g), down the column
+ *   a_scales  the four of row g where t is 0, and of row g + 8 where it is 1
+ *   b_scales  the four of column g where t is 0 */
+DEVICE void multiply_add_nvfp4([[maybe_unused]] float (&sums)[4], [[maybe_unused]] const Words &a,
+                               [[maybe_unused]] u32 a_scales, [[maybe_unused]] u32 b_low,
+                               [[maybe_unused]] u32 b_high, [[maybe_unused]] u32 b_scales)
+{
+#if __CUDA_ARCH__ >= 1200
+    asm("mma.sync.aligned.m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X"
+        ".f32.e2m1.e2m1.f32.ue4m3 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}, %10, {0, 0}, %11, {0, 0};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b_low), "r"(b_high),
+          "r"(a_scales), "r"(b_scales));
+#endif
+}

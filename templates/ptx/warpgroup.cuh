@@ -97,37 +97,48 @@ DEVICE void warpgroup_wait()
 #define BIND_18 BIND_17, BIND_GROUP(17)
 #define BIND_19 BIND_18, BIND_GROUP(18)
 #define BIND_20 BIND_19, BIND_GROUP(19)
-/* The flags: whether to add to the sums, the two operands' signs, whether b is transposed. */
-#define ADDING "1, 1, 1, 0"
-#define REPLACING "0, 1, 1, 0"
-#define ADDING_ROWS "1, 1, 1, 1"
-#define WGMMA(groups, tokens, flags)                                                               \
+/* The flags: whether to add to the sums, the two operands' signs, and for BF16 whether b is
+ * transposed. */
+#define INSTRUCTION(tokens, types, operands, flags)                                                \
+    "wgmma.mma_async.sync.aligned.m64n" tokens types " " operands ", " flags ";"
+#define BF16(tokens, operands, flags) INSTRUCTION(tokens, "k16.f32.bf16.bf16", operands, flags)
+#define E4M3(tokens, operands, flags) INSTRUCTION(tokens, "k32.f32.e4m3.e4m3", operands, flags)
+#define ADDING(tokens, operands) BF16(tokens, operands, "1, 1, 1, 0")
+#define REPLACING(tokens, operands) BF16(tokens, operands, "0, 1, 1, 0")
+#define ADDING_ROWS(tokens, operands) BF16(tokens, operands, "1, 1, 1, 1")
+#define ADDING_E4M3(tokens, operands) E4M3(tokens, operands, "1, 1, 1")
+/* The assembler cannot tell that this flag is off, so it keeps the sums in the same registers.
+ * Otherwise it takes new ones while the old are still being read, and runs out of them. */
+#define REPLACING_E4M3(tokens, operands)                                                           \
+    "{ .reg .pred adds; .reg .u32 bytes;"                                                          \
+    "  mov.u32 bytes, %%dynamic_smem_size;"                                                        \
+    "  setp.eq.u32 adds, bytes, 0;" E4M3(tokens, operands, "adds, 1, 1") "}"
+#define WGMMA(groups, tokens, kind)                                                                \
     if constexpr (GROUPS == groups)                                                                \
-    HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #tokens "k16.f32.bf16.bf16 {" SUMS_##groups     \
-               "}, {%0, %1, %2, %3}, %4, " flags ";"                                               \
+    HOPPER_ASM(kind(#tokens, "{" SUMS_##groups "}, {%0, %1, %2, %3}, %4")                          \
                : "+r"(a.word[0]), "+r"(a.word[1]), "+r"(a.word[2]), "+r"(a.word[3]),               \
                  "+l"(descriptor), BIND_##groups)
-#define WGMMA_AT_ANY_WIDTH(flags)                                                                  \
+#define WGMMA_AT_ANY_WIDTH(kind)                                                                   \
     static_assert(GROUPS >= 2 && GROUPS <= 20, "a width that is listed");                          \
-    WGMMA(2, 16, flags);                                                                           \
-    WGMMA(3, 24, flags);                                                                           \
-    WGMMA(4, 32, flags);                                                                           \
-    WGMMA(5, 40, flags);                                                                           \
-    WGMMA(6, 48, flags);                                                                           \
-    WGMMA(7, 56, flags);                                                                           \
-    WGMMA(8, 64, flags);                                                                           \
-    WGMMA(9, 72, flags);                                                                           \
-    WGMMA(10, 80, flags);                                                                          \
-    WGMMA(11, 88, flags);                                                                          \
-    WGMMA(12, 96, flags);                                                                          \
-    WGMMA(13, 104, flags);                                                                         \
-    WGMMA(14, 112, flags);                                                                         \
-    WGMMA(15, 120, flags);                                                                         \
-    WGMMA(16, 128, flags);                                                                         \
-    WGMMA(17, 136, flags);                                                                         \
-    WGMMA(18, 144, flags);                                                                         \
-    WGMMA(19, 152, flags);                                                                         \
-    WGMMA(20, 160, flags)
+    WGMMA(2, 16, kind);                                                                            \
+    WGMMA(3, 24, kind);                                                                            \
+    WGMMA(4, 32, kind);                                                                            \
+    WGMMA(5, 40, kind);                                                                            \
+    WGMMA(6, 48, kind);                                                                            \
+    WGMMA(7, 56, kind);                                                                            \
+    WGMMA(8, 64, kind);                                                                            \
+    WGMMA(9, 72, kind);                                                                            \
+    WGMMA(10, 80, kind);                                                                           \
+    WGMMA(11, 88, kind);                                                                           \
+    WGMMA(12, 96, kind);                                                                           \
+    WGMMA(13, 104, kind);                                                                          \
+    WGMMA(14, 112, kind);                                                                          \
+    WGMMA(15, 120, kind);                                                                          \
+    WGMMA(16, 128, kind);                                                                          \
+    WGMMA(17, 136, kind);                                                                          \
+    WGMMA(18, 144, kind);                                                                          \
+    WGMMA(19, 152, kind);                                                                          \
+    WGMMA(20, 160, kind)
 
 /* A 128-byte swizzle, 1024 bytes between groups of rows, and addresses in units of 16 bytes. */
 DEVICE u64 describe_tile(const void *tile, u32 pieces)
@@ -154,6 +165,21 @@ DEVICE void warpgroup_multiply(float (*sums)[4], Words a, const void *tile, int 
 {
     [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
     WGMMA_AT_ANY_WIDTH(REPLACING);
+}
+
+/* The two above as multiply_add_e4m3: a row is 128 codes, and a step is 32. */
+template <int GROUPS>
+DEVICE void warpgroup_multiply_add_e4m3(float (*sums)[4], Words a, const void *tile, int step)
+{
+    [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
+    WGMMA_AT_ANY_WIDTH(ADDING_E4M3);
+}
+
+template <int GROUPS>
+DEVICE void warpgroup_multiply_e4m3(float (*sums)[4], Words a, const void *tile, int step)
+{
+    [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
+    WGMMA_AT_ANY_WIDTH(REPLACING_E4M3);
 }
 
 /* With the tile transposed: for each of its 8 groups of columns, b is 16 rows from 16 * step. */

@@ -84,7 +84,7 @@ def router_outputs(router, logits, experts):
     return logits, chosen.softmax(-1), experts
 
 
-def follow_experts(router, experts):
+def follow_experts(router, experts, near_tie):
     """Makes the router choose `experts` [tokens, k], until the returned hook is removed."""
 
     def replace(_router, _inputs, outputs):
@@ -99,18 +99,19 @@ def follow_experts(router, experts):
         chosen = logits.gather(-1, experts)
         passed_over = logits.scatter(-1, experts, -torch.inf).amax(-1)
         shortfall = (passed_over - chosen.amin(-1)).max() / logits.std()
-        assert shortfall <= NEAR_TIE, f"an expert is {shortfall:.3f} short of the best"
+        assert shortfall <= near_tie, f"an expert is {shortfall:.3f} short of the best"
         return router_outputs(router, logits, experts)
 
     return router.register_forward_hook(replace)
 
 
 @torch.no_grad()
-def batch_logits(model, sequences, routing=None):
+def batch_logits(model, sequences, routing=None, near_tie=NEAR_TIE):
     hooks = []
     if routing is not None and routers(model):
         by_layer = routing.long().to(model.device).chunk(len(routers(model)), dim=-1)
-        hooks = [follow_experts(*pair) for pair in zip(routers(model), by_layer, strict=True)]
+        pairs = zip(routers(model), by_layer, strict=True)
+        hooks = [follow_experts(*pair, near_tie) for pair in pairs]
     try:
         return model(sequences.to(model.device), use_cache=False).logits
     finally:
@@ -118,8 +119,8 @@ def batch_logits(model, sequences, routing=None):
             hook.remove()
 
 
-def reference_logits(model, tokens, routing=None):
-    return batch_logits(model, torch.tensor([tokens]), routing)[0]
+def reference_logits(model, tokens, routing=None, near_tie=NEAR_TIE):
+    return batch_logits(model, torch.tensor([tokens]), routing, near_tie)[0]
 
 
 def check_scores(model, tokens, scores, label):

@@ -32,6 +32,10 @@ def group(kind, bits, strategy, targets=("Linear",), **more):
     return {"targets": list(targets), "weights": weights | more}
 
 
+def inputs(bits, strategy, **more):
+    return {"input_activations": {"type": "float", "num_bits": bits, "strategy": strategy} | more}
+
+
 QUANTISED = {
     "awq": DENSE
     | {
@@ -78,15 +82,38 @@ QUANTISED = {
             PROJECTIONS: partial(pack_quantized, group=32, symmetric=False),
         },
     },
+    "fp8_static_moe": MOE
+    | {
+        "moe_intermediate_size": 128,
+        "quantization_config": {"quant_method": "fp8", "activation_scheme": "static"},
+        "quantisers": {PROJECTIONS: partial(fp8, block=(0, 0))},
+    },
     "fp8_block_moe": MOE
     | {
-        "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+        "quantization_config": {
+            "quant_method": "fp8",
+            "weight_block_size": [128, 128],
+            "activation_scheme": "dynamic",
+        },
         "quantisers": {PROJECTIONS: partial(fp8, block=(128, 128), scale_name="weight_scale_inv")},
     },
     "fp8_maverick": FAMILIES["llama4_maverick"]
     | {
-        "quantization_config": compressed(group("float", 8, "channel"), packing="float-quantized"),
+        "quantization_config": compressed(
+            group("float", 8, "channel") | inputs(8, "token", dynamic=True),
+            packing="float-quantized",
+        ),
         "quantisers": {r"\.experts": partial(fp8, block=(1, 0))},
+    },
+    "nvfp4_maverick": FAMILIES["llama4_maverick"]
+    | {
+        "intermediate_size": 80,
+        "quantization_config": compressed(
+            group("float", 4, "tensor_group", ["re:.*[.]experts"], group_size=16)
+            | inputs(4, "tensor_group", dynamic="local", group_size=16),
+            packing="nvfp4-pack-quantized",
+        ),
+        "quantisers": {r"\.experts": nvfp4},
     },
     "modelopt_fp8": DENSE
     | {

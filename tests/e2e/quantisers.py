@@ -8,6 +8,7 @@ import torch
 
 FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 FP8_LARGEST = 448
+INPUT_SCALE = 0.02
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 
 
@@ -75,7 +76,7 @@ def fp8(weight, block, scale_name="weight_scale", dtype=torch.bfloat16):
     codes = (weight / each_scale).clamp(-FP8_LARGEST, FP8_LARGEST).to(torch.float8_e4m3fn)
     tensors = {"weight": codes, scale_name: scales.squeeze() if whole else scales}
     if whole:
-        tensors["input_scale"] = torch.tensor(0.02)
+        tensors["input_scale"] = torch.tensor(INPUT_SCALE)
     return tensors, codes.float() * each_scale
 
 
@@ -89,8 +90,12 @@ def nvfp4(weight, modelopt=False):
     codes = (nearest + 8 * (weight < 0)).to(torch.uint8)
     packed = codes[:, 0::2] | codes[:, 1::2] << 4
     if modelopt:
-        tensors = {"weight": packed, "weight_scale_2": whole, "input_scale": torch.tensor(0.02)}
+        tensors = {
+            "weight": packed,
+            "weight_scale_2": whole,
+            "input_scale": torch.tensor(INPUT_SCALE),
+        }
     else:
         tensors = {"weight_packed": packed, "weight_global_scale": 1 / whole[None]}
-        tensors["input_global_scale"] = torch.tensor([50.0])
+        tensors["input_global_scale"] = torch.tensor([1 / INPUT_SCALE])
     return tensors | {"weight_scale": scales}, FP4_MAGNITUDES[nearest] * weight.sign() * each_scale

@@ -12,6 +12,7 @@ from test_small_models import BUCKETS, buckets, check_mode, has_hopper
 
 MODELS = FAMILIES | QUANTISED
 MOE_MODELS = [name for name, settings in MODELS.items() if "num_local_experts" in settings]
+UNQUANTISED = ("--activations", "16")  # test_activations.py judges the others.
 USUALLY_SIMULATED = ("sim_90", "awq", "mix")
 
 
@@ -22,7 +23,7 @@ def test_a_model_meets_the_logit_rule(backend, name, mode, small_checkpoint, com
     if backend.simulated and not sweep and (backend.name, name, mode) != USUALLY_SIMULATED:
         pytest.skip("simulated only with --sweep")
     checkpoint = small_checkpoint(name)
-    plan = compile_plan(backend, checkpoint.folder, *buckets(backend))
+    plan = compile_plan(backend, checkpoint.folder, *buckets(backend), *UNQUANTISED)
     check_mode(backend, plan, checkpoint, mode, name)
 
 
@@ -38,7 +39,7 @@ def test_each_moe_backend_runs_a_model(
         pytest.skip("wgmma needs sm_90")
     checkpoint = small_checkpoint(name)
     sizes = ("--decode-buckets", "4", "--prefill-buckets", "64")
-    plan = compile_plan(backend, checkpoint.folder, *sizes, "--moe-backend", forced)
+    plan = compile_plan(backend, checkpoint.folder, *sizes, "--moe-backend", forced, *UNQUANTISED)
     check_mode(backend, plan, checkpoint, "batch", f"{name}, {forced}")
 
 

@@ -3,11 +3,12 @@ if(NOT TARGET test_device)
 endif()
 
 add_executable(test_kernels
-  distribution.c main.c reference.c rig.c steps.c weights.c
-  test_attention.c test_dense.c test_executor.c test_experts.c test_sampler.c)
+  distribution.c main.c quantised.c reference.c rig.c steps.c weights.c
+  test_attention.c test_dense.c test_executor.c test_experts.c test_quantised.c
+  test_sampler.c)
 target_link_libraries(test_kernels PRIVATE test_device moec_writer dep::cmocka)
 
-foreach(group dense attention experts sampler executor)
+foreach(group dense attention experts quantised sampler executor)
   foreach(driver standin gpu)
     add_test(NAME kernels_${group}_${driver} COMMAND test_kernels ${driver} ${group})
     set_tests_properties(kernels_${group}_${driver} PROPERTIES SKIP_RETURN_CODE 77)
@@ -17,3 +18,7 @@ foreach(group dense attention experts sampler executor)
     endif()
   endforeach()
 endforeach()
+
+add_test(NAME kernels_nvfp4_standin COMMAND test_kernels standin quantised odd nvfp4)
+set_tests_properties(kernels_nvfp4_standin PROPERTIES
+  ENVIRONMENT MOEC_STANDIN_CAPABILITY=120 SKIP_RETURN_CODE 77 LABELS slow)

@@ -14,7 +14,7 @@ static const struct {
     int (*run)(void);
 } groups[] = {
     {"dense", test_dense},     {"attention", test_attention}, {"experts", test_experts},
-    {"sampler", test_sampler}, {"executor", test_executor},
+    {"sampler", test_sampler}, {"executor", test_executor},   {"quantised", test_quantised},
 };
 
 /* Most widths are no multiple of a tile, and no two are equal. */
@@ -26,6 +26,7 @@ static const struct {
     {"small", {301, 352, 224, 6, 2, 64, 7, 3, 512}},
     {"narrow", {50, 32, 96, 4, 4, 16, 5, 2, 8192}},
     {"many", {333, 160, 64, 20, 1, 32, 300, 8, 512}},
+    {"odd", {301, 288, 320, 6, 2, 64, 5, 2, 512}},
     {"tall", {64, 1024, 1536, 8, 2, 128, 4, 1, 512}},
     {"gpt-oss", {2003, 2880, 2880, 64, 8, 64, 6, 4, 512}},
 };

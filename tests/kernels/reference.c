@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
+#include "tests/kernels/quantised.h"
 #include "tests/kernels/weights.h"
 
 enum {
@@ -42,18 +43,27 @@ static double rounded(double value)
     return bf16_to_float(float_to_bf16((float)value));
 }
 
-static void normalise(const ir_op *op, const double *x, double *y)
+static void normalise(reference *self, const ir_op *op, const double *x, double *y)
 {
     int width = op->vector->size;
     double squares = 0;
     for (int i = 0; i < width; i++)
         squares += x[i] * x[i];
+    self->normed = op->outputs[0];
+    self->norm_factor = 1 / sqrt(squares / width + op->epsilon);
     for (int i = 0; i < width; i++)
-        y[i] = rounded(x[i] * op->vector->values[i]) / sqrt(squares / width + op->epsilon);
+        y[i] = rounded(x[i] * op->vector->values[i]) * self->norm_factor;
 }
 
-static void multiply(const ir_matrix *matrix, int expert, const double *x, double *y)
+static void multiply(const reference *self, const ir_matrix *matrix, int expert, const double *x,
+                     double *y)
 {
+    static double quantised[MAX_WIDTH];
+    if (matrix->input.format != INPUT_16_BITS) {
+        double factor = x == self->values[self->normed] ? self->norm_factor : 1;
+        quantise_row(matrix->input, x, matrix->columns, factor, quantised);
+        x = quantised;
+    }
     for (int row = 0; row < matrix->rows; row++) {
         size_t index = (size_t)expert * matrix->rows + row;
         const float *weights = matrix->source->values + index * matrix->columns;
@@ -152,10 +162,10 @@ static void mix_experts(const reference *self, const ir_op *op, double *y)
     int width = op->matrices[2]->rows;
     memset(y, 0, width * sizeof *y);
     for (int rank = 0; rank < self->types[op->inputs[1]].width; rank++) {
-        multiply(op->matrices[0], self->experts[rank], self->values[op->inputs[0]], gates);
-        multiply(op->matrices[1], self->experts[rank], self->values[op->inputs[0]], ups);
+        multiply(self, op->matrices[0], self->experts[rank], self->values[op->inputs[0]], gates);
+        multiply(self, op->matrices[1], self->experts[rank], self->values[op->inputs[0]], ups);
         activate(op->glu, gates, ups, op->matrices[0]->rows, gates);
-        multiply(op->matrices[2], self->experts[rank], gates, results);
+        multiply(self, op->matrices[2], self->experts[rank], gates, results);
         for (int i = 0; i < width; i++)
             y[i] += self->values[op->inputs[1]][rank] * results[i];
     }
@@ -179,10 +189,10 @@ static void evaluate(const row_context *row, const ir_op *op)
         find_angles(op, row->position, y);
         break;
     case IR_NORM:
-        normalise(op, first, y);
+        normalise(self, op, first, y);
         break;
     case IR_LINEAR:
-        multiply(op->matrices[0], 0, first, y);
+        multiply(self, op->matrices[0], 0, first, y);
         break;
     case IR_ROTATE:
         rotate(first, width, second, self->types[op->inputs[1]].width, y);

@@ -18,6 +18,8 @@ typedef struct {
     const ir_op *ops;
     const ir_value *types;
     double **values;
+    ir_id normed; /* The last norm's result, which is BF16 values times the next. */
+    double norm_factor;
     moec_bytes caches[REFERENCE_MAX_SEQUENCES]
                      [REFERENCE_MAX_LAYERS]; /* double [position, 2, width] */
     int experts[REFERENCE_MAX_TOP_K];        /* Those that the last row chose. */

@@ -91,6 +91,7 @@ void rig_run(const test_rig *rig, const plan_program *program);
 int test_dense(void);
 int test_attention(void);
 int test_experts(void);
+int test_quantised(void);
 int test_sampler(void);
 int test_executor(void);
 

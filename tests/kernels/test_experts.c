@@ -82,7 +82,8 @@ int test_experts(void)
     int failures = 0;
     for (size_t i = 0; i < moe_backend_count; i++) {
         backend = moe_backends[i]->name;
-        moe_problem smallest = {device.target, 1, 1, 1, 64, 64};
+        moe_problem smallest = {
+            device.target, 1, 1, 1, 64, 64, .keeps_16_bits = "see test_quantised.c"};
         if (moe_backends[i]->why_not(&smallest))
             continue;
         weight_format last = chosen_format == WEIGHT_BF16 ? WEIGHT_MXFP4 : chosen_format;

@@ -5,6 +5,10 @@
 
 #include "tests/base/seeded_rows.h"
 
+enum {
+    SPARSE_COLUMNS = 128
+};
+
 static void *allocate(ir_graph *graph, size_t size)
 {
     void *data = arena_allocate(&graph->arena, size);
@@ -37,18 +41,31 @@ static void fill_mxfp4(matrix_source *source, size_t count, float deviation, uin
     }
 }
 
+static void make_row(const ir_matrix *matrix, int expert, int row, scaled_rows out_row)
+{
+    const matrix_source *source = matrix->source;
+    uint64_t seed = mix_bits(source->seed + expert);
+    seeded_row(matrix, seed, row, source->deviation, out_row);
+    size_t block_bytes = matrix_code_bytes(matrix->format, SPARSE_COLUMNS);
+    size_t kept = mix_bits(seed - row) % block_bytes;
+    for (size_t i = 0; source->sparse && i < matrix_code_bytes(matrix->format, matrix->columns);
+         i++)
+        if (i % block_bytes != kept)
+            out_row.codes[i] = 0;
+}
+
 /* Where a kernel multiplies by a scale before the products, it rounds the weight to BF16. */
 static void fill_scaled(ir_graph *graph, const ir_matrix *matrix)
 {
     const matrix_source *source = matrix->source;
     size_t columns = (size_t)matrix->columns;
-    bool rounded = matrix->format != WEIGHT_FP8 && matrix->format != WEIGHT_NVFP4;
+    bool rounded = matrix->format != WEIGHT_FP8 && matrix->format != WEIGHT_NVFP4 &&
+                   matrix->input.format == INPUT_16_BITS;
     scaled_rows one = {allocate(graph, columns), allocate(graph, columns),
                        allocate(graph, columns * sizeof(float))};
     float *values = source->values;
     for (int i = 0; i < matrix->experts * matrix->rows; i++) {
-        seeded_row(matrix, mix_bits(source->seed + i / matrix->rows), i % matrix->rows,
-                   source->deviation, one);
+        make_row(matrix, i / matrix->rows, i % matrix->rows, one);
         for (int column = 0; column < matrix->columns; column++) {
             float value = (float)scaled_value(matrix, one, column);
             *values++ = rounded ? bf16_to_float(float_to_bf16(value)) : value;
@@ -80,7 +97,9 @@ const ir_matrix *random_matrix(ir_graph *graph, matrix_wish wish)
     *matrix = (ir_matrix){"random", wish.format, experts, wish.rows, wish.columns, true, source};
     matrix->group = seeded_group(wish.format, wish.columns);
     source->seed = seed;
-    source->deviation = deviation;
+    source->deviation = deviation * (wish.sparse ? sqrtf(SPARSE_COLUMNS) : 1);
+    source->sparse = wish.sparse;
+    matrix->input = wish.input;
     if (matrix->group > 0)
         fill_scaled(graph, matrix);
     return matrix;
@@ -128,8 +147,7 @@ moec_status matrix_read_scaled(const ir_matrix *matrix, matrix_rows rows, scaled
 {
     (void)err;
     for (int i = 0; i < rows.count; i++)
-        seeded_row(matrix, mix_bits(matrix->source->seed + rows.expert), rows.first_row + i,
-                   matrix->source->deviation, scaled_row_at(matrix, out_rows, i));
+        make_row(matrix, rows.expert, rows.first_row + i, scaled_row_at(matrix, out_rows, i));
     return MOEC_OK;
 }
 

@@ -12,6 +12,7 @@ typedef struct matrix_source {
     uint8_t *scales;
     uint64_t seed; /* With the next, what makes the rows of a format that has a group. */
     float deviation;
+    bool sparse;
 } matrix_source;
 
 typedef struct {
@@ -20,6 +21,8 @@ typedef struct {
     int rows;
     int columns;
     float gain; /* It multiplies an input's root mean square by about this. */
+    ir_input input;
+    bool sparse; /* For FP8 and NVFP4: each 128 columns of a row have one byte that is not 0. */
 } matrix_wish;
 
 /* Each call gives other values, and each run of a program the same. */

@@ -25,18 +25,24 @@ static const wrapper_result results[] = {
     {"multiply_pairs_matches_the_hardware"},
     {"add_pairs_and_mask_and_set_match_the_hardware"},
     {"permute_bytes_matches_the_hardware"},
+    {"extend_bytes_matches_the_hardware"},
     {"fast_exp2_matches_the_hardware", 2},
     {"fast_reciprocal_matches_the_hardware", 1},
     {"copy_async_matches_the_hardware"},
     {"copy_async_with_a_policy_matches_the_hardware"},
     {"copy_async_or_zero_and_load_shared_four_match_the_hardware"},
+    {"copy_word_async_and_the_cache_hints_match_the_hardware"},
     {"load_matrices_matches_the_hardware"},
     {"load_matrices_transposed_matches_the_hardware"},
     {"multiply_add_matches_the_hardware"},
     {"warpgroup_multiply_add_matches_the_hardware"}, /* These three on Hopper only. */
     {"warpgroup_multiply_matches_the_hardware"},
     {"warpgroup_multiply_add_rows_matches_the_hardware"},
-    {"barriers_and_bulk_copies_match_the_hardware"}, /* From sm_90 on. */
+    {"pack_e4m3_matches_the_hardware"}, /* These two from sm_89 on. */
+    {"multiply_add_e4m3_matches_the_hardware"},
+    {"warpgroup_products_of_e4m3_match_the_hardware"},       /* On Hopper only. */
+    {"pack_e2m1_and_multiply_add_nvfp4_match_the_hardware"}, /* On sm_120 and sm_121 only. */
+    {"barriers_and_bulk_copies_match_the_hardware"},         /* From sm_90 on. */
     {"shuffles_and_warp_max_match_the_hardware"},
     {"atomics_match_the_hardware"},
     {"sincospif_and_rsqrtf_match_the_hardware", 3}, /* 2, and the twin's own two roundings. */

@@ -13,6 +13,7 @@ enum {
 typedef struct {
     char data[STANDIN_COPY_BYTES];
     uint32_t shared_offset;
+    uint32_t size;
     uint32_t group;
 } pending_copy;
 
@@ -33,11 +34,11 @@ void copies_forget(void)
     }
 }
 
-void copies_start(void *shared, const void *global, const void *site)
+void copies_start(void *shared, const void *global, unsigned size, const void *site)
 {
     copy_queue *queue = &queues[machine.thread];
     size_t offset = (uintptr_t)shared - (uintptr_t)machine.shared;
-    if ((offset | (uintptr_t)global) % STANDIN_COPY_BYTES != 0)
+    if ((offset | (uintptr_t)global) % size != 0)
         launch_fault(site, "misaligned copy");
     if (offset >= machine.shared_bytes)
         launch_fault(site, "out of bounds: a copy to byte %td of %u bytes of shared memory",
@@ -46,13 +47,13 @@ void copies_start(void *shared, const void *global, const void *site)
         launch_fault(site, "the stand-in holds only %d copies for a thread", MAX_COPIES);
 
     pending_copy *copy = &queue->copies[queue->started++ % MAX_COPIES];
-    *copy = (pending_copy){.shared_offset = offset, .group = queue->open_group};
+    *copy = (pending_copy){.shared_offset = offset, .size = size, .group = queue->open_group};
     if (global) {
-        races_global_access(global, STANDIN_COPY_BYTES, STANDIN_READ, site);
-        memcpy(copy->data, global, STANDIN_COPY_BYTES);
+        races_global_access(global, size, STANDIN_READ, site);
+        memcpy(copy->data, global, size);
     }
-    races_access(shared, STANDIN_COPY_BYTES, STANDIN_COPY_IN_FLIGHT, site);
-    memory_poison(shared, STANDIN_COPY_BYTES);
+    races_access(shared, size, STANDIN_COPY_IN_FLIGHT, site);
+    memory_poison(shared, size);
 }
 
 void copies_commit(void)
@@ -67,7 +68,7 @@ void copies_wait(unsigned pending_groups)
         const pending_copy *copy = &queue->copies[queue->landed % MAX_COPIES];
         if (queue->open_group - copy->group <= pending_groups)
             break;
-        memcpy(machine.shared + copy->shared_offset, copy->data, STANDIN_COPY_BYTES);
-        races_copy_landed(copy->shared_offset);
+        memcpy(machine.shared + copy->shared_offset, copy->data, copy->size);
+        races_copy_landed(copy->shared_offset, copy->size);
     }
 }

@@ -6,7 +6,7 @@
 void copies_forget(void);
 
 /* As in standin_machine. */
-void copies_start(void *shared, const void *global, const void *site);
+void copies_start(void *shared, const void *global, unsigned size, const void *site);
 void copies_commit(void);
 void copies_wait(unsigned pending_groups);
 

@@ -271,9 +271,9 @@ static void shared_access(size_t offset, size_t size, standin_access kind, const
     }
 }
 
-void races_copy_landed(size_t shared_offset)
+void races_copy_landed(size_t shared_offset, size_t size)
 {
-    for (size_t i = 0; i < STANDIN_COPY_BYTES / 4; i++)
+    for (size_t i = 0; i < size / 4; i++)
         shared_words[shared_offset / 4 + i].write = record_of(0, 4, STANDIN_WRITE);
 }
 

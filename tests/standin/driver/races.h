@@ -20,7 +20,7 @@ void races_warp_met(unsigned warp, bool orders_writes);
 /* These are called from the running thread. */
 void races_access(const void *address, unsigned long size, standin_access kind, const void *site);
 void races_global_access(const void *address, size_t size, standin_access kind, const void *site);
-void races_copy_landed(size_t shared_offset);
+void races_copy_landed(size_t shared_offset, size_t size);
 void races_thread_pauses(void);
 void races_release(warp_times *times);
 void races_acquire(const warp_times *times);

@@ -4,11 +4,12 @@
  */
 #include "templates/kernel.cuh"
 #include "templates/ptx/barrier.cuh"
+#include "templates/ptx/cache.cuh"
 #include "templates/ptx/matrix.cuh"
 #include "templates/ptx/warpgroup.cuh"
 
 constexpr int THREADS = 128;
-constexpr int RESULTS = 19;
+constexpr int RESULTS = 25;
 
 struct Arguments {
     Words *words;
@@ -18,6 +19,7 @@ struct Arguments {
 struct Shared {
     alignas(1024) Words tile[4 * THREADS];
     Words rows[3][THREADS];
+    u32 words[THREADS];
     Barrier barriers[2];
     u64 wide_total;
     u32 total;
@@ -60,7 +62,9 @@ DEVICE void convert(Results &results, const u32 (&in)[4])
                   multiply_pairs(tame(in[0]), tame(in[1]))}});
     results.add({{add_pairs(in[0], in[1]), add_pairs(tame(in[0]), tame(in[1])),
                   mask_and_set(in[0], in[1], in[2])}});
-    results.add({{permute_bytes(in[0], in[1], in[2] & 0x7777U), repeat_half<false>(in[3]), repeat_half<true>(in[3])}});
+    results.add({{permute_bytes(in[0], in[1], in[2] & 0x7777U), repeat_half<false>(in[3]),
+                  repeat_half<true>(in[3])}});
+    results.add({{extend_bytes(in[0], 0), extend_bytes(in[1], 1)}});
     results.add(bits_of({fast_exp2(fraction(in[0]) * 160), fast_exp2(negative_infinity())}));
     results.add(bits_of({fast_reciprocal(float_from_bits(in[0])), fast_reciprocal(0)}));
 }
@@ -73,6 +77,7 @@ DEVICE void copy(Results &results, const Words *inputs, bool live)
     commit_copies();
     copy_async(&shared.rows[1][thread], inputs + (thread ^ 5), read_once_policy());
     copy_async_or_zero(&shared.rows[2][thread], inputs + thread, live);
+    copy_word_async(&shared.words[thread], inputs[thread ^ 7].word + thread % 4);
     commit_copies();
     wait_for_copies<1>();
     sync_warp();
@@ -82,6 +87,14 @@ DEVICE void copy(Results &results, const Words *inputs, bool live)
     results.add(shared.rows[1][thread ^ 32]);
     const auto *floats = reinterpret_cast<const float *>(&shared.rows[2][thread ^ 33]);
     results.add(bits_of(load_shared_four(floats).value));
+    u64 low = load_once(reinterpret_cast<const u64 *>(inputs + (thread ^ 3)));
+    FourFloats four = load_once(reinterpret_cast<const FourFloats *>(inputs + (thread ^ 9)));
+    /* What is written after a line has been discarded counts. */
+    if (thread % 8 == 0)
+        discard_line(results.next + THREADS);
+    sync_warp();
+    results.add({{shared.words[thread ^ 34], static_cast<u32>(low >> 16),
+                  float_bits(four.value[thread % 4])}});
 }
 
 DEVICE void use_tensor_cores(Results &results, const u32 (&in)[4])
@@ -128,6 +141,72 @@ DEVICE void use_warpgroup(Results &results, const u32 (&in)[4])
         results.add(mix_groups(product));
 }
 
+/* Four E4M3 of either sign, from 1 up to 2. Even the hardware's sums of their products are exact.
+ */
+DEVICE u32 tame_codes(u32 word)
+{
+    return (word & 0x86868686U) | 0x38383838U;
+}
+
+DEVICE Words tame_codes(const u32 (&in)[4], int shift)
+{
+    return {{tame_codes(in[0] >> shift), tame_codes(in[1] >> shift), tame_codes(in[2] >> shift),
+             tame_codes(in[3] >> shift)}};
+}
+
+/* Numbers of a few digits, to meet ties, from below the smallest code to above the largest. */
+DEVICE float near_codes(u32 word, u32 lowest_exponent, u32 exponents)
+{
+    return float_from_bits((word & 0x807c0000U) | (lowest_exponent + word % exponents) << 23);
+}
+
+DEVICE void use_fp8(Results &results, const u32 (&in)[4])
+{
+    Words codes = {};
+    float sums[4] = {1, -2, static_cast<float>(thread_index()), 0.5F};
+#if __CUDA_ARCH__ >= 890
+    codes = {{pack_e4m3(near_codes(in[0], 115, 23), near_codes(in[1], 115, 23)),
+              pack_e4m3(fraction(in[2]) * 500, negative_infinity())}};
+    multiply_add_e4m3(sums, tame_codes(in, 0), tame_codes(in[0] >> 3), tame_codes(in[1] >> 3));
+#endif
+    results.add(codes);
+    results.add(bits_of(sums));
+}
+
+DEVICE void use_fp8_warpgroup(Results &results, const u32 (&in)[4])
+{
+    float sums[8][4] = {{1, -2, 3, 0.5F}};
+#if __CUDA_ARCH__ == 900
+    Words *tile = shared_as<Shared>().tile;
+    sync_block();
+    for (int part = 0; part < 4; part++)
+        tile[part * THREADS + thread_index()] = tame_codes(in, part);
+    publish_to_warpgroups();
+    sync_block();
+    warpgroup_begin();
+    warpgroup_multiply_e4m3<8>(sums, tame_codes(in, 4), tile, 1);
+    warpgroup_multiply_add_e4m3<8>(sums, tame_codes(in, 5), tile, 2);
+    warpgroup_commit();
+    warpgroup_wait<0>();
+#endif
+    results.add(mix_groups(sums));
+}
+
+/* Lanes whose scales do not count have others, so that reading the wrong lane shows. */
+DEVICE void use_nvfp4(Results &results, const u32 (&in)[4])
+{
+    float sums[4] = {1, -2, static_cast<float>(thread_index()), 0.5F};
+    u32 codes = 0;
+#if __CUDA_ARCH__ >= 1200
+    codes = pack_e2m1(near_codes(in[0], 124, 7), near_codes(in[1], 124, 7));
+    multiply_add_nvfp4(sums, {{in[0], in[1], in[2], in[3]}}, tame_codes(in[2] >> 3) & 0x7f7f7f7fU,
+                       in[0] * 3, in[1] * 5, tame_codes(in[3] >> 3) & 0x7f7f7f7fU);
+#endif
+    Words bits = bits_of(sums);
+    bits.word[0] ^= codes;
+    results.add(bits);
+}
+
 /* The first warp copies in two phases, and all read. */
 DEVICE void use_barriers(Results &results, const Words *inputs)
 {
@@ -144,7 +223,12 @@ DEVICE void use_barriers(Results &results, const Words *inputs)
         if (warp_index() == 0) {
             wait_for_phase(emptied, phase ^ 1);
             expect_bytes(filled, WARP * sizeof(Words));
-            copy_bulk<WARP * sizeof(Words)>(shared.rows[1], inputs + phase * WARP, filled);
+            prefetch_bulk(inputs + lane_index(), sizeof(Words));
+            if (phase == 0)
+                copy_bulk<WARP * sizeof(Words)>(shared.rows[1], inputs, filled);
+            else
+                copy_bulk<WARP * sizeof(Words)>(shared.rows[1], inputs + WARP, filled,
+                                                read_once_policy());
             copy_async(&shared.rows[2][lane_index()], inputs + 2 * WARP + phase + lane_index());
             arrive_after_copies(filled);
         }
@@ -193,6 +277,9 @@ KERNEL(wrappers, THREADS, 128, sizeof(Shared))
     copy(results, inputs, input.word[0] % 2 == 0);
     use_tensor_cores(results, input.word);
     use_warpgroup(results, input.word);
+    use_fp8(results, input.word);
+    use_fp8_warpgroup(results, input.word);
+    use_nvfp4(results, input.word);
     use_barriers(results, inputs);
     cooperate(results, input.word);
     float sine;

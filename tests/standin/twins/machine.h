@@ -36,8 +36,8 @@ typedef struct {
     /* Runs `step` once, when all lanes have come. A NULL step orders their memory accesses. */
     void (*meet_warp)(standin_warp_step *step, void *lane, const void *site);
     void (*meet_block)(const void *site);
-    /* A NULL `global` copies zeros. */
-    void (*start_copy)(void *shared, const void *global, const void *site);
+    /* A NULL `global` copies zeros. `size` is at most STANDIN_COPY_BYTES. */
+    void (*start_copy)(void *shared, const void *global, unsigned size, const void *site);
     void (*commit_copies)(void);
     void (*wait_for_copies)(unsigned pending_groups);
     /* Barriers in shared memory. Negative bytes are expected, and positive ones have come. */

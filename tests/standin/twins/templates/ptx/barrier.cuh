@@ -56,6 +56,19 @@ TWIN void copy_bulk(void *shared, const void *global, Barrier &barrier)
     machine->count_at_barrier(&barrier, 0, BYTES, CALL_SITE);
 }
 
+template <int BYTES>
+DEVICE void copy_bulk(void *shared, const void *global, Barrier &barrier, u64)
+{
+    copy_bulk<BYTES>(shared, global, barrier);
+}
+
+TWIN void prefetch_bulk(const void *global, u32 bytes)
+{
+    if ((reinterpret_cast<u64>(global) | bytes) % 16 != 0)
+        machine->fault("misaligned prefetch", CALL_SITE);
+    machine->access(global, bytes, STANDIN_READ, CALL_SITE);
+}
+
 TWIN void wait_for_phase(Barrier &barrier, u32 parity)
 {
     machine->meet_warp(twin_no_step, nullptr, CALL_SITE);

@@ -7,12 +7,17 @@ TWIN void copy_async(void *shared, const void *global)
 {
     if (!global)
         machine->fault("copy from a null pointer", CALL_SITE);
-    machine->start_copy(shared, global, CALL_SITE);
+    machine->start_copy(shared, global, STANDIN_COPY_BYTES, CALL_SITE);
+}
+
+TWIN void copy_word_async(void *shared, const void *global)
+{
+    machine->start_copy(shared, global, sizeof(u32), CALL_SITE);
 }
 
 TWIN void copy_async_or_zero(void *shared, const void *global, bool live)
 {
-    machine->start_copy(shared, live ? global : nullptr, CALL_SITE);
+    machine->start_copy(shared, live ? global : nullptr, STANDIN_COPY_BYTES, CALL_SITE);
 }
 
 DEVICE FourFloats load_shared_four(const float *shared)

@@ -1,6 +1,7 @@
 /* Host twins of templates/ptx/matrix.cuh. As there, lane = 4 * g + t. */
 #pragma once
 
+#include "templates/ptx/convert.cuh"
 #include "templates/ptx/copy.cuh"
 
 struct TwinMatrixLoad {
@@ -96,4 +97,67 @@ TWIN void twin_multiply_add(float *sums, Words a, bf16_pair b_low, bf16_pair b_h
 DEVICE void multiply_add(float (&sums)[4], const Words &a, bf16_pair b_low, bf16_pair b_high)
 {
     twin_multiply_add(sums, a, b_low, b_high);
+}
+
+struct TwinCodeProduct {
+    float *sums;
+    Words a;
+    u32 b[2];
+    u32 a_scales;
+    u32 b_scales;
+};
+
+/* E4M3, or with 4 bits E2M1 and its scales. Unlike the hardware's, the sums keep all their digits.
+ */
+template <int BITS>
+TWIN void twin_multiply_codes_step(void *const *lanes)
+{
+    constexpr int DEPTH = 256 / BITS;
+    typedef float Row __attribute__((vector_size(32)));
+    auto products = reinterpret_cast<TwinCodeProduct *const *>(lanes);
+    static float e4m3[256];
+    static float e2m1[16];
+    for (u32 code = 0; e4m3[255] == 0 && code < 256; code++) {
+        e2m1[code % 16] = twin_e2m1(code % 16);
+        e4m3[code] = twin_e4m3(code);
+    }
+
+    Row b[DEPTH];
+    for (int i = 0; i < 8 * DEPTH; i++) {
+        TwinCodeProduct *const *quad = products + i / DEPTH * 4;
+        int k = i % DEPTH;
+        u32 code = quad[k * BITS / 32 % 4]->b[k * BITS / 128] >> k * BITS % 32;
+        b[k][i / DEPTH] = BITS == 8 ? e4m3[code % 256]
+                                    : e2m1[code % 16] * e4m3[quad[0]->b_scales >> k / 16 * 8 & 127];
+    }
+    for (int row = 0; row < 16; row++) {
+        TwinCodeProduct *const *quad = products + row % 8 * 4;
+        Row sum = {};
+        for (int k = 0; k < DEPTH; k++) {
+            u32 code =
+                quad[k * BITS / 32 % 4]->a.word[k * BITS / 128 * 2 + row / 8] >> k * BITS % 32;
+            sum += b[k] * (BITS == 8 ? e4m3[code % 256]
+                                     : e2m1[code % 16] *
+                                           e4m3[quad[row / 8]->a_scales >> k / 16 * 8 & 127]);
+        }
+        for (int column = 0; column < 8; column++)
+            quad[column / 2]->sums[2 * (row / 8) + column % 2] += sum[column];
+    }
+}
+
+template <int BITS>
+TWIN void twin_multiply_codes(TwinCodeProduct product)
+{
+    machine->meet_warp(twin_multiply_codes_step<BITS>, &product, CALL_SITE);
+}
+
+DEVICE void multiply_add_e4m3(float (&sums)[4], const Words &a, u32 b_low, u32 b_high)
+{
+    twin_multiply_codes<8>({sums, a, {b_low, b_high}});
+}
+
+DEVICE void multiply_add_nvfp4(float (&sums)[4], const Words &a, u32 a_scales, u32 b_low,
+                               u32 b_high, u32 b_scales)
+{
+    twin_multiply_codes<4>({sums, a, {b_low, b_high}, a_scales, b_scales});
 }

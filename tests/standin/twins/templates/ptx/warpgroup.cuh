@@ -19,6 +19,7 @@ struct TwinStartedProduct {
     int step;
     int groups;
     TwinProductKind kind;
+    bool is_e4m3; /* Its fours lie where pairs of BF16 would. */
     u32 batch;
 };
 
@@ -60,6 +61,7 @@ TWIN void twin_warpgroup_step(void *const *lanes)
 {
     auto started = reinterpret_cast<const TwinStartedProduct *const *>(lanes);
     TwinProduct products[WARP];
+    TwinCodeProduct code_products[WARP];
     void *parts[WARP];
     for (int group = 0; group < started[0]->groups; group++) {
         for (int lane = 0; lane < WARP; lane++) {
@@ -71,9 +73,12 @@ TWIN void twin_warpgroup_step(void *const *lanes)
             products[lane] = {mine.sums[group],
                               mine.a,
                               {twin_operand_pair(mine, k, n), twin_operand_pair(mine, k + 8, n)}};
-            parts[lane] = &products[lane];
+            code_products[lane] = {
+                mine.sums[group], mine.a, {products[lane].b[0], products[lane].b[1]}};
+            parts[lane] =
+                mine.is_e4m3 ? static_cast<void *>(&code_products[lane]) : &products[lane];
         }
-        twin_multiply_step(parts);
+        (started[0]->is_e4m3 ? twin_multiply_codes_step<8> : twin_multiply_step)(parts);
     }
 }
 
@@ -101,6 +106,19 @@ template <int GROUPS>
 DEVICE void warpgroup_multiply(float (*sums)[4], Words a, const void *tile, int step)
 {
     twin_start_product({sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_REPLACING});
+}
+
+template <int GROUPS>
+DEVICE void warpgroup_multiply_add_e4m3(float (*sums)[4], Words a, const void *tile, int step)
+{
+    twin_start_product({sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_ADDING, true});
+}
+
+template <int GROUPS>
+DEVICE void warpgroup_multiply_e4m3(float (*sums)[4], Words a, const void *tile, int step)
+{
+    twin_start_product(
+        {sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_REPLACING, true});
 }
 
 DEVICE void warpgroup_multiply_add_rows(float (*sums)[4], Words a, const void *tile, int step)

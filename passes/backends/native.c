@@ -1,0 +1,80 @@
+/* For many tokens, where the checkpoint asks for quantised activations: the tensor cores multiply
+ * the stored codes as they are. The launches are grouped.c's, and one or two that quantise. */
+#include <math.h>
+
+#include "passes/backends/grouped.h"
+
+static const char *why_not_native(const moe_problem *problem, bool nvfp4)
+{
+    if (problem->keeps_16_bits)
+        return problem->keeps_16_bits;
+    if ((problem->format == WEIGHT_NVFP4) != nvfp4)
+        return nvfp4 ? "the experts are not NVFP4" : "the experts are not FP8";
+    return grouped_why_not(problem);
+}
+
+static const char *why_not_fp8(const moe_problem *problem)
+{
+    return why_not_native(problem, false);
+}
+
+static const char *why_not_fp8_wgmma(const moe_problem *problem)
+{
+    return problem->target->warpgroups ? why_not_fp8(problem) : "wgmma needs sm_90";
+}
+
+static const char *why_not_nvfp4(const moe_problem *problem)
+{
+    return why_not_native(problem, true);
+}
+
+/* The grouped backend's, at `speed` times its rate, and two launches that read BF16 and write
+ * codes. */
+static double mma_microseconds(const moe_problem *problem, double speed)
+{
+    const moec_target *target = problem->target;
+    double bytes =
+        3.0 * problem->tokens * (problem->hidden + problem->top_k * problem->intermediate);
+    return grouped_estimate(problem, 0.97, speed * 0.53 * target->teraflops) + 4 +
+           bytes / (target->gigabytes_per_second * 1e3);
+}
+
+/* Hopper's mma.sync makes FP16 of FP8 first. */
+static double fp8_mma_microseconds(const moe_problem *problem)
+{
+    return mma_microseconds(problem, problem->target->warpgroups ? 0.7 : 2);
+}
+
+/* The instruction has eight times BF16's rate, but L2 cannot feed that. */
+static double nvfp4_mma_microseconds(const moe_problem *problem)
+{
+    return mma_microseconds(problem, 4);
+}
+
+/* Its activations and results are half as wide as the other backends'. */
+static double fp8_wgmma_microseconds(const moe_problem *problem)
+{
+    const moec_target *target = problem->target;
+    double bytes = moe_distinct_experts(problem) * moe_expert_bytes(problem) +
+                   moe_pairs(problem) * (2.0 * problem->intermediate + 4.0 * problem->hidden);
+    return 26 + hypot(bytes / (0.92 * target->gigabytes_per_second * 1e3),
+                      moe_operations(problem) / (1.45 * target->teraflops * 1e6));
+}
+
+static void lower_mma(lowering *lower, const ir_op *op)
+{
+    grouped_lower_quantised(lower, op, PRODUCTS_MMA);
+}
+
+static void lower_wgmma(lowering *lower, const ir_op *op)
+{
+    grouped_lower_quantised(lower, op, PRODUCTS_PERSISTENT);
+}
+
+const moe_backend fp8_mma_backend = {"fp8_mma", LAYOUT_STRIPS, why_not_fp8, fp8_mma_microseconds,
+                                     lower_mma};
+const moe_backend fp8_wgmma_backend = {"fp8_wgmma", LAYOUT_STRIPS, why_not_fp8_wgmma,
+                                       fp8_wgmma_microseconds, lower_wgmma};
+const moe_backend nvfp4_mma_backend = {"nvfp4_mma",   LAYOUT_STRIPS,
+                                       why_not_nvfp4, nvfp4_mma_microseconds,
+                                       lower_mma,     .leads_in_prefill = true};

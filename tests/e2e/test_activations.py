@@ -1,0 +1,157 @@
+"""Activations are quantised where a checkpoint asks for it, and nowhere else.
+
+Such a model cannot meet the logit rule. Its error against FP32 is held against that of a reference
+which quantises the same inputs, in the way that the checkpoint names.
+"""
+
+import json
+import re
+import shutil
+from functools import partial
+
+import pytest
+import torch
+from logit_rule import errors, reference_logits, score
+from programs import BACKENDS, Backend, run
+from quantised_activations import QuantisedInputs, fp8_dynamic, fp8_static, nvfp4_dynamic
+from quantisers import INPUT_SCALE
+from test_quantised_tensors import LAYER, OUT, changed_copy, put, remove
+
+pytestmark = pytest.mark.slow
+
+ERROR_RATIO = 1.5
+QUANTISERS = {
+    "fp8_block_moe": partial(fp8_dynamic, columns=128),
+    "fp8_maverick": fp8_dynamic,
+    "fp8_static_moe": partial(fp8_static, scale=INPUT_SCALE),
+    "modelopt_fp8": partial(fp8_static, scale=INPUT_SCALE),
+    "modelopt_nvfp4_moe": partial(nvfp4_dynamic, scale=INPUT_SCALE),
+    "nvfp4_maverick": partial(nvfp4_dynamic, scale=INPUT_SCALE),
+}
+# The weights that a kernel of each role multiplies.
+ROLES = {
+    "qkv": r"[qkv]_proj",
+    "out": r"o_proj",
+    "up": r"mlp\.(gate|up)_proj",
+    "down": r"mlp\.down_proj",
+    "experts_up": r"\.experts\.gate_up",
+    "experts_down": r"\.experts\.down",
+}
+MACHINES = {
+    "gpu": BACKENDS["gpu"],
+    **{f"sim_{number}": Backend(f"sim_{number}", f"sm_{number}") for number in (89, 90, 120)},
+}
+USUALLY_SIMULATED = {("sim_90", "fp8_block_moe"), ("sim_120", "modelopt_nvfp4_moe")}
+
+
+def quantising_roles(plan):
+    names = (kernel["name"] for kernel in plan.inspect()["kernels"])
+    found = (re.fullmatch(r"gemm\w*_(?:fp8|nvfp4)_(\w+)", name) for name in names)
+    return {match[1] for match in found if match}
+
+
+def options_for(target, name):
+    """On Hopper, matrices this small are quantised only in a large bucket, or by force."""
+    options = ["--decode-buckets", 4, "--prefill-buckets", 5120 if target == "sm_90" else 128]
+    if "fp8_" in name:
+        options += ["--moe-backend", "fp8_wgmma" if target == "sm_90" else "fp8_mma"]
+    return options
+
+
+def gpu_target():
+    return "sm_{}{}".format(*torch.cuda.get_device_capability())
+
+
+@pytest.mark.parametrize("name", QUANTISERS)
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_model_is_as_far_off_as_a_reference_that_quantises_alike(
+    machine, name, small_checkpoint, tmp_path, sweep
+):
+    backend = MACHINES[machine]
+    if reason := backend.why_not():
+        pytest.skip(reason)
+    if backend.simulated and not sweep and (machine, name) not in USUALLY_SIMULATED:
+        pytest.skip("simulated only with --sweep")
+    target = backend.target if backend.simulated else gpu_target()
+    if target not in {"sm_120", "sm_121", *(() if "nvfp4" in name else ("sm_89", "sm_90"))}:
+        pytest.skip(f"{target} has no such products")
+    checkpoint = small_checkpoint(name)
+    plan = backend.compile(checkpoint.folder, tmp_path, *options_for(target, name))
+    roles = quantising_roles(plan)
+    assert roles >= ({"experts_up", "experts_down"} if "maverick" in name else {"qkv", "out"})
+
+    tokens = checkpoint.tokens(48)
+    scores = score(plan, tokens)
+    # The routers' inputs are as far off as the rest, so ties need not be near.
+    follow = partial(reference_logits, checkpoint.model, tokens, scores.routing[0], near_tie=2)
+    exact = follow()
+    pattern = "|".join(ROLES[role] for role in roles)
+    with QuantisedInputs(checkpoint.model, pattern, QUANTISERS[name]):
+        theirs = errors(follow(), exact)
+    ours = errors(scores.logits[0], exact)
+    for share in (0.5, 0.95):
+        ratio = ours.quantile(share) / theirs.quantile(share)
+        print(f"{name}, {machine}: {ours.quantile(share):.4f} at {share}, a ratio of {ratio:.2f}")
+        assert 1 / ERROR_RATIO <= ratio <= ERROR_RATIO
+    if machine != "sim_90":  # Every row of that bucket would take minutes.
+        print(plan.run(command="verify").stdout)
+
+
+def compile_for(target, model, folder, *options):
+    if reason := BACKENDS["sim_90"].why_not():
+        pytest.skip(reason)
+    sizes = ("--decode-buckets", 1, "--prefill-buckets", 128)
+    return Backend(target, target).compile(model, folder, *sizes, *options)
+
+
+def prefill_choices(plan):
+    return [choice for choice in plan.inspect()["moe"] if choice["phase"] == "prefill"]
+
+
+def test_nvfp4_is_native_in_prefill_unless_16_bits_are_asked_for(small_checkpoint, tmp_path):
+    model = small_checkpoint("modelopt_nvfp4_moe").folder
+    plan = compile_for("sm_120", model, tmp_path)
+    assert {choice["backend"] for choice in prefill_choices(plan)} == {"nvfp4_mma"}
+    plan = compile_for("sm_120", model, tmp_path, "--activations", 16)
+    assert quantising_roles(plan) == set()
+    assert prefill_choices(plan)[0]["rejected"]["nvfp4_mma"] == "--activations 16 was given"
+
+
+def test_each_group_of_modules_has_its_own_wish(small_checkpoint, tmp_path):
+    """Only the second layer's q, k and v ask, though other modules have scales too."""
+    shutil.copytree(small_checkpoint("mixed_moe").folder, tmp_path / "model")
+    config = json.loads((tmp_path / "model/config.json").read_text())
+    groups = config["quantization_config"]["config_groups"]
+    groups["asks"] = groups["group_0"] | {
+        "targets": [f"model.layers.1.self_attn.{matrix}_proj" for matrix in "qkv"],
+        "input_activations": {"type": "float", "num_bits": 4, "group_size": 16, "dynamic": "local"},
+    }
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    plan = compile_for("sm_120", tmp_path / "model", tmp_path)
+    assert quantising_roles(plan) == {"qkv"}
+    assert "gemm_qkv" in {kernel["name"] for kernel in plan.inspect()["kernels"]}
+    assert "asks for no activations" in prefill_choices(plan)[0]["rejected"]["nvfp4_mma"]
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "value"),
+    [
+        ("modelopt_fp8", OUT + "input_scale", None),
+        ("modelopt_fp8", OUT + "input_scale", torch.nan),
+        ("fp8_static_moe", LAYER + "mlp.experts.4.down_proj.input_scale", None),
+        ("modelopt_nvfp4_moe", LAYER + "self_attn.k_proj.input_scale", 0.0),
+    ],
+)
+def test_a_missing_scale_is_refused_by_name_where_it_is_needed(
+    name, tensor, value, small_checkpoint, tmp_path
+):
+    if reason := BACKENDS["sim_90"].why_not():
+        pytest.skip(reason)
+    change = remove(tensor) if value is None else put(tensor, torch.tensor(value))
+    model = changed_copy(small_checkpoint(name), tmp_path, change)
+    result = run("moec", "compile", model, "-o", tmp_path / "p", "--target", "sm_120", check=False)
+    assert result.returncode == 1
+    assert f"tensor {tensor} is missing or not a positive number" in result.stderr
+    BACKENDS["cpu"].compile(model, tmp_path)
+    if "nvfp4" in name:
+        compile_for("sm_120", model, tmp_path, "--activations", 16)
