@@ -46,6 +46,20 @@ FAULTS = [
         "position - WINDOW + 2",
     ),
     Fault(
+        "a long window that is masked for a warp's first query only",
+        "attention",
+        "templates/attend_wgmma.cu",
+        r"key < first_visible_key\(latest\)",
+        "key < first_visible_key(earliest)",
+    ),
+    Fault(
+        "a stage that is given back while it is read",
+        "dense",
+        "templates/gemm_persistent.cu",
+        r"warpgroup_wait<1>",
+        "warpgroup_wait<2>",
+    ),
+    Fault(
         "a wrong scale index",
         "experts",
         "templates/tile.cuh",

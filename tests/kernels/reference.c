@@ -102,6 +102,14 @@ static void append(moec_bytes *cache, const double *x, int width)
     }
 }
 
+static int first_visible_key(ir_attention shape, int position)
+{
+    if (shape.window == 0)
+        return 0;
+    return shape.chunked ? position / shape.window * shape.window
+                         : MOEC_MAX(0, position + 1 - shape.window);
+}
+
 static void attend_head(const ir_op *op, const double *cache, int position, size_t head,
                         const double *queries, double *outputs)
 {
@@ -110,7 +118,7 @@ static void attend_head(const ir_op *op, const double *cache, int position, size
     size_t size = shape.head_size;
     size_t width = shape.kv_heads * size;
     const double *keys = cache + head / (shape.heads / shape.kv_heads) * size;
-    int first = shape.window == 0 ? 0 : MOEC_MAX(0, position + 1 - shape.window);
+    int first = first_visible_key(shape, position);
     double total = op->vector ? exp((double)op->vector->values[head]) : 0;
     for (int key = first; key <= position; key++) {
         double score = 0;

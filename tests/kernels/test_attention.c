@@ -4,7 +4,8 @@
 #include "tests/kernels/steps.h"
 
 enum {
-    WINDOW = 21 /* No multiple of any tile, and few enough keys that each one matters. */
+    WINDOW = 21,       /* No multiple of any tile, and few enough keys that each one matters. */
+    LONG_WINDOW = 523, /* Long enough for attend_wgmma.cu. */
 };
 
 static ir_id project(test_rig *rig, int heads, float gain)
@@ -14,7 +15,7 @@ static ir_id project(test_rig *rig, int heads, float gain)
     return ir_linear(graph, rig->normed, random_matrix(graph, wish));
 }
 
-static test_rig *load(int window, bool has_sinks)
+static test_rig *load(int window, bool is_chunked, bool has_sinks)
 {
     test_rig *rig = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
@@ -22,8 +23,8 @@ static test_rig *load(int window, bool has_sinks)
     ir_id q = ir_rotate(graph, project(rig, shape.heads, 1), angles);
     ir_id k = ir_rotate(graph, project(rig, shape.kv_heads, 1), angles);
     ir_id v = project(rig, shape.kv_heads, 1);
-    ir_attention heads = {shape.heads, shape.kv_heads, shape.head_size, 1 / sqrtf(shape.head_size),
-                          window};
+    float scale = 1 / sqrtf(shape.head_size);
+    ir_attention heads = {shape.heads, shape.kv_heads, shape.head_size, scale, window, is_chunked};
     const ir_vector *sinks = has_sinks ? random_vector(graph, shape.heads, 0, 4) : NULL;
     ir_id mixed = ir_attend(graph, q, k, v, heads, sinks);
     matrix_wish out = {WEIGHT_BF16, 0, shape.hidden, shape.heads * shape.head_size, 2};
@@ -37,13 +38,25 @@ static test_rig *load(int window, bool has_sinks)
 
 static int load_full(void **state)
 {
-    *state = load(0, false);
+    *state = load(0, false, false);
     return 0;
 }
 
 static int load_window_with_sinks(void **state)
 {
-    *state = load(WINDOW, true);
+    *state = load(WINDOW, false, true);
+    return 0;
+}
+
+static int load_long_window_with_sinks(void **state)
+{
+    *state = load(LONG_WINDOW, false, true);
+    return 0;
+}
+
+static int load_long_chunks(void **state)
+{
+    *state = load(LONG_WINDOW, true, false);
     return 0;
 }
 
@@ -88,6 +101,17 @@ static void ragged_steps_keep_their_sequences_apart(void **state)
     check_decode(*state, 32, ATTENTION_TOLERANCE);
 }
 
+/* Blocks take several jobs each. The window's start passes the borders of pages and of key tiles,
+ * and the last step has a short sequence on either side of the long one. */
+static void prefill_matches_past_a_long_window(void **state)
+{
+    static const int chunks[] = {256, 250, 81, 65};
+    for (size_t i = 0; i < MOEC_COUNT(chunks); i++)
+        check_sequence(*state, PLAN_PROGRAM_PREFILL, 1, chunks[i]);
+    check_step(*state, (test_step){PLAN_PROGRAM_PREFILL, {1, 70, 3}, ATTENTION_TOLERANCE});
+    check_decode(*state, 3, ATTENTION_TOLERANCE);
+}
+
 int test_attention(void)
 {
     const struct CMUnitTest tests[] = {
@@ -96,6 +120,10 @@ int test_attention(void)
         cmocka_unit_test(decode_matches_when_its_keys_are_split_among_blocks),
         cmocka_unit_test(ragged_steps_keep_their_sequences_apart),
     };
+    const struct CMUnitTest long_tests[] = {cmocka_unit_test(prefill_matches_past_a_long_window)};
     return cmocka_run_group_tests_name("full attention", tests, load_full, rig_close) +
-           cmocka_run_group_tests_name("window", tests, load_window_with_sinks, rig_close);
+           cmocka_run_group_tests_name("window", tests, load_window_with_sinks, rig_close) +
+           cmocka_run_group_tests_name("long window", long_tests, load_long_window_with_sinks,
+                                       rig_close) +
+           cmocka_run_group_tests_name("long chunks", long_tests, load_long_chunks, rig_close);
 }

@@ -23,6 +23,12 @@ static const ir_matrix *rigged_router(ir_graph *graph)
     return router;
 }
 
+/* More than the backend's widest tile of tokens. */
+static int most_rows(void)
+{
+    return strcmp(backend, "persistent") == 0 ? 161 : 136;
+}
+
 static int load(void **state)
 {
     test_rig *rig = *state = rig_start(shape.vocabulary);
@@ -39,7 +45,7 @@ static int load(void **state)
     rig_add_head(rig);
     if (strcmp(backend, "persistent") == 0)
         rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
-    rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{136}, 1}, backend);
+    rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{most_rows()}, 1}, backend);
     return 0;
 }
 
@@ -58,7 +64,7 @@ static void full_and_padded_decode_buckets_match_the_reference(void **state)
 
 static void an_expert_with_every_token_matches_on_both_sides_of_a_tile(void **state)
 {
-    static const int rows[] = {17, 64, 65, 136};
+    const int rows[] = {17, 64, 65, most_rows()};
     /* A streaming backend has no tiles of tokens, and is slow to simulate. */
     size_t count = strcmp(backend, "stream") == 0 ? 1 : MOEC_COUNT(rows);
     for (size_t i = 0; i < count; i++)
