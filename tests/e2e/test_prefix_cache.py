@@ -16,14 +16,15 @@ pytestmark = pytest.mark.backends("cpu", "sim_90", "gpu")
 
 PAGE = 64
 CONTEXT = 4 * PAGE
-# A sliding layer and a full one. Every token takes both experts, so no routing can flip.
+# A sliding layer and a full one, which on Hopper take different kernels at this head size.
+# Every token takes both experts, so no routing can flip.
 MODEL = checkpoints.shape(
     "gpt_oss",
     hidden=64,
     intermediate=64,
     heads=2,
     kv_heads=1,
-    head_size=32,
+    head_size=64,
     vocabulary=100,
     num_local_experts=2,
     num_experts_per_tok=2,

@@ -78,6 +78,15 @@ static void a_turn_that_drops_long_reasoning_still_finds_the_prompt(void **state
     scene_close(self);
 }
 
+static void the_window_at_an_answers_end_outlasts_another_long_prompt(void **state)
+{
+    (void)state;
+    scene *self = after_one_request(SLIDING, ALONE, 2 * PAGE, 8 * PAGE + 1);
+    run_alone(self, scene_prepare(self, 1, 20 * PAGE + 1, 2));
+    assert_int_equal(run_alone(self, prepare_relative(self, 2, 11 * PAGE, ALL)), 10 * PAGE);
+    scene_close(self);
+}
+
 static void a_branch_finds_the_pages_before_it(void **state)
 {
     (void)state;
@@ -98,6 +107,27 @@ static void a_branch_whose_window_is_gone_is_computed_once_and_then_kept(void **
     for (uint32_t index = 2; index < 10; index++)
         assert_int_equal(run_alone(self, prepare_relative(self, index, 30 * PAGE, 5 * PAGE)),
                          5 * PAGE);
+    scene_close(self);
+}
+
+static void the_window_that_a_branch_has_found_outlasts_that_branch(void **state)
+{
+    (void)state;
+    scene *self = after_one_request(SLIDING, ALONE, 8 * PAGE + 1, 2);
+    for (uint32_t index = 1; index < 3; index++)
+        assert_int_equal(run_alone(self, prepare_relative(self, index, 20 * PAGE, 3 * PAGE)),
+                         3 * PAGE);
+    scene_close(self);
+}
+
+static void a_prefix_that_was_computed_again_counts_as_just_used(void **state)
+{
+    (void)state;
+    scene *self = after_one_request(SLIDING, ALONE, 16 * PAGE + 1, 2);
+    assert_int_equal(run_alone(self, prepare_relative(self, 1, 10 * PAGE + 1, 3 * PAGE)), 0);
+    /* It takes the 9 free pages, the 13 of the first prompt alone, and 2 more. */
+    run_alone(self, scene_prepare(self, 2, 23 * PAGE + 1, 2));
+    assert_int_equal(run_alone(self, prepare_relative(self, 3, 4 * PAGE, 3 * PAGE)), 3 * PAGE);
     scene_close(self);
 }
 
@@ -264,8 +294,11 @@ int main(void)
         cmocka_unit_test(a_repeat_computes_only_the_page_of_its_last_token),
         cmocka_unit_test(the_next_turn_finds_the_prompt_and_the_answer),
         cmocka_unit_test(a_turn_that_drops_long_reasoning_still_finds_the_prompt),
+        cmocka_unit_test(the_window_at_an_answers_end_outlasts_another_long_prompt),
         cmocka_unit_test(a_branch_finds_the_pages_before_it),
         cmocka_unit_test(a_branch_whose_window_is_gone_is_computed_once_and_then_kept),
+        cmocka_unit_test(the_window_that_a_branch_has_found_outlasts_that_branch),
+        cmocka_unit_test(a_prefix_that_was_computed_again_counts_as_just_used),
         cmocka_unit_test(a_cancelled_request_leaves_what_it_had_computed),
         cmocka_unit_test(a_prefix_is_evicted_from_its_end),
         cmocka_unit_test(the_prefix_that_was_used_last_is_evicted_last),
