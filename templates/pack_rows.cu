@@ -13,7 +13,7 @@ struct Arguments {
     u8 *parcel;
 };
 
-KERNEL(pack_rows, ROW_THREADS, 32, 0)
+KERNEL(pack_rows, ROW_THREADS, 64, 0)
 {
     u64 row = blockIdx.x;
     int live = arguments.step->row_count;

@@ -18,7 +18,7 @@ struct Arguments {
     int own_replica;
 };
 
-KERNEL(return_rows, ROW_THREADS, 32, 0)
+KERNEL(return_rows, ROW_THREADS, 64, 0)
 {
     int row = static_cast<int>(blockIdx.x);
     int replica = static_cast<int>(blockIdx.y);

@@ -28,7 +28,7 @@ DEVICE int rows_in(const u8 *parcel)
     return *reinterpret_cast<const int *>(parcel);
 }
 
-KERNEL(unpack_rows, ROW_THREADS, 32, 0)
+KERNEL(unpack_rows, ROW_THREADS, 64, 0)
 {
     int row = static_cast<int>(blockIdx.x);
     int replica = static_cast<int>(blockIdx.y);
