@@ -27,6 +27,11 @@ LAUNCHER_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"
 def compile_split(compile_plan, backend, model, split, *options):
     buckets = SIMULATED_BUCKETS if backend.simulated else BUCKETS
     plan = compile_plan(backend, model, *buckets, *(SPLITS | RARER_SPLITS)[split], *options)
+    return on_ranks(backend, plan)
+
+
+def on_ranks(backend, plan):
+    """The plan, with what it needs to run here."""
     alone = dict.fromkeys(LAUNCHER_VARIABLES, "")  # Also where the tests are part of a job.
     if backend.simulated:
         return replace(plan, env=plan.env | alone | {"MOEC_STANDIN_DEVICES": "8"})

@@ -15,6 +15,7 @@ from logit_rule import errors, reference_logits, score
 from programs import BACKENDS, Backend, run
 from quantised_activations import QuantisedInputs, fp8_dynamic, fp8_static, nvfp4_dynamic
 from quantisers import INPUT_SCALE
+from ranks import SPLITS, on_ranks
 from test_quantised_tensors import LAYER, OUT, changed_copy, put, remove
 
 pytestmark = pytest.mark.slow
@@ -62,21 +63,33 @@ def gpu_target():
     return "sm_{}{}".format(*torch.cuda.get_device_capability())
 
 
-@pytest.mark.parametrize("name", QUANTISERS)
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        *((name, "alone") for name in QUANTISERS),
+        ("fp8_block_moe", "dp2+ep"),
+        ("fp8_static_moe", "tp2"),
+        ("fp8_maverick", "tp2+ep"),
+        ("modelopt_nvfp4_moe", "tp2"),
+        ("modelopt_nvfp4_moe", "dp2+ep"),
+    ],
+)
 @pytest.mark.parametrize("machine", MACHINES)
 def test_a_model_is_as_far_off_as_a_reference_that_quantises_alike(
-    machine, name, small_checkpoint, tmp_path, sweep
+    machine, name, split, small_checkpoint, tmp_path, sweep
 ):
     backend = MACHINES[machine]
     if reason := backend.why_not():
         pytest.skip(reason)
-    if backend.simulated and not sweep and (machine, name) not in USUALLY_SIMULATED:
+    is_usual = split == "alone" and (machine, name) in USUALLY_SIMULATED
+    if backend.simulated and not sweep and not is_usual:
         pytest.skip("simulated only with --sweep")
     target = backend.target if backend.simulated else gpu_target()
     if target not in {"sm_120", "sm_121", *(() if "nvfp4" in name else ("sm_89", "sm_90"))}:
         pytest.skip(f"{target} has no such products")
     checkpoint = small_checkpoint(name)
-    plan = backend.compile(checkpoint.folder, tmp_path, *options_for(target, name))
+    options = (*options_for(target, name), *SPLITS.get(split, ()))
+    plan = on_ranks(backend, backend.compile(checkpoint.folder, tmp_path, *options))
     roles = quantising_roles(plan)
     assert roles >= ({"experts_up", "experts_down"} if "maverick" in name else {"qkv", "out"})
 
@@ -93,7 +106,8 @@ def test_a_model_is_as_far_off_as_a_reference_that_quantises_alike(
         ratio = ours.quantile(share) / theirs.quantile(share)
         print(f"{name}, {machine}: {ours.quantile(share):.4f} at {share}, a ratio of {ratio:.2f}")
         assert 1 / ERROR_RATIO <= ratio <= ERROR_RATIO
-    if machine != "sim_90":  # Every row of that bucket would take minutes.
+    # Every row of Hopper's bucket would take minutes there, or through ranks that share a GPU.
+    if machine != "sim_90" and not plan.options:
         print(plan.run(command="verify").stdout)
 
 

@@ -111,16 +111,16 @@ def test_when_rank_0_dies_the_others_say_so_and_end(plan):
 def test_a_chat_that_waits_for_its_user_ends_too(plan):
     keyboard, terminal = pty.openpty()
     command = [BUILD / "bin" / "moerun", plan.path, "--context", "256", *plan.options]
-    ends = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    ends = {"stdin": terminal, "stdout": terminal, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | plan.env, **ends) as chat:
         try:
             wait_until(lambda: not termios.tcgetattr(terminal)[3] & termios.ICANON)
             (follower,) = children_of(chat)
             os.kill(follower, signal.SIGKILL)
-            assert chat.wait(STOP_SECONDS) == 1
+            assert chat.communicate(timeout=STOP_SECONDS)[1].endswith(b"rank 1 has died\n")
+            assert chat.returncode == 1
         finally:
             chat.kill()
-    assert b"rank 1 has died" in os.read(keyboard, 4096)
     assert termios.tcgetattr(terminal)[3] & termios.ICANON
     os.close(keyboard)
     os.close(terminal)
