@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the decode and prefill figures of docs/performance.md, and prints their tables.
+"""Measures the decode, prefill and mixed figures of docs/performance.md, and prints their tables.
 
 It compiles each model at full size with random weights, one at a time; the largest plan takes
 61 GiB in /dev/shm. With --all it then runs the other GPU benchmarks of that page.
@@ -27,6 +27,11 @@ DECODE_RUNS = {
     ],
     "gpt-oss-20b": [USUAL, f"{USUAL} --concurrency 256"],
     "llama-3.1-8b": [USUAL],
+    "qwen3-32b-awq": [USUAL, f"{USUAL} --concurrency 8", f"{USUAL} --concurrency 64"],
+    "qwen3-30b-a3b": [USUAL],
+    "qwen3-30b-a3b-fp8": [USUAL],
+    "qwen3-30b-a3b-nvfp4": [USUAL],
+    "maverick-fp8 --layers 4": [USUAL],
 }
 PREFILL_RUNS = {
     "gpt-oss-120b": [
@@ -37,10 +42,17 @@ PREFILL_RUNS = {
     ],
     "gpt-oss-20b": ["--input 8192 --output 2 --requests 4"],
     "llama-3.1-8b": ["--input 8192 --output 2 --requests 4"],
+    "qwen3-30b-a3b-fp8": ["--input 2048 --output 2 --requests 8"],
+    "qwen3-30b-a3b-fp8 --activations 16": ["--input 2048 --output 2 --requests 8"],
 }
+MIXED_RUNS = {"qwen3-32b-awq": ["--input 25000 --output 1024 --concurrency 8 --requests 8"]}
+# A shape, then any options of moec compile.
+MODELS = list({**DECODE_RUNS, **PREFILL_RUNS})
 RUN_COLUMNS = ["Model", "`moerun bench` options"]
 DECODE_COLUMNS = [*RUN_COLUMNS, "Tokens/s", "Floor", "Share", "Experts a layer (uniform)"]
 PREFILL_COLUMNS = [*RUN_COLUMNS, "Tokens/s", "First token, ms", "Next turn, ms"]
+MIXED_COLUMNS = [*RUN_COLUMNS, "Total tokens/s", "Median time per output token, ms"]
+STARTED_MODELS = ["gpt-oss-120b", "gpt-oss-20b", "llama-3.1-8b"]
 OTHER_BENCHMARKS = ["against_torch.py", "serving.py", "constrained.py --sequences 1 8 --output 192"]
 
 
@@ -48,20 +60,22 @@ OTHER_BENCHMARKS = ["against_torch.py", "serving.py", "constrained.py --sequence
 class Page:
     decode: list[str] = field(default_factory=lambda: harness.table_head(DECODE_COLUMNS))
     prefill: list[str] = field(default_factory=lambda: harness.table_head(PREFILL_COLUMNS))
+    mixed: list[str] = field(default_factory=lambda: harness.table_head(MIXED_COLUMNS))
     notes: list[str] = field(default_factory=list)
 
 
-def compile_plan(build: Path, shape: str, plan: Path) -> str:
+def compile_plan(build: Path, model: str, plan: Path) -> str:
     """Compiles with an empty kernel cache, and says what that took."""
-    command = harness.compile_command(build, shape, plan, [])
+    shape, *options = model.split()
+    command = harness.compile_command(build, shape, plan, options)
     environment = {**os.environ, "MOEC_CACHE": str(plan.with_suffix(".cache"))}
     start = time.monotonic()
     with subprocess.Popen(command, env=environment) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
-        raise RuntimeError(f"{shape} did not compile")
+        raise RuntimeError(f"{model} did not compile")
     return (
-        f"{shape} compiles in {time.monotonic() - start:.0f} s and "
+        f"{model} compiles in {time.monotonic() - start:.0f} s and "
         f"{usage.ru_maxrss / 2**20:.1f} GiB on {len(os.sched_getaffinity(0))} cores."
     )
 
@@ -89,16 +103,21 @@ def prefill_cells(report: harness.Report) -> list[str]:
     ]
 
 
+def mixed_cells(report: harness.Report) -> list[str]:
+    return [f"{report['total_tokens_per_s']:,.0f}", f"{report['tpot_ms']['median']:.1f}"]
+
+
 def measure(build: Path, plan: Path, page: Page, profile: bool) -> None:
-    shape = plan.stem
+    model = plan.stem
     phases = [
         ("decode", DECODE_RUNS, decode_cells, page.decode),
         ("prefill", PREFILL_RUNS, prefill_cells, page.prefill),
+        ("decode", MIXED_RUNS, mixed_cells, page.mixed),
     ]
     for phase, runs, cells, table in phases:
-        for options in runs[shape]:
+        for options in runs.get(model, []):
             report = harness.bench(build, plan, options.split() + ["--profile"] * profile)
-            table.append(harness.table_row([shape, f"`{options}`", *cells(report)]))
+            table.append(harness.table_row([model, f"`{options}`", *cells(report)]))
             print(table[-1], file=sys.stderr)
             if profile:
                 print(harness.kernel_times(report, phase), file=sys.stderr)
@@ -113,23 +132,23 @@ def run_benchmark(script: str, build: Path, *arguments: str | Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(DECODE_RUNS))
+    parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--all", action="store_true", help="also the other GPU benchmarks")
     parser.add_argument("--profile", action="store_true", help="also print each kernel's time")
     parser.add_argument("--plans", type=Path, help="a folder to keep plans in, and take them from")
     arguments = parser.parse_args()
     page = Page()
-    for shape in arguments.models:
+    for model in arguments.models:
         with harness.plan_folder() as folder:
-            plan = (arguments.plans or Path(folder)) / f"{shape}.plan"
+            plan = (arguments.plans or Path(folder)) / f"{model}.plan"
             if not plan.exists():
-                page.notes.append(compile_plan(arguments.build, shape, plan))
+                page.notes.append(compile_plan(arguments.build, model, plan))
                 print(page.notes[-1], file=sys.stderr)
             measure(arguments.build, plan, page, arguments.profile)
-            if arguments.all:
+            if arguments.all and model in STARTED_MODELS:
                 page.notes.append(run_benchmark("start.py", arguments.build, plan))
-    print(*page.decode, "", *page.prefill, "", *page.notes, sep="\n", flush=True)
+    print(*page.decode, "", *page.prefill, "", *page.mixed, "", *page.notes, sep="\n", flush=True)
     for command in OTHER_BENCHMARKS if arguments.all else ():
         script, *options = command.split()
         print(run_benchmark(script, arguments.build, *options), flush=True)
