@@ -1,4 +1,4 @@
-/* Adds the experts' results to the residual.
+/* Adds the experts' results, or the shares of a split product, to the residual.
  *
  * Computes  x[t] += sum over k of weights[t,k] * y[t,k], in the order of k, and the next norm.
  * Layout    y f32 [rows * TOP_K, WIDTH]. The grid is (row, ROW_THREADS * THREAD_COLUMNS columns).
@@ -8,7 +8,7 @@
 
 CONSTANT(WIDTH, 2880);
 CONSTANT(TOP_K, 4);
-CONSTANT(WEIGHS, 1);  /* 0 when the weights have gone into the experts' inputs. */
+CONSTANT(WEIGHS, 1);  /* 0 when there are none, or they went into the experts' inputs. */
 CONSTANT(SKIPS, 0);   /* Whether other ranks have some experts, whose weights are negative. */
 CONSTANT(ROUNDED, 0); /* Whether y is as OUTPUT_ROUNDED leaves it. */
 

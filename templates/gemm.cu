@@ -7,6 +7,8 @@
  *           STAGE_TILES tiles. 4-bit weights are widened in registers.
  *           The grid is (token tile, strips) when dense and (strips, expert tile) otherwise, so
  *           that blocks which share weights run at the same time.
+ *           With SPLITS, block z takes a share of the columns and writes row t * SPLITS + z, for
+ *           combine.cu to add up.
  * Bound by  DRAM while an expert or layer has few tokens, then by the tensor cores or by L2, which
  *           every block reads its operands from. */
 #include "templates/expert_tile.cuh"
@@ -31,6 +33,7 @@ CONSTANT(STAGES, 4);
 CONSTANT(WARPGROUPS, 0); /* Whether to use wgmma in place of mma.sync. */
 CONSTANT(BLOCKS, 2);     /* That should share a multiprocessor. */
 CONSTANT(READ_ONCE, 0);  /* Whether no other block is expected to read the same weights. */
+CONSTANT(SPLITS, 1);
 
 constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPERT_PAIRS;
 constexpr int THREADS = ROW_WARPS * TOKEN_WARPS * K_WARPS * WARP;
@@ -47,6 +50,8 @@ static_assert(TILES % STAGE_TILES == 0 && STAGE_TILES % K_WARPS == 0, "stages ar
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");
 static_assert(WARP_STRIPS % TOKEN_WARPS == 0, "warps that share strips share their copying");
 static_assert(WARP_STRIPS <= 4, "one copy per lane brings the row terms");
+static_assert(SPLITS == 1 || (KIND == OUTPUT_FLOATS && !QUANTISED && SPLITS <= ROUNDS),
+              "shares can be added");
 static_assert(AHEAD >= 1, "one stage fills while another is read");
 static_assert(!QUANTISED || !(WARPGROUPS || NORMED), "it takes mma.sync, and a finished norm");
 static_assert(!WARPGROUPS || ROW_WARPS % 4 == 0, "a warpgroup shares its tokens and columns");
@@ -94,8 +99,12 @@ struct Block {
     int first_strip =
         (static_cast<int>(GROUPED ? blockIdx.x : blockIdx.y) * ROW_WARPS + row_warp) * WARP_STRIPS;
     bool has_strips = STRIPS % (ROW_WARPS * WARP_STRIPS) == 0 || first_strip < STRIPS;
+    int split = SPLITS == 1 ? 0 : static_cast<int>(blockIdx.z);
+    int first_round = split * ROUNDS / SPLITS;
+    int rounds = (split + 1) * ROUNDS / SPLITS - first_round;
     const u8 *strips = Weights::at(arguments.weights, first_strip + STRIPS * tile.expert);
-    Run::Source weights = Run::source<Weights>(strips + token_warp * Weights::BYTES, k_warp);
+    Run::Source weights =
+        Run::source<Weights>(strips + token_warp * Weights::BYTES, first_round *K_WARPS + k_warp);
     int input_rows[PASSES] = {};
     const bf16 *sources[PASSES] = {}; /* This thread's piece of each row's first tile, or null. */
 
@@ -114,12 +123,12 @@ struct Block {
                 continue;
             int row = GROUPED ? arguments.pairs[tile.first + token] : tile.first + token;
             if (thread_index() % ROW_LANES == 0)
-                shared.output_rows[token] = row;
+                shared.output_rows[token] = row * SPLITS + split;
             row = source_row<SOURCE>(arguments.step, row);
             input_rows[pass] = SOURCE == SOURCE_EXPERT_TOKENS ? row / max(TOP_K, 1) : row;
-            sources[pass] = arguments.input.rows +
-                            static_cast<u64>(input_rows[pass]) * Weights::WIDTH +
-                            threadIdx.x % ROW_LANES * COPY_ELEMENTS;
+            sources[pass] =
+                arguments.input.rows + static_cast<u64>(input_rows[pass]) * Weights::WIDTH +
+                first_round * STAGE_TILES * TILE_COLUMNS + threadIdx.x % ROW_LANES * COPY_ELEMENTS;
             if (QUANTISED)
                 sources[pass] = Quantised::source(arguments.input.rows, input_rows[pass]);
             settle(sources[pass]);
@@ -155,7 +164,7 @@ struct Block {
 
     DEVICE void request_weights(int stage, int round) const
     {
-        if (round >= ROUNDS || !has_strips)
+        if (round >= rounds || !has_strips)
             return;
 #pragma unroll
         for (int i = 0; i < WARP_STRIPS / TOKEN_WARPS; i++) {
@@ -178,10 +187,10 @@ struct Block {
 #pragma unroll
             for (int index = 0; index < STAGE_TILES; index++) {
                 InputGroup &group = shared.ring.input[stage][index][token / GROUP_TOKENS];
-                if (QUANTISED && round < ROUNDS && sources[pass])
+                if (QUANTISED && round < rounds && sources[pass])
                     Quantised::request(group.piece(token % GROUP_TOKENS, threadIdx.x % ROW_LANES),
                                        sources[pass], round * STAGE_TILES + index);
-                else if (round < ROUNDS && sources[pass])
+                else if (round < rounds && sources[pass])
                     copy_async(group.piece(token % GROUP_TOKENS, threadIdx.x % ROW_LANES),
                                sources[pass] + (round * STAGE_TILES + index) * TILE_COLUMNS);
             }
@@ -226,8 +235,8 @@ struct Block {
         for (int i = 0; WARPGROUPS && i < WARP_STRIPS * GROUPS * 4; i++)
             settle(sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4]);
 #pragma unroll 1
-        for (int round = 0, stage = 0, vacant = AHEAD; round < ROUNDS; round++) {
-            if (round == max(0, ROUNDS - STAGES))
+        for (int round = 0, stage = 0, vacant = AHEAD; round < rounds; round++) {
+            if (round == max(0, rounds - STAGES))
                 let_next_launch_start();
             wait_for_copies<AHEAD - 1>();
             if (WARPGROUPS)
@@ -301,8 +310,12 @@ struct Block {
     {
         RowTerms terms[WARP_STRIPS];
 #pragma unroll
-        for (int strip = 0; strip < WARP_STRIPS; strip++)
+        for (int strip = 0; strip < WARP_STRIPS; strip++) {
             terms[strip] = shared.terms[row_warp][strip].of_lane();
+            if (split != 0)
+                terms[strip].upper.second = terms[strip].lower.second =
+                    0; /* One brings the bias. */
+        }
         int live_tokens = min(WARP_TOKENS, tile.count - token_warp * WARP_TOKENS);
 #pragma unroll 1
         for (int group = k_warp; group * GROUP_TOKENS < live_tokens; group += K_WARPS)

@@ -123,18 +123,53 @@ static gemm_arguments gemm_arguments_of(const dense_product *product)
     };
 }
 
+static void launch_dense_gemm(lowering *lower, const dense_product *product,
+                              gemm_constants constants)
+{
+    uint64_t token_blocks =
+        divide_up((uint64_t)lower->program->rows, (uint64_t)gemm_block_tokens(&constants));
+    launch_shape shape = shape_of(product, token_blocks, gemm_strip_blocks(&constants));
+    shape.grid[2] = (uint64_t)constants.splits;
+    constants.output = product->output.constants;
+    launch_gemm(lower, shape, constants, gemm_arguments_of(product));
+}
+
+static void lower_in_splits(lowering *lower, const dense_product *product, gemm_constants constants)
+{
+    int width = product->output.constants.width;
+    uint64_t rows = (uint64_t)lower->program->rows * (uint64_t)constants.splits;
+    operand results = lower_temporary(lower, "shares", rows * (uint64_t)width * sizeof(float));
+    dense_product shares = *product;
+    shares.output = (product_output){{OUTPUT_FLOATS, width}, {.floats = results}};
+    launch_dense_gemm(lower, &shares, constants);
+    launch_shape shape = cuda_row_shape(lower, width);
+    shape.role = "splits";
+    launch_combine(lower, shape, (combine_constants){width, constants.splits},
+                   (combine_arguments){
+                       .step = lower_buffer(PLAN_BUFFER_STEP),
+                       .results = results,
+                       .residual = product->output.arguments.residual,
+                       .norm = product->output.arguments.norm,
+                   });
+}
+
+static bool may_split(const dense_product *product)
+{
+    return product->output.constants.kind == OUTPUT_RESIDUAL &&
+           product->quantised.format == INPUT_16_BITS;
+}
+
 static void lower_as_gemm(lowering *lower, const dense_product *product, const matrix_shape *shape)
 {
-    gemm_constants constants = tile_dense_gemm(shape);
-    constants.output = product->output.constants;
+    gemm_constants constants = tile_dense_gemm(shape, may_split(product));
     constants.source = product->source;
     constants.normed = product->input.squares.kind != OPERAND_NONE;
     constants.quantised = product->quantised.format != INPUT_16_BITS;
     cuda_override(lower, &gemm_template, product->role, &constants);
-    uint64_t token_blocks =
-        divide_up((uint64_t)shape->tokens, (uint64_t)gemm_block_tokens(&constants));
-    launch_gemm(lower, shape_of(product, token_blocks, gemm_strip_blocks(&constants)), constants,
-                gemm_arguments_of(product));
+    if (constants.splits > 1)
+        lower_in_splits(lower, product, constants);
+    else
+        launch_dense_gemm(lower, product, constants);
 }
 
 static bool has_whole_strips(const dense_product *product)
@@ -177,7 +212,8 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
     if (!quantises && shape.tokens <= MATVEC_MAX_TOKENS &&
         stream_input_fits(shape.target, shape.tokens, shape.tiles))
         lower_as_matvec(lower, &product, &shape);
-    else if (has_whole_strips(&product) && prefers_persistent(&shape))
+    else if (has_whole_strips(&product) && prefers_persistent(&shape) &&
+             !(may_split(&product) && prefers_splits(&shape)))
         lower_as_persistent(lower, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);

@@ -85,3 +85,10 @@ bool prefers_persistent(const matrix_shape *shape)
            shape->strips >= JOB_STRIPS && shape->tokens >= 256 &&
            shape->tokens >= 600 * shape->target->multiprocessors / shape->strips;
 }
+
+bool prefers_splits(const matrix_shape *shape)
+{
+    return shape->tokens <= 512 &&
+           shape->tokens < 1200 * shape->target->multiprocessors / shape->strips &&
+           tile_dense_gemm(shape, true).splits > 1;
+}

@@ -67,7 +67,7 @@ stream_tiling tile_experts_up(const matrix_shape *shape, int top_k);
 stream_tiling tile_experts_down(const matrix_shape *shape, int top_k);
 
 /* Each sets the constants that say how gemm.cu tiles its work, and leaves the rest 0. */
-gemm_constants tile_dense_gemm(const matrix_shape *shape);
+gemm_constants tile_dense_gemm(const matrix_shape *shape, bool may_split);
 gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups);
 
 int gemm_block_tokens(const gemm_constants *gemm);
@@ -79,6 +79,8 @@ gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape);
 
 /* Whether it is the quicker of the two for a dense layer. */
 bool prefers_persistent(const matrix_shape *shape);
+/* Whether gemm.cu is the quicker after all, for a product that may be split. */
+bool prefers_splits(const matrix_shape *shape);
 int persistent_job_tokens(const gemm_persistent_constants *gemm);
 int persistent_strip_blocks(int strips);
 int persistent_stages(const moec_target *target, const gemm_persistent_constants *gemm);

@@ -104,7 +104,8 @@ void rig_load(test_rig *rig, bucket_list decode, bucket_list prefill, const char
     char path[sizeof device.folder + 16];
     snprintf(path, sizeof path, "%s/test.plan", device.folder);
     reference_open(&rig->expected, &rig->module.graph);
-    rig->module.options = (module_options){NULL, decode, prefill, moe_backend};
+    rig->module.options =
+        (module_options){NULL, decode, prefill, moe_backend, .overrides = rig->overrides};
     compile(rig, path);
     assert_ok(plan_open(path, &rig->plan, &err));
     assert_ok(cuda_executor_open(rig->plan, &(executor_options){0}, &rig->runner, &err));

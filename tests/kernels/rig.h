@@ -46,8 +46,9 @@ extern weight_format chosen_format;
 
 typedef struct {
     moec_module module;
-    moec_target target; /* The device's, which a test may change before the load. */
-    ir_id residual;     /* While the graph is being built. */
+    moec_target target;    /* The device's, which a test may change before the load. */
+    const char *overrides; /* As for moec compile --tune. */
+    ir_id residual;        /* While the graph is being built. */
     ir_id normed;
     const ir_matrix *head;
     reference expected;

@@ -1,4 +1,7 @@
 /* embed.cu, and matvec.cu, gemm.cu and gemm_persistent.cu on dense matrices. */
+#include <stdio.h>
+
+#include "runtime/base/numbers.h"
 #include "tests/kernels/steps.h"
 
 static test_rig *build(int vocabulary)
@@ -29,6 +32,25 @@ static int load_for_a_small_card(void **state)
     rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
     rig_load(rig, (bucket_list){{256}, 1}, (bucket_list){{400}, 1}, NULL);
     return 0;
+}
+
+/* The test shapes are too small to be split unasked. The usual one gets unequal shares. */
+static int load_in_splits(void **state)
+{
+    static char overrides[128];
+    int tiles = (shape.intermediate + 63) / 64;
+    snprintf(overrides, sizeof overrides,
+             "gemm_down.SPLITS=%d,gemm_down.STAGE_TILES=1,gemm_down.K_WARPS=1", MOEC_MIN(tiles, 3));
+    test_rig *rig = *state = build(shape.vocabulary);
+    rig->overrides = overrides;
+    rig_load(rig, (bucket_list){{32}, 1}, (bucket_list){{136}, 1}, NULL);
+    return 0;
+}
+
+static void shares_of_the_columns_add_up_with_one_bias(void **state)
+{
+    check_decode(*state, 19, PRODUCT_TOLERANCE);
+    check_prefill(*state, 131, PRODUCT_TOLERANCE);
 }
 
 static void one_token_matches_the_reference(void **state)
@@ -68,6 +90,10 @@ int test_dense(void)
     const struct CMUnitTest crowded[] = {
         cmocka_unit_test(prefill_matches_the_reference_when_blocks_take_many_tiles),
     };
+    const struct CMUnitTest split[] = {
+        cmocka_unit_test(shares_of_the_columns_add_up_with_one_bias),
+    };
     return cmocka_run_group_tests_name("dense", tests, load, rig_close) +
+           cmocka_run_group_tests_name("splits", split, load_in_splits, rig_close) +
            cmocka_run_group_tests_name("small card", crowded, load_for_a_small_card, rig_close);
 }

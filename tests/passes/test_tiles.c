@@ -62,6 +62,7 @@ static void check_gemm(const matrix_shape *shape, gemm_constants gemm)
     REQUIRE(shape, gemm.tiles % gemm.stage_tiles == 0 && gemm.stage_tiles % gemm.k_warps == 0);
     REQUIRE(shape, gemm.strips % gemm.warp_strips == 0 && gemm.warp_strips <= 4);
     REQUIRE(shape, gemm.warp_strips % gemm.token_warps == 0);
+    REQUIRE(shape, gemm.splits >= 1 && gemm.splits <= gemm.tiles / gemm.stage_tiles);
     REQUIRE(shape, gemm.stages >= 2 + gemm.warpgroups);
     REQUIRE(shape, gemm.row_warps * gemm.token_warps * gemm.k_warps <= MOST_WARPS);
     REQUIRE(shape, gemm_shared_bytes(&gemm) <= (int)shape->target->shared_bytes);
@@ -101,7 +102,7 @@ static void every_dense_matrix_gets_tiles_that_can_launch(void **state)
     uint64_t random = 1ULL << 32;
     for (int i = 0; i < DRAWS; i++) {
         matrix_shape shape = draw_shape(&random, MODULE_MAX_PREFILL_ROWS);
-        check_gemm(&shape, tile_dense_gemm(&shape));
+        check_gemm(&shape, tile_dense_gemm(&shape, i % 2));
         if (prefers_persistent(&shape))
             check_persistent(&shape, tile_dense_persistent(&shape));
         if (shape.tokens > 4 || !stream_input_fits(shape.target, shape.tokens, shape.tiles))
