@@ -74,9 +74,12 @@ static double wgmma_microseconds(const moe_problem *problem)
     return grouped_estimate(problem, 0.95, 0.72 * problem->target->teraflops);
 }
 
+/* Its warps take a tile at a time, so the fewer bytes a tile has, the more slowly it reads. */
 static double persistent_microseconds(const moe_problem *problem)
 {
-    return grouped_estimate(problem, 0.65, 1.02 * problem->target->teraflops);
+    double bits = weight_format_bits(problem->format);
+    double read_share = bits >= 16 ? 0.92 : bits >= 8 ? 0.82 : 0.65;
+    return grouped_estimate(problem, read_share, 1.02 * problem->target->teraflops);
 }
 
 /* Tokens enough for nearly every expert, if routing is uniform. */
