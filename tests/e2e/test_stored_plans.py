@@ -7,6 +7,7 @@ import shutil
 import pytest
 from plan_file import PlanFile
 from programs import BACKENDS, ROOT, Plan
+from ranks import on_ranks
 
 FOLDER = ROOT / "tests" / "stored_plans"
 CPU_PLANS = sorted(FOLDER.glob("*.plan"))
@@ -52,10 +53,25 @@ def test_the_kernels_of_a_stored_cuda_plan_still_understand_the_host(backend, pa
         pytest.skip(verified.stderr)
     assert "All 2 buckets give the known answers" in verified.stdout, verified.stderr
 
-    responses = plan.run(command="batch", stdin=(tmp_path / "requests.jsonl").read_text()).stdout
+    check_responses(plan, tmp_path)
+
+
+@each_stored("*-ranks.tar.xz")
+@pytest.mark.backends("sim_90")
+def test_a_stored_plan_for_eight_ranks_still_opens_and_runs(backend, path, tmp_path, sweep):
+    shutil.unpack_archive(path, tmp_path)
+    plan = on_ranks(backend, backend.plan_in(tmp_path))
+    shares = [(rank["first_layer"], rank["first_expert"]) for rank in plan.inspect()["ranks"]]
+    assert shares == [(layer, expert) for layer in range(2) for expert in range(4)]
+    if sweep:
+        check_responses(plan, tmp_path)
+
+
+def check_responses(plan, folder):
+    responses = plan.run(command="batch", stdin=(folder / "requests.jsonl").read_text()).stdout
     contents, logprobs = contents_and_logprobs(responses)
     stored_contents, stored_logprobs = contents_and_logprobs(
-        (tmp_path / "responses.jsonl").read_text()
+        (folder / "responses.jsonl").read_text()
     )
     assert contents == stored_contents
     assert logprobs == pytest.approx(stored_logprobs, abs=0.1)
@@ -73,3 +89,4 @@ def test_plans_of_each_version_up_to_todays_are_stored(compile_plan):
         assert PlanFile(Plan(FOLDER / f"version-{version}.plan", {})).version == version
         assert (FOLDER / f"version-{version}.json").exists()
         assert (FOLDER / f"version-{version}-cuda.tar.xz").exists()
+        assert (FOLDER / f"version-{version}-ranks.tar.xz").exists()
