@@ -23,9 +23,11 @@ DEVICE const u8 *parcel_of(const Arguments &arguments, int replica)
     return arguments.parcels + replica * (PARCEL_HEAD_BYTES + gridDim.x * sizeof(ParcelRow));
 }
 
+/* An all-gather that was aborted leaves anything there, which must not lead out of bounds. */
 DEVICE int rows_in(const u8 *parcel)
 {
-    return *reinterpret_cast<const int *>(parcel);
+    return static_cast<int>(
+        min(*reinterpret_cast<const u32 *>(parcel), static_cast<u32>(gridDim.x)));
 }
 
 KERNEL(unpack_rows, ROW_THREADS, 64, 0)

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <termios.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "runtime/base/units.h"
@@ -26,6 +27,7 @@ static pthread_mutex_t ending = PTHREAD_MUTEX_INITIALIZER;
 static moec_error failure;
 static struct termios first_terminal_mode;
 static bool has_terminal;
+static _Atomic time_t interrupted_at;
 
 static void close_sockets(crew *self)
 {
@@ -36,10 +38,21 @@ static void close_sockets(crew *self)
     }
 }
 
+static void note_interrupt(int number)
+{
+    (void)number;
+    interrupted_at = time(NULL);
+}
+
+bool crew_was_just_interrupted(void)
+{
+    return time(NULL) - interrupted_at <= CHILD_END_SECONDS;
+}
+
 /* Ctrl-C reaches all of them, and what it means is for rank 0 to say. */
 static void become_child(crew *self, uint32_t offset, int socket)
 {
-    signal(SIGINT, SIG_IGN);
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART}, NULL);
     close_sockets(self);
     self->is_child_of_rank_0 = self->rank == 0;
     self->rank += offset;

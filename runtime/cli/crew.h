@@ -23,6 +23,9 @@ typedef struct {
 MOEC_MUST_USE moec_status crew_start(crew *self, uint32_t ranks, const cli_options *options,
                                      moec_error *err);
 
+/* In a child: whether Ctrl-C came a moment ago, so that the end of rank 0 is no news. */
+bool crew_was_just_interrupted(void);
+
 /* Returns when the ranks that this process started are gone. */
 void crew_end(crew *self);
 

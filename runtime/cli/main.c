@@ -52,7 +52,7 @@ static void report_failure(const crew *ranks, moec_status status, const moec_err
 {
     if (ranks->rank == 0)
         fprintf(stderr, "moerun: %s\n", error->message);
-    else if (!ranks->is_child_of_rank_0 || status == MOEC_IO)
+    else if (!ranks->is_child_of_rank_0 || (status == MOEC_IO && !crew_was_just_interrupted()))
         fprintf(stderr, "moerun: rank %u stops: %s\n", ranks->rank, error->message);
 }
 

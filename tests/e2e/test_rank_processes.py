@@ -259,6 +259,13 @@ def test_a_start_that_cannot_work_gives_one_line(plan, variables, words):
 
 
 @pytest.mark.backends("sim_80")
+def test_a_missing_nccl_is_named(plan, tmp_path):
+    (tmp_path / "libnccl.so.2").touch()
+    without = {"LD_LIBRARY_PATH": f"{tmp_path}:{plan.env['LD_LIBRARY_PATH']}"}
+    assert "needs NCCL: install it" in plan.run(*PROMPT, env=without, check=False).stderr
+
+
+@pytest.mark.backends("sim_80")
 def test_damage_in_one_ranks_weights_is_found_by_that_rank_alone(plan, tmp_path):
     data = bytearray(plan.path.read_bytes())
     data[data.index(b"MOECPLAN", 1) + 5000] ^= 1

@@ -6,6 +6,7 @@ import pytest
 from logit_rule import check_errors, check_scores, errors, score
 from ranks import RARER_SPLITS, SPLITS, compile_split
 from safetensors.torch import load_file
+from test_small_models import has_hopper
 from test_trained_models import TOY_CLOCK, byte_level_spelling, request_of
 from tokenizers import Tokenizer
 
@@ -93,13 +94,11 @@ def test_every_moe_backend_runs_spread_experts(
     backend, forced, small_checkpoint, compile_plan, sweep
 ):
     skip_unless(not backend.simulated, sweep)
-    checkpoint = small_checkpoint("gpt_oss_bf16")
-    plan = compile_split(compile_plan, backend, checkpoint.folder, "dp2+ep")
-    if forced in ("wgmma", "persistent") and plan.inspect()["target"] != "sm_90":
+    if forced in ("wgmma", "persistent") and not backend.simulated and not has_hopper(backend):
         pytest.skip(f"{forced} needs sm_90")
-    plan = compile_split(
-        compile_plan, backend, checkpoint.folder, "dp2+ep", "--moe-backend", forced
-    )
+    checkpoint = small_checkpoint("fp8_for_ranks")
+    options = ("--activations", 16, "--moe-backend", forced)
+    plan = compile_split(compile_plan, backend, checkpoint.folder, "dp2+ep", *options)
     check_model(backend, checkpoint, plan, forced)
 
 
