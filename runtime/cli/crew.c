@@ -52,7 +52,8 @@ bool crew_was_just_interrupted(void)
 /* Ctrl-C reaches all of them, and what it means is for rank 0 to say. */
 static void become_child(crew *self, uint32_t offset, int socket)
 {
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART}, NULL);
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART},
+              NULL);
     close_sockets(self);
     self->is_child_of_rank_0 = self->rank == 0;
     self->rank += offset;

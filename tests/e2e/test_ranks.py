@@ -31,7 +31,8 @@ def test_the_toy_meets_the_logit_rule(backend, split, toy, compile_plan):
 
 
 @pytest.mark.parametrize("split", SPLITS)
-def test_the_toy_gives_its_exact_replies(backend, split, toy, compile_plan):
+def test_the_toy_gives_its_exact_replies(backend, split, toy, compile_plan, sweep):
+    skip_unless(split in ("tp2+pp2", "dp2+ep") or not backend.simulated, sweep)
     cases = list(map(json.loads, (toy / "cases.jsonl").read_text(encoding="utf-8").splitlines()))
     if backend.simulated:
         cases = [min(cases, key=lambda case: len(case["prompt_ids"]) + 8 * len(case["reply_ids"]))]
