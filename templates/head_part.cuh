@@ -16,7 +16,6 @@ CONSTANT(NORMED, 1);
 CONSTANT(TURNED, 1);
 CONSTANT(ADJACENT, 0);
 CONSTANT(TEMPER_PERIOD, 0);
-CONSTANT(ROUNDED, 0); /* Whether the products are as OUTPUT_ROUNDED leaves them. */
 
 constexpr int PAIRS = HEAD_SIZE / 2;
 constexpr int QUERY_HEADS = KV_HEADS * GROUP;
@@ -76,6 +75,11 @@ struct HeadPart {
     DEVICE void start(const HeadsData &data, int own_row, int own_head)
     {
         *this = {own_row, own_head};
+        fetch_terms(data);
+    }
+
+    DEVICE void fetch_terms(const HeadsData &data)
+    {
         bool changes = exists() && !is_value();
         const float *own_weights = data.norm_weights + (is_query() ? 0 : HEAD_SIZE);
 #pragma unroll
@@ -88,20 +92,24 @@ struct HeadPart {
         }
     }
 
-    DEVICE FourFloats four_rounded(const HeadsData &data, u32 column) const
+    /* From products as OUTPUT_ROUNDED leaves them, where elements j and j + PAIRS share a word. A
+     * share that does not exist reads another's, since a branch would hold up later loads. */
+    DEVICE void fetch_rounded(const HeadsData &data)
     {
-        const auto *own = reinterpret_cast<const Words *>(data.products) +
-                          static_cast<u64>(row) * (HEADS * HEAD_SIZE / 8) + column / 32 * 4 +
-                          column % 8 / 2;
-        Words stored[2] = {own[0], own[1]};
-        FourFloats four;
+        const auto *words = reinterpret_cast<const bf16_pair *>(data.products) +
+                            static_cast<u64>(row) * (HEADS * PAIRS);
+        u32 kept = first_pair() < PAIRS ? 0xffff0000U : 0;
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const u32 *words = stored[i / 2].word + i % 2 * 2;
-            four.value[i] = float_from_bits(
-                permute_bytes(words[0], words[1], 0x1000 + column % 32 / 8 * 0x2200) & 0xffff0000U);
+        for (int run = 0; run < 2; run++) {
+            u32 element = ADJACENT ? first_element(run) : first_pair();
+            u32 first = min(head, HEADS - 1) * PAIRS + element % PAIRS;
+            bool is_second = ADJACENT ? element >= PAIRS : run == 1;
+            const bf16_pair *own = words + first / 16 * 16 + first % 8 * 2 + first / 8 % 2;
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                x[run].value[i] =
+                    float_from_bits((is_second ? own[2 * i] : own[2 * i] << 16) & kept);
         }
-        return four;
     }
 
     DEVICE void fetch(const HeadsData &data)
@@ -111,9 +119,8 @@ struct HeadPart {
 #pragma unroll
         for (int run = 0; run < 2 && exists(); run++) {
             int element = first_element(run);
-            int place =
-                element % PAIRS / HALF * STRIP_ROWS + element / PAIRS * HALF + element % HALF;
-            x[run] = ROUNDED ? four_rounded(data, head * HEAD_SIZE + place) : four_at(own + place);
+            x[run] = four_at(own + element % PAIRS / HALF * STRIP_ROWS + element / PAIRS * HALF +
+                             element % HALF);
         }
     }
 

@@ -18,6 +18,8 @@ CONSTANT(READS_EARLY, 0); /* Whether x is older than the previous launch. */
 
 constexpr int WIDTH = TILES * TILE_COLUMNS;
 constexpr int PIECES = QUANTISED_BLOCKS(TILES) * BLOCK_PIECES;
+/* With the fewer, a multiprocessor holds all the threads that it can. */
+constexpr int REGISTERS = MODE == QUANTISE_FP8_BY_TOKEN && PIECES <= 2 * ROW_THREADS ? 32 : 64;
 using Row = QuantisedRow<MODE, TILES>;
 
 struct Arguments {
@@ -77,7 +79,7 @@ DEVICE void follow_previous_launch(const Arguments &arguments)
     let_next_launch_start();
 }
 
-KERNEL(quantise, ROW_THREADS, 64, sizeof(Shared))
+KERNEL(quantise, ROW_THREADS, REGISTERS, sizeof(Shared))
 {
     int row = static_cast<int>(blockIdx.x);
     int input_row = WEIGHED_PAIRS ? row / TOKEN_ROWS : row;

@@ -4,6 +4,10 @@
 #include "passes/strips.h"
 #include "templates/modes.h"
 
+enum {
+    MOST_PASSES = 5 /* That registers hold. */
+};
+
 static int head_count(const ir_op *qkv)
 {
     return qkv->attention.heads + 2 * qkv->attention.kv_heads;
@@ -62,9 +66,15 @@ operand cuda_lower_heads(lowering *lower, const ir_op *qkv, attention_constants 
     uint64_t rows = (uint64_t)lower->program->rows;
     uint64_t width = (uint64_t)lower_width(lower, qkv->outputs[0]);
     operand queries = lower_temporary(lower, "queries", rows * width * sizeof(uint16_t));
-    launch_shape shape = {.grid = {rows, divide_up((uint64_t)head_count(qkv), BLOCK_HEADS)}};
-    heads_constants constants = {attention, cuda_heads_constants(qkv)};
-    constants.head_part.rounded = rounds_products(lower, qkv);
+    heads_constants constants = {attention, cuda_heads_constants(qkv), rounds_products(lower, qkv)};
+    /* Those are mostly in L2, so latency counts. */
+    constants.passes =
+        constants.rounded
+            ? MOEC_MIN((int)divide_up((uint64_t)head_count(qkv), BLOCK_HEADS), MOST_PASSES)
+            : 1;
+    cuda_override(lower, &heads_template, NULL, &constants);
+    uint64_t block_heads = (uint64_t)constants.passes * BLOCK_HEADS;
+    launch_shape shape = {.grid = {rows, divide_up((uint64_t)head_count(qkv), block_heads)}};
     launch_heads(
         lower, shape, constants,
         (heads_arguments){lower_buffer(PLAN_BUFFER_STEP), cuda_heads_data(lower, qkv), queries});

@@ -73,13 +73,15 @@ def compile_plan(tmp_path_factory):
 def small_checkpoint(tmp_path_factory):
     """small_checkpoint(name) gives the Checkpoint of a small model, by its name."""
     import checkpoints  # It imports torch, which takes seconds that other tests need not spend.
-    from quantised_models import FOR_RANKS, QUANTISED
+    from quantised_models import FOR_ACTIVATIONS, FOR_RANKS, QUANTISED
 
     made = {}
 
     def make_once(name):
         if name not in made:
-            settings = (checkpoints.SMALL | checkpoints.FAMILIES | QUANTISED | FOR_RANKS)[name]
+            settings = (
+                checkpoints.SMALL | checkpoints.FAMILIES | QUANTISED | FOR_ACTIVATIONS | FOR_RANKS
+            )[name]
             made[name] = checkpoints.make(settings, tmp_path_factory.mktemp(name))
         return made[name]
 

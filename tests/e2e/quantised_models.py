@@ -82,12 +82,6 @@ QUANTISED = {
             PROJECTIONS: partial(pack_quantized, group=32, symmetric=False),
         },
     },
-    "fp8_static_moe": MOE
-    | {
-        "moe_intermediate_size": 128,
-        "quantization_config": {"quant_method": "fp8", "activation_scheme": "static"},
-        "quantisers": {PROJECTIONS: partial(fp8, block=(0, 0))},
-    },
     "fp8_block_moe": MOE
     | {
         "quantization_config": {
@@ -104,16 +98,6 @@ QUANTISED = {
             packing="float-quantized",
         ),
         "quantisers": {r"\.experts": partial(fp8, block=(1, 0))},
-    },
-    "nvfp4_maverick": FAMILIES["llama4_maverick"]
-    | {
-        "intermediate_size": 80,
-        "quantization_config": compressed(
-            group("float", 4, "tensor_group", ["re:.*[.]experts"], group_size=16)
-            | inputs(4, "tensor_group", dynamic="local", group_size=16),
-            packing="nvfp4-pack-quantized",
-        ),
-        "quantisers": {r"\.experts": nvfp4},
     },
     "modelopt_fp8": DENSE
     | {
@@ -155,4 +139,35 @@ FOR_RANKS = {
     },
     "fp8_for_ranks": SPLITTABLE
     | {key: QUANTISED["fp8_block_moe"][key] for key in ("quantization_config", "quantisers")},
+}
+
+# More ways to ask for quantised activations, in weight formats that the others have.
+FOR_ACTIVATIONS = {
+    "fp8_static_moe": MOE
+    | {
+        "moe_intermediate_size": 128,
+        "quantization_config": {"quant_method": "fp8", "activation_scheme": "static"},
+        "quantisers": {PROJECTIONS: partial(fp8, block=(0, 0))},
+    },
+    "fp8_scout": FAMILIES["llama4_scout"]
+    | {
+        "num_attention_heads": 8,
+        "head_dim": 48,
+        "quantization_config": compressed(
+            group("float", 8, "channel", ["re:.*self_attn", "re:.*[.]experts"])
+            | inputs(8, "token", dynamic=True),
+            packing="float-quantized",
+        ),
+        "quantisers": {r"self_attn|\.experts": partial(fp8, block=(1, 0))},
+    },
+    "nvfp4_maverick": FAMILIES["llama4_maverick"]
+    | {
+        "intermediate_size": 80,
+        "quantization_config": compressed(
+            group("float", 4, "tensor_group", ["re:.*[.]experts"], group_size=16)
+            | inputs(4, "tensor_group", dynamic="local", group_size=16),
+            packing="nvfp4-pack-quantized",
+        ),
+        "quantisers": {r"\.experts": nvfp4},
+    },
 }

@@ -24,6 +24,7 @@ ERROR_RATIO = 1.5
 QUANTISERS = {
     "fp8_block_moe": partial(fp8_dynamic, columns=128),
     "fp8_maverick": fp8_dynamic,
+    "fp8_scout": fp8_dynamic,
     "fp8_static_moe": partial(fp8_static, scale=INPUT_SCALE),
     "modelopt_fp8": partial(fp8_static, scale=INPUT_SCALE),
     "modelopt_nvfp4_moe": partial(nvfp4_dynamic, scale=INPUT_SCALE),
@@ -38,6 +39,8 @@ ROLES = {
     "experts_up": r"\.experts\.gate_up",
     "experts_down": r"\.experts\.down",
 }
+# Maverick's attention is not quantised, and Scout's output projection is too small for Hopper.
+LEAST_ROLES = {"maverick": {"experts_up", "experts_down"}, "scout": {"qkv", "experts_up"}}
 MACHINES = {
     "gpu": BACKENDS["gpu"],
     **{f"sim_{number}": Backend(f"sim_{number}", f"sm_{number}") for number in (89, 90, 120)},
@@ -91,7 +94,7 @@ def test_a_model_is_as_far_off_as_a_reference_that_quantises_alike(
     options = (*options_for(target, name), *SPLITS.get(split, ()))
     plan = on_ranks(backend, backend.compile(checkpoint.folder, tmp_path, *options))
     roles = quantising_roles(plan)
-    assert roles >= ({"experts_up", "experts_down"} if "maverick" in name else {"qkv", "out"})
+    assert roles >= LEAST_ROLES.get(name.rpartition("_")[2], {"qkv", "out"})
 
     tokens = checkpoint.tokens(48)
     scores = score(plan, tokens)
