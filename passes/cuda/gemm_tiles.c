@@ -238,7 +238,9 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
         gemm.blocks = 4;
     } else if (warpgroups) {
         gemm.row_warps = 8;
-        gemm.stage_tiles = gemm.warp_groups <= 8 ? packed_tiles : 1;
+        /* Three tiles of FP8 would leave no room for the second block. */
+        bool is_fp8 = FORMAT_IS(shape->format, FORMAT_FP8, FORMAT_FP8_BLOCK);
+        gemm.stage_tiles = gemm.warp_groups > 8 ? 1 : is_fp8 ? 2 : packed_tiles;
     } else {
         bool has_few_registers = shape->format == FORMAT_MXFP4; /* For each tile in hand. */
         gemm.warp_strips = gemm.warp_groups == 8 && has_few_registers ? 4 : 2;
