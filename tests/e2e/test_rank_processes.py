@@ -226,8 +226,11 @@ def test_torchrun_starts_the_ranks(backend, plan, port, sweep):
     command = [sys.executable, "-m", "torch.distributed.run", *options, "--no-python", "env"]
     command += [f"{name}={value}" for name, value in plan.env.items() if value]
     command += [BUILD / "bin" / "moerun", plan.path, *PROMPT, *plan.options]
+    # torchrun looks up its machine's name again and again, which is slow without a name server.
+    env = os.environ | {"RES_OPTIONS": "attempts:0"}
+    command = list(map(str, command))
     result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE, check=False
+        command, env=env, capture_output=True, text=True, timeout=PATIENCE, check=False
     )
     assert (result.returncode, result.stdout) == (0, plan.run(*PROMPT).stdout), result.stderr
 
