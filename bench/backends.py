@@ -18,8 +18,8 @@ from stepping import VOCABULARY, Stepper
 MODELS = ["gpt-oss-20b", "qwen3-30b-a3b-fp8", "qwen3-30b-a3b-nvfp4"]
 AUTOMATIC = "automatic"
 LIMIT = 1.03
-ROUNDS = 3
-HOPELESS = 1.5  # A backend this far behind is not timed again.
+ROUNDS = 6
+HOPELESS = 1.2  # A backend this far behind is not timed again.
 
 
 def compile_plan(build: Path, shape: str, plan: Path, layers: int) -> Path:
@@ -47,14 +47,17 @@ def time_step(stepper: Stepper, choice: harness.Report) -> float:
 
 
 def time_bucket(steppers: dict[str, Stepper], choice: harness.Report) -> dict[str, float]:
-    """The plans take turns, so that the card's clock treats them alike."""
-    times: dict[str, list[float]] = {name: [] for name in steppers}
-    for turn in range(ROUNDS):
-        for name, stepper in steppers.items():
-            stepper.draws.seed(f"{choice['phase']} {choice['tokens']} {turn}")
-            if turn == 0 or times[name][0] <= HOPELESS * times[AUTOMATIC][0]:
-                times[name].append(time_step(stepper, choice))
-    return {name: statistics.median(samples) for name, samples in times.items()}
+    """The plans take turns in a changing order, so that the card's clock treats them alike."""
+
+    def time_round(names: list[str], number: int) -> dict[str, float]:
+        for name in names:
+            steppers[name].draws.seed(f"{choice['phase']} {choice['tokens']} {number}")
+        return {name: time_step(steppers[name], choice) for name in names}
+
+    times = time_round(list(steppers), 0)
+    close = [name for name in steppers if times[name] <= HOPELESS * times[AUTOMATIC]]
+    rounds = [time_round(close[::step], 1 + i) for i, step in enumerate([1, -1] * (ROUNDS // 2))]
+    return times | {name: statistics.median(each[name] for each in rounds) for name in close}
 
 
 def compare(build: Path, shape: str, folder: Path, layers: int) -> float:
@@ -84,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--layers", type=int, default=3)
+    parser.add_argument("--layers", type=int, default=2)
     arguments = parser.parse_args()
     worst = 0.0
     for shape in arguments.models:

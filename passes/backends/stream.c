@@ -24,8 +24,8 @@ static double microseconds(const moe_problem *problem)
     double repeats = problem->tokens * problem->top_k - distinct;
     double bytes = (distinct + 0.4 * repeats) * moe_expert_bytes(problem);
     /* Every block of a pair ranks the token's experts. */
-    double ranking = 0.005 * moe_pairs(problem) * problem->top_k;
-    return 7.5 + ranking + bytes / (0.97 * problem->target->gigabytes_per_second * 1e3);
+    double ranking = 0.008 * moe_pairs(problem) * problem->top_k;
+    return 7 + ranking + bytes / (0.97 * problem->target->gigabytes_per_second * 1e3);
 }
 
 static void lower_up(lowering *lower, const ir_op *op, operand activations)
