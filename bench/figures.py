@@ -53,7 +53,12 @@ DECODE_COLUMNS = [*RUN_COLUMNS, "Tokens/s", "Floor", "Share", "Experts a layer (
 PREFILL_COLUMNS = [*RUN_COLUMNS, "Tokens/s", "First token, ms", "Next turn, ms"]
 MIXED_COLUMNS = [*RUN_COLUMNS, "Total tokens/s", "Median time per output token, ms"]
 STARTED_MODELS = ["gpt-oss-120b", "gpt-oss-20b", "llama-3.1-8b"]
-OTHER_BENCHMARKS = ["against_torch.py", "serving.py", "constrained.py --sequences 1 8 --output 192"]
+OTHER_BENCHMARKS = [
+    "against_torch.py",
+    "backends.py",
+    "serving.py",
+    "constrained.py --sequences 1 8 --output 192",
+]
 
 
 @dataclass
