@@ -52,7 +52,8 @@ struct ExpertRanking {
 #pragma unroll
         for (int i = 0; i < LANE_EXPERTS; i++) {
             int expert = i * WARP + lane_index();
-            keys[i] = expert < EXPERTS ? key_of(all_logits[token * EXPERTS + expert], expert) : TAKEN;
+            keys[i] =
+                expert < EXPERTS ? key_of(all_logits[token * EXPERTS + expert], expert) : TAKEN;
         }
     }
 

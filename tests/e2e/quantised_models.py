@@ -6,8 +6,8 @@ Under "quantisers", the first pattern that is found in a module's name says how 
 from functools import partial
 
 import torch
-from checkpoints import FAMILIES
-from quantisers import awq, fp8, gptq, nvfp4, pack_quantized
+from checkpoints import FAMILIES, SMALL
+from quantisers import INPUT_SCALE, awq, fp8, gptq, nvfp4, pack_quantized
 
 # Several groups in a row, and a last tile or block that is not full.
 WIDTHS = {"hidden_size": 256, "intermediate_size": 160, "head_dim": 32, "vocab_size": 136}
@@ -34,6 +34,15 @@ def group(kind, bits, strategy, targets=("Linear",), **more):
 
 def inputs(bits, strategy, **more):
     return {"input_activations": {"type": "float", "num_bits": bits, "strategy": strategy} | more}
+
+
+def with_unequal_input_scales(writer):
+    """Of the matrices that share an input, neither the first nor the last has the largest scale.
+    The smaller one would cut most values off."""
+    return {
+        r"[qv]_proj|gate_proj|experts\.[05]\.": partial(writer, input_scale=INPUT_SCALE / 256),
+        PROJECTIONS: writer,
+    }
 
 
 QUANTISED = {
@@ -108,7 +117,7 @@ QUANTISED = {
     | {
         "moe_intermediate_size": 80,
         "hf_quant_config": {"quantization": {"quant_algo": "NVFP4", "group_size": 16}},
-        "quantisers": {PROJECTIONS: partial(nvfp4, modelopt=True)},
+        "quantisers": with_unequal_input_scales(partial(nvfp4, modelopt=True)),
     },
     "mixed_moe": MOE
     | {
@@ -147,18 +156,38 @@ FOR_ACTIVATIONS = {
     | {
         "moe_intermediate_size": 128,
         "quantization_config": {"quant_method": "fp8", "activation_scheme": "static"},
-        "quantisers": {PROJECTIONS: partial(fp8, block=(0, 0))},
+        "quantisers": with_unequal_input_scales(partial(fp8, block=(0, 0))),
     },
     "fp8_scout": FAMILIES["llama4_scout"]
     | {
+        "hidden_size": 264,
         "num_attention_heads": 8,
         "head_dim": 48,
         "quantization_config": compressed(
-            group("float", 8, "channel", ["re:.*self_attn", "re:.*[.]experts"])
-            | inputs(8, "token", dynamic=True),
+            group("float", 8, "channel") | inputs(8, "token", dynamic=True),
             packing="float-quantized",
         ),
-        "quantisers": {r"self_attn|\.experts": partial(fp8, block=(1, 0))},
+        "quantisers": {PROJECTIONS: partial(fp8, block=(1, 0))},
+    },
+    # With biases, and heads that the matrix kernel finishes itself.
+    "fp8_llama": SMALL["llama_biased"]
+    | {
+        "hidden_size": 296,
+        "quantization_config": compressed(
+            group("float", 8, "tensor") | inputs(8, "tensor", dynamic=False),
+            packing="float-quantized",
+        ),
+        "quantisers": with_unequal_input_scales(partial(fp8, block=(0, 0))),
+    },
+    "nvfp4_qwen2": FAMILIES["qwen2"]
+    | {
+        "intermediate_size": 80,
+        "quantization_config": compressed(
+            group("float", 4, "tensor_group", group_size=16)
+            | inputs(4, "tensor_group", dynamic="local", group_size=16),
+            packing="nvfp4-pack-quantized",
+        ),
+        "quantisers": with_unequal_input_scales(nvfp4),
     },
     "nvfp4_maverick": FAMILIES["llama4_maverick"]
     | {

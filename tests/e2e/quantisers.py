@@ -66,7 +66,7 @@ def pack_quantized(weight, group=128, symmetric=True):
     return tensors | {"weight_shape": torch.tensor(weight.shape)}, values
 
 
-def fp8(weight, block, scale_name="weight_scale", dtype=torch.bfloat16):
+def fp8(weight, block, scale_name="weight_scale", dtype=torch.bfloat16, input_scale=INPUT_SCALE):
     """A 0 in `block` stands for the whole dimension."""
     whole = block == (0, 0)
     block = tuple(size or full for size, full in zip(block, weight.shape, strict=True))
@@ -76,11 +76,11 @@ def fp8(weight, block, scale_name="weight_scale", dtype=torch.bfloat16):
     codes = (weight / each_scale).clamp(-FP8_LARGEST, FP8_LARGEST).to(torch.float8_e4m3fn)
     tensors = {"weight": codes, scale_name: scales.squeeze() if whole else scales}
     if whole:
-        tensors["input_scale"] = torch.tensor(INPUT_SCALE)
+        tensors["input_scale"] = torch.tensor(input_scale)
     return tensors, codes.float() * each_scale
 
 
-def nvfp4(weight, modelopt=False):
+def nvfp4(weight, modelopt=False, input_scale=INPUT_SCALE):
     block = (1, 16)
     weight = with_gains(weight, block)
     whole = weight.abs().max() / (6 * FP8_LARGEST)
@@ -93,9 +93,9 @@ def nvfp4(weight, modelopt=False):
         tensors = {
             "weight": packed,
             "weight_scale_2": whole,
-            "input_scale": torch.tensor(INPUT_SCALE),
+            "input_scale": torch.tensor(input_scale),
         }
     else:
         tensors = {"weight_packed": packed, "weight_global_scale": 1 / whole[None]}
-        tensors["input_global_scale"] = torch.tensor([1 / INPUT_SCALE])
+        tensors["input_global_scale"] = torch.tensor([1 / input_scale])
     return tensors | {"weight_scale": scales}, FP4_MAGNITUDES[nearest] * weight.sign() * each_scale

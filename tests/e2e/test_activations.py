@@ -23,24 +23,27 @@ pytestmark = pytest.mark.slow
 ERROR_RATIO = 1.5
 QUANTISERS = {
     "fp8_block_moe": partial(fp8_dynamic, columns=128),
+    "fp8_llama": partial(fp8_static, scale=INPUT_SCALE),
     "fp8_maverick": fp8_dynamic,
     "fp8_scout": fp8_dynamic,
     "fp8_static_moe": partial(fp8_static, scale=INPUT_SCALE),
     "modelopt_fp8": partial(fp8_static, scale=INPUT_SCALE),
     "modelopt_nvfp4_moe": partial(nvfp4_dynamic, scale=INPUT_SCALE),
     "nvfp4_maverick": partial(nvfp4_dynamic, scale=INPUT_SCALE),
+    "nvfp4_qwen2": partial(nvfp4_dynamic, scale=INPUT_SCALE),
 }
 # The weights that a kernel of each role multiplies.
 ROLES = {
     "qkv": r"[qkv]_proj",
     "out": r"o_proj",
-    "up": r"mlp\.(gate|up)_proj",
+    "up": r"(mlp|shared_expert)\.(gate|up)_proj",
     "down": r"mlp\.down_proj",
+    "shared_down": r"shared_expert\.down_proj",
     "experts_up": r"\.experts\.gate_up",
     "experts_down": r"\.experts\.down",
 }
-# Maverick's attention is not quantised, and Scout's output projection is too small for Hopper.
-LEAST_ROLES = {"maverick": {"experts_up", "experts_down"}, "scout": {"qkv", "experts_up"}}
+# The others have at least qkv and out.
+LEAST_ROLES = {"maverick": {"experts_up", "experts_down"}, "scout": ROLES.keys() - {"down"}}
 MACHINES = {
     "gpu": BACKENDS["gpu"],
     **{f"sim_{number}": Backend(f"sim_{number}", f"sm_{number}") for number in (89, 90, 120)},
