@@ -50,7 +50,7 @@ static_assert(TILES % STAGE_TILES == 0 && STAGE_TILES % K_WARPS == 0, "stages ar
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");
 static_assert(WARP_STRIPS % TOKEN_WARPS == 0, "warps that share strips share their copying");
 static_assert(WARP_STRIPS <= 4, "one copy per lane brings the row terms");
-static_assert(SPLITS == 1 || (KIND == OUTPUT_FLOATS && !QUANTISED && SPLITS <= ROUNDS),
+static_assert(SPLITS == 1 || (KIND == OUTPUT_FLOATS && !GROUPED && !QUANTISED && SPLITS <= ROUNDS),
               "shares can be added");
 static_assert(AHEAD >= 1, "one stage fills while another is read");
 static_assert(!QUANTISED || !(WARPGROUPS || NORMED), "it takes mma.sync, and a finished norm");
@@ -312,9 +312,8 @@ struct Block {
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++) {
             terms[strip] = shared.terms[row_warp][strip].of_lane();
-            if (split != 0)
-                terms[strip].upper.second = terms[strip].lower.second =
-                    0; /* One brings the bias. */
+            if (split != 0) /* The first brings the bias. */
+                terms[strip].upper.second = terms[strip].lower.second = 0;
         }
         int live_tokens = min(WARP_TOKENS, tile.count - token_warp * WARP_TOKENS);
 #pragma unroll 1

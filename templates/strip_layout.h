@@ -26,12 +26,14 @@
  *          top four bits, and in the others the low twelve of a BF16 under STRIP_INT4_SCALE_BITS.
  * INT4_FINE  The same with scales u32 [g][2], one for each 32 columns.
  * FP8      u32 [step / 2][lane][step % 2][row / 8]: the codes of columns 2t, 2t + 1, 2t + 8 and
- *          2t + 9. That is also the A operand of multiply_add_e4m3, for an input with its columns
- * in this order. The scale is the factor. FP8_BLOCK  The same with scales u32 [4], for the upper
- * and for the lower eight rows: first each scale over the factor, times 2^120, as a pair of equal
- * BF16; then without that, as floats. NVFP4_NATIVE  In place of NVFP4 where the target has
- * multiply_add_nvfp4. Codes are its A operand, u32 [lane][4], with each 16 columns in the order 0,
- * 8, 1, 9 ... 7, 15. Scales are E4M3 [g][row / 8][step]. The factor is as in NVFP4.
+ *          2t + 9. That is also the A operand of multiply_add_e4m3, for an input with its
+ *          columns in this order. The scale is the factor.
+ * FP8_BLOCK  The same with scales u32 [4], for the upper and for the lower eight rows: first each
+ *          scale over the factor, times 2^120, as a pair of equal BF16; then without that, as
+ *          floats.
+ * NVFP4_NATIVE  In place of NVFP4 where the target has multiply_add_nvfp4. Codes are its A
+ *          operand, u32 [lane][4], with each 16 columns in the order 0, 8, 1, 9 ... 7, 15.
+ *          Scales are E4M3 [g][row / 8][step]. The factor is as in NVFP4.
  *
  * Rows past a matrix's end are zeros. Columns past it meet inputs of zero. */
 #ifndef MOEC_TEMPLATES_STRIP_LAYOUT_H

@@ -4,18 +4,15 @@
 
 #include "passes/backends/grouped.h"
 
-static const char *why_not_native(const moe_problem *problem, bool nvfp4)
+static const char *why_not_native(const moe_problem *problem)
 {
-    if (problem->keeps_16_bits)
-        return problem->keeps_16_bits;
-    if ((problem->format == WEIGHT_NVFP4) != nvfp4)
-        return nvfp4 ? "the experts are not NVFP4" : "the experts are not FP8";
-    return grouped_why_not(problem);
+    return problem->keeps_16_bits ? problem->keeps_16_bits : grouped_why_not(problem);
 }
 
 static const char *why_not_fp8(const moe_problem *problem)
 {
-    return why_not_native(problem, false);
+    bool is_fp8 = problem->format == WEIGHT_FP8 || problem->format == WEIGHT_FP8_BLOCK;
+    return is_fp8 ? why_not_native(problem) : "the experts are not FP8";
 }
 
 static const char *why_not_fp8_wgmma(const moe_problem *problem)
@@ -25,7 +22,7 @@ static const char *why_not_fp8_wgmma(const moe_problem *problem)
 
 static const char *why_not_nvfp4(const moe_problem *problem)
 {
-    return why_not_native(problem, true);
+    return problem->format == WEIGHT_NVFP4 ? why_not_native(problem) : "the experts are not NVFP4";
 }
 
 /* The grouped backend's, at `speed` times its rate, and two launches that read BF16 and write

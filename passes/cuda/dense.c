@@ -166,6 +166,11 @@ static void lower_as_gemm(lowering *lower, const dense_product *product, const m
     constants.normed = product->input.squares.kind != OPERAND_NONE;
     constants.quantised = product->quantised.format != INPUT_16_BITS;
     cuda_override(lower, &gemm_template, product->role, &constants);
+    if (constants.splits > 1 && !may_split(product))
+        lower_fail(
+            lower, MOEC_BAD_ARGUMENT,
+            "gemm_%s cannot be split: that takes a 16-bit input and a result for the residual",
+            product->role);
     if (constants.splits > 1)
         lower_in_splits(lower, product, constants);
     else

@@ -4,6 +4,7 @@ Such a model cannot meet the logit rule. Its error against FP32 is held against 
 which quantises the same inputs, in the way that the checkpoint names.
 """
 
+import copy
 import json
 import re
 import shutil
@@ -69,6 +70,18 @@ def gpu_target():
     return "sm_{}{}".format(*torch.cuda.get_device_capability())
 
 
+def both_errors(plan, model, tokens, quantise):
+    """Against FP32: the plan's, and those of a reference that quantises the same inputs."""
+    scores = score(plan, tokens)
+    # The routers' inputs are as far off as the rest, so ties need not be near.
+    follow = partial(reference_logits, model, tokens, scores.routing[0], near_tie=2)
+    exact = follow()
+    pattern = "|".join(ROLES[role] for role in quantising_roles(plan))
+    with QuantisedInputs(model, pattern, quantise):
+        theirs = errors(follow(), exact)
+    return errors(scores.logits[0], exact), theirs
+
+
 @pytest.mark.parametrize(
     ("name", "split"),
     [
@@ -96,18 +109,9 @@ def test_a_model_is_as_far_off_as_a_reference_that_quantises_alike(
     checkpoint = small_checkpoint(name)
     options = (*options_for(target, name), *SPLITS.get(split, ()))
     plan = on_ranks(backend, backend.compile(checkpoint.folder, tmp_path, *options))
-    roles = quantising_roles(plan)
-    assert roles >= LEAST_ROLES.get(name.rpartition("_")[2], {"qkv", "out"})
+    assert quantising_roles(plan) >= LEAST_ROLES.get(name.rpartition("_")[2], {"qkv", "out"})
 
-    tokens = checkpoint.tokens(48)
-    scores = score(plan, tokens)
-    # The routers' inputs are as far off as the rest, so ties need not be near.
-    follow = partial(reference_logits, checkpoint.model, tokens, scores.routing[0], near_tie=2)
-    exact = follow()
-    pattern = "|".join(ROLES[role] for role in roles)
-    with QuantisedInputs(checkpoint.model, pattern, QUANTISERS[name]):
-        theirs = errors(follow(), exact)
-    ours = errors(scores.logits[0], exact)
+    ours, theirs = both_errors(plan, checkpoint.model, checkpoint.tokens(48), QUANTISERS[name])
     for share in (0.5, 0.95):
         ratio = ours.quantile(share) / theirs.quantile(share)
         print(f"{name}, {machine}: {ours.quantile(share):.4f} at {share}, a ratio of {ratio:.2f}")
@@ -115,6 +119,29 @@ def test_a_model_is_as_far_off_as_a_reference_that_quantises_alike(
     # Every row of Hopper's bucket would take minutes there, or through ranks that share a GPU.
     if machine != "sim_90" and not plan.options:
         print(plan.run(command="verify").stdout)
+
+
+@pytest.mark.parametrize(
+    ("machine", "name"),
+    [("sim_89", "fp8_block_moe"), ("sim_90", "fp8_block_moe"), ("sim_120", "modelopt_nvfp4_moe")],
+)
+def test_rows_of_zeros_and_of_extreme_sizes_are_no_further_off(
+    machine, name, small_checkpoint, tmp_path, sweep
+):
+    backend = MACHINES[machine]
+    if reason := backend.why_not() or (not sweep and "simulated only with --sweep"):
+        pytest.skip(reason)
+    model = copy.deepcopy(small_checkpoint(name).model)
+    table = model.get_input_embeddings().weight.data
+    table[1] = 0
+    table[2] *= 2.0**40
+    table[3] *= 2.0**-120
+    table[4, 7] = 2.0**14
+    change = put("model.embed_tokens.weight", table.bfloat16().cpu())
+    folder = changed_copy(small_checkpoint(name), tmp_path, change)
+    plan = backend.compile(folder, tmp_path, *options_for(backend.target, name))
+    ours, theirs = both_errors(plan, model, [*range(12), *range(12)], QUANTISERS[name])
+    assert ours.max() <= ERROR_RATIO * theirs.max()
 
 
 def compile_for(target, model, folder, *options):
@@ -135,6 +162,24 @@ def test_nvfp4_is_native_in_prefill_unless_16_bits_are_asked_for(small_checkpoin
     plan = compile_for("sm_120", model, tmp_path, "--activations", 16)
     assert quantising_roles(plan) == set()
     assert prefill_choices(plan)[0]["rejected"]["nvfp4_mma"] == "--activations 16 was given"
+
+
+@pytest.mark.parametrize(
+    ("name", "forced", "reason"),
+    [
+        ("modelopt_nvfp4_moe", "fp8_mma", "the experts are not FP8"),
+        ("modelopt_nvfp4_moe", "nvfp4_mma", "NVFP4 products need sm_120 or sm_121"),
+        ("fp8_block_moe", "nvfp4_mma", "the experts are not NVFP4"),
+        ("fp8_block_moe", "fp8_mma", "FP8 products need sm_89, sm_90, sm_120 or sm_121"),
+    ],
+)
+def test_a_native_backend_is_refused_for_its_own_reason(name, forced, reason, small_checkpoint):
+    if why_not := BACKENDS["sim_90"].why_not():
+        pytest.skip(why_not)
+    options = ("--dry-run", "--target", "sm_80", "--moe-backend", forced)
+    result = run("moec", "compile", small_checkpoint(name).folder, *options, check=False)
+    assert result.returncode == 1
+    assert f"({forced}: {reason})" in result.stderr
 
 
 def test_each_group_of_modules_has_its_own_wish(small_checkpoint, tmp_path):

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mock_hub import MockHub
+from programs import BACKENDS, run
 from workshop import (
     GPT_OSS,
     LLAMA,
@@ -469,3 +470,21 @@ def test_dump_makes_its_folder_and_writes_the_ir_after_each_pass(shop):
     dumps = [path.read_text() for path in (shop.root / "a/dump").iterdir() if path.is_file()]
     assert len(dumps) > 3
     assert all("model.layers.1.mlp.down_proj" in text for text in dumps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tuning", "message"),
+    [
+        ("gemm_qkv.SPLITS=2", "gemm_qkv cannot be split"),
+        ("gemm_experts_down.SPLITS=2,gemm_experts_down.STAGE_TILES=1", "shares can be added"),
+    ],
+)
+def test_tuning_cannot_split_a_product_whose_shares_nothing_adds(tuning, message, small_checkpoint):
+    if reason := BACKENDS["sim_90"].why_not():
+        pytest.skip(reason)
+    options = ("--target", "sm_80", "--decode-buckets", 8, "--prefill-buckets", 64)
+    options += ("--moe-backend", "grouped", "--dry-run", "--tune", tuning)
+    result = run("moec", "compile", small_checkpoint("mixtral").folder, *options, check=False)
+    assert result.returncode != 0
+    assert message in result.stderr
