@@ -1,4 +1,4 @@
-/* compressed-tensors: groups of modules, each with 4-bit integers, FP8 or NVFP4.
+/* compressed-tensors: groups of modules, each with 4-bit integers, FP8, NVFP4 or MXFP4.
  *
  * The integers are weight_packed, I32 [rows, columns / 8], with weight_scale [rows, groups] and,
  * unless they are symmetric, weight_zero_point, I32 [rows / 8, groups]. */
@@ -93,13 +93,17 @@ static weight_scheme fp8_scheme(config_view weights)
     return scheme;
 }
 
-static weight_scheme nvfp4_scheme(config_view weights)
+static weight_scheme fp4_scheme(config_view weights)
 {
     if (config_integer(weights, "num_bits", 4, 1, 32) != 4)
         config_refuse(weights, "num_bits", MOEC_UNSUPPORTED, "floats must have 4 or 8 bits");
-    if (config_integer(weights, "group_size", 0, -1, INT_MAX) != NVFP4_BLOCK)
+    int group = config_integer(weights, "group_size", 0, -1, INT_MAX);
+    if (group == MXFP4_BLOCK)
+        return (weight_scheme){&mxfp4_format, .codes = ".weight_packed", .scales = ".weight_scale"};
+    if (group != NVFP4_BLOCK)
         config_refuse(weights, "group_size", MOEC_UNSUPPORTED,
-                      "of 4-bit floats only NVFP4 is supported, which has %d", NVFP4_BLOCK);
+                      "4-bit floats must be NVFP4, which has %d, or MXFP4, which has %d",
+                      NVFP4_BLOCK, MXFP4_BLOCK);
     return (weight_scheme){&nvfp4_format, .codes = ".weight_packed", .scales = ".weight_scale",
                            .global = ".weight_global_scale", .divides = true};
 }
@@ -108,6 +112,7 @@ static void check_packing(config_view config, const checkpoint_format *format)
 {
     const char *packing = format == &integer_format ? "pack-quantized"
                           : format == &fp8_format   ? "float-quantized"
+                          : format == &mxfp4_format ? "mxfp4-pack-quantized"
                                                     : "nvfp4-pack-quantized";
     if (config_value(config, "format") && !says(config, "format", packing) &&
         !says(config, "format", "mixed-precision") &&
@@ -144,7 +149,7 @@ static weight_scheme group_scheme(config_view settings, config_view group)
     else if (config_integer(weights, "num_bits", 8, 1, 32) == 8)
         scheme = fp8_scheme(weights);
     else
-        scheme = nvfp4_scheme(weights);
+        scheme = fp4_scheme(weights);
     read_input(config_section(group, "input_activations"), &scheme);
     check_packing(config_value(group, "format") ? group : settings, scheme.format);
     return scheme;

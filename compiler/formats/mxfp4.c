@@ -1,5 +1,6 @@
-/* MXFP4 as gpt-oss stores its experts: NAME_blocks, U8 [experts, rows, columns / 32, 16], holds
- * E2M1 codes, and NAME_scales, U8 [experts, rows, columns / 32], a power of two for each block. */
+/* MXFP4: U8 [rows, columns / 2] of E2M1 codes, and U8 [rows, columns / 32] with a power of two for
+ * each block. gpt-oss has all of a layer's experts in one pair of tensors, and its codes are
+ * [experts, rows, columns / 32, 16]. */
 #include <math.h>
 #include <string.h>
 
@@ -19,26 +20,30 @@ static moec_status bind_mxfp4(matrix_binding binding, moec_error *err)
     int blocks = request->columns / MXFP4_BLOCK;
     binding.matrix->format = WEIGHT_MXFP4;
 
+    const weight_scheme *scheme = &binding.source->scheme;
     tensor_request codes =
-        source_tensor_request(request, "_blocks", request->rows, blocks, MXFP4_BLOCK / 2);
+        request->experts > 0
+            ? source_tensor_request(request, scheme->codes, request->rows, blocks, MXFP4_BLOCK / 2)
+            : source_tensor_request(request, scheme->codes, request->rows, request->columns / 2, 0);
     codes.packed = PACKED_U8;
     codes.random_high = UINT8_MAX;
     MOEC_TRY(source_require(binding, codes, &binding.source->values, err));
 
-    tensor_request scales = source_tensor_request(request, "_scales", request->rows, blocks, 0);
+    tensor_request scales =
+        source_tensor_request(request, scheme->scales, request->rows, blocks, 0);
     scales.packed = PACKED_U8;
     scales.random_high = SCALE_BIAS + roundf(log2f(source_random_scale(request, RANDOM_SPREAD)));
     scales.random_low = scales.random_high - 1;
     return source_require(binding, scales, &binding.source->scales, err);
 }
 
-static const checkpoint_format mxfp4_format = {"MXFP4", 1, MXFP4_BLOCK, bind_mxfp4};
+const checkpoint_format mxfp4_format = {"MXFP4", 1, MXFP4_BLOCK, bind_mxfp4};
 
 static weight_scheme mxfp4_scheme(config_view settings, const char *module)
 {
     (void)settings;
     (void)module;
-    return (weight_scheme){&mxfp4_format, .codes = "_blocks"};
+    return (weight_scheme){&mxfp4_format, .codes = "_blocks", .scales = "_scales"};
 }
 
 const quantisation_method mxfp4_method = {"mxfp4", mxfp4_scheme, .joins_experts = true};

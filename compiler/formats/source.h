@@ -43,6 +43,7 @@ struct checkpoint_format {
 
 extern const checkpoint_format float_format;
 extern const checkpoint_format fp8_format;
+extern const checkpoint_format mxfp4_format;
 extern const checkpoint_format nvfp4_format;
 
 typedef struct {

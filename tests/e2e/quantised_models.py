@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 from checkpoints import FAMILIES, SMALL
-from quantisers import INPUT_SCALE, awq, fp8, gptq, nvfp4, pack_quantized
+from quantisers import INPUT_SCALE, awq, fp8, gptq, mxfp4, nvfp4, pack_quantized
 
 # Several groups in a row, and a last tile or block that is not full.
 WIDTHS = {"hidden_size": 256, "intermediate_size": 160, "head_dim": 32, "vocab_size": 136}
@@ -118,6 +118,13 @@ QUANTISED = {
         "moe_intermediate_size": 80,
         "hf_quant_config": {"quantization": {"quant_algo": "NVFP4", "group_size": 16}},
         "quantisers": with_unequal_input_scales(partial(nvfp4, modelopt=True)),
+    },
+    "mxfp4_moe": MOE
+    | {
+        "quantization_config": compressed(
+            group("float", 4, "group", group_size=32), packing="mxfp4-pack-quantized"
+        ),
+        "quantisers": {PROJECTIONS: mxfp4},
     },
     "mixed_moe": MOE
     | {

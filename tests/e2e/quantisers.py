@@ -80,15 +80,28 @@ def fp8(weight, block, scale_name="weight_scale", dtype=torch.bfloat16, input_sc
     return tensors, codes.float() * each_scale
 
 
+def fp4(weight, each_scale):
+    """The codes, two to a byte, and their values."""
+    nearest = ((weight / each_scale).abs()[..., None] - FP4_MAGNITUDES).abs().argmin(-1)
+    codes = (nearest + 8 * (weight < 0)).to(torch.uint8)
+    values = FP4_MAGNITUDES[nearest] * weight.sign() * each_scale
+    return codes[:, 0::2] | codes[:, 1::2] << 4, values
+
+
+def mxfp4(weight):
+    block = (1, 32)
+    weight = with_gains(weight, block)
+    exponents = (block_maxima(weight.abs(), block) / 6).log2().ceil()
+    packed, values = fp4(weight, spread(exponents.exp2(), block, weight.shape))
+    return {"weight_packed": packed, "weight_scale": (exponents + 127).to(torch.uint8)}, values
+
+
 def nvfp4(weight, modelopt=False, input_scale=INPUT_SCALE):
     block = (1, 16)
     weight = with_gains(weight, block)
     whole = weight.abs().max() / (6 * FP8_LARGEST)
     scales = (block_maxima(weight.abs(), block) / 6 / whole).to(torch.float8_e4m3fn)
-    each_scale = spread(scales.float(), block, weight.shape) * whole
-    nearest = ((weight / each_scale).abs()[..., None] - FP4_MAGNITUDES).abs().argmin(-1)
-    codes = (nearest + 8 * (weight < 0)).to(torch.uint8)
-    packed = codes[:, 0::2] | codes[:, 1::2] << 4
+    packed, values = fp4(weight, spread(scales.float(), block, weight.shape) * whole)
     if modelopt:
         tensors = {
             "weight": packed,
@@ -98,4 +111,4 @@ def nvfp4(weight, modelopt=False, input_scale=INPUT_SCALE):
     else:
         tensors = {"weight_packed": packed, "weight_global_scale": 1 / whole[None]}
         tensors["input_global_scale"] = torch.tensor([1 / input_scale])
-    return tensors | {"weight_scale": scales}, FP4_MAGNITUDES[nearest] * weight.sign() * each_scale
+    return tensors | {"weight_scale": scales}, values

@@ -46,7 +46,18 @@ def calibrate(module):
 
 
 @pytest.mark.parametrize(
-    "preset", ["W4A16", "W4A16_ASYM", "FP8", "FP8_DYNAMIC", "FP8_BLOCK", "NVFP4A16", "NVFP4"]
+    "preset",
+    [
+        "W4A16",
+        "W4A16_ASYM",
+        "FP8",
+        "FP8_DYNAMIC",
+        "FP8_BLOCK",
+        "NVFP4A16",
+        "NVFP4",
+        "MXFP4A16",
+        "MXFP4",
+    ],
 )
 @torch.no_grad()
 def test_a_preset_meets_the_logit_rule(backend, preset, tmp_path, tmp_path_factory):

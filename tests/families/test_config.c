@@ -220,7 +220,7 @@ static void what_cannot_be_honoured_is_refused_by_name(void **state)
         {QUANTISED("'quant_method':'compressed-tensors','transform_config':{'a':1}"), "transforms"},
         {COMPRESSED("'type':'int','num_bits':8"), "weights.num_bits is 8"},
         {COMPRESSED("'num_bits':4,'group_size':128,'actorder':'group'"), "activation order"},
-        {COMPRESSED("'type':'float','num_bits':4,'group_size':32"), "only NVFP4"},
+        {COMPRESSED("'type':'float','num_bits':4,'group_size':64"), "must be NVFP4"},
         {COMPRESSED("'type':'float','num_bits':8,'strategy':'group'"), "strategy is \"group\""},
         {"'model_type':'qwen2_moe'", "model_type is \"qwen2_moe\""},
         {QWEN3_MOE ",'shared_expert_intermediate_size':64", "no shared expert"},
