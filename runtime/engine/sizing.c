@@ -287,6 +287,18 @@ static bool shrink(const plan_file *plan, const sizing_wishes *wishes, uint32_t 
     return found;
 }
 
+/* Every sequence is sure of its windows. Long ones would leave a default context nothing, so the
+ * sequences get at most half of what a lone one leaves at the `needed` context. */
+static bool crowds_out_context(const plan_file *plan, engine_shape shape, uint32_t needed,
+                               uint32_t longest, uint64_t memory)
+{
+    engine_shape lone = shape;
+    lone.sequences = 1;
+    uint64_t crowd_bytes = least_bytes(plan, shape, longest);
+    uint64_t spare_bytes = memory - MOEC_MIN(memory, least_bytes(plan, lone, needed));
+    return crowd_bytes > memory && crowd_bytes - least_bytes(plan, lone, longest) > spare_bytes / 2;
+}
+
 /* `longest` itself, a multiple of the page size below it, or 0. */
 static uint32_t longest_context(const plan_file *plan, engine_shape shape, uint32_t longest,
                                 uint64_t memory)
@@ -411,6 +423,9 @@ moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
     bool can_shrink = true;
     while (can_shrink && least_bytes(plan, shape, needed) > wishes->memory)
         can_shrink = shrink(plan, wishes, needed, &shape);
+    while (wishes->sequences == 0 && shape.sequences > 1 &&
+           crowds_out_context(plan, shape, needed, longest, wishes->memory))
+        shape.sequences /= 2;
 
     uint32_t context = longest_context(plan, shape, longest, wishes->memory);
     if (context == 0 || context < wishes->context)

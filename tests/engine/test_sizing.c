@@ -50,6 +50,22 @@ static void the_prefix_cache_gets_sliding_pages_but_never_shortens_the_context(v
     assert_memory_equal(&tight, &roomy, sizeof tight);
 }
 
+static void long_windows_of_many_sequences_do_not_crowd_out_a_default_context(void **state)
+{
+    (void)state;
+    mock_plan plan;
+    mock_plan_build(&plan, &(mock_shape){{1, 4, 16, 64}, {64}, .window = 8192});
+    plan.buffers[PLAN_BUFFER_CACHE].bytes_each = 1 << 16;
+    plan.buffers[PLAN_BUFFER_CACHE + 1].bytes_each = 1 << 16;
+    engine_sizes eight =
+        choose(&plan, (sizing_wishes){PLENTY, .sequences = 8, .cache_tokens = MOCK_MAX_CONTEXT});
+    sizing_wishes wishes = {sizing_total_bytes(&plan.file, &eight)};
+    assert_int_equal(choose(&plan, wishes).context, MOCK_MAX_CONTEXT);
+    assert_int_equal(choose(&plan, wishes).sequences, 8);
+    wishes.sequences = 64;
+    assert_int_equal(choose(&plan, wishes).context, 8192);
+}
+
 static void buckets_that_are_ruled_out_take_no_scratch(void **state)
 {
     const mock_plan *plan = *state;
@@ -160,6 +176,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plenty_of_memory_buys_no_more_pages_than_the_sequences_can_use),
         cmocka_unit_test(the_prefix_cache_gets_sliding_pages_but_never_shortens_the_context),
+        cmocka_unit_test(long_windows_of_many_sequences_do_not_crowd_out_a_default_context),
         cmocka_unit_test(buckets_that_are_ruled_out_take_no_scratch),
         cmocka_unit_test(scoring_keeps_the_largest_head_for_one_sequence),
         cmocka_unit_test(wishes_beyond_the_plan_are_refused_with_its_limit),
