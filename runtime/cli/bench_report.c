@@ -91,7 +91,7 @@ static void add_profile(cJSON *phases, const moerun_engine *engine, moerun_phase
     add(profile, "floor_share", ratio(ratio(steps.bytes_per_step, read_bytes_per_s), step_seconds));
 }
 
-static void add_rates(cJSON *root, const moerun_engine *engine, const bench_results *results)
+static void add_rates(cJSON *root, const program *self, const bench_results *results)
 {
     const moerun_statistics *before = &results->before;
     const moerun_statistics *after = &results->after;
@@ -107,11 +107,13 @@ static void add_rates(cJSON *root, const moerun_engine *engine, const bench_resu
     add(root, "decode_tokens_per_s", decode_rate);
 
     moerun_step_profile steps = {.size = sizeof steps};
-    moerun_read_step_profile(engine, MOERUN_PHASE_DECODE, &steps);
+    moerun_read_step_profile(self->engine, MOERUN_PHASE_DECODE, &steps);
     double bandwidth = results->read_bytes_per_s > 0 ? results->read_bytes_per_s : NAN;
-    double floor_rate = ratio(bandwidth, steps.bytes_per_step) * steps.tokens_per_step;
-    add(root, "decode_sequences_per_step",
-        ratio(decoded, (double)(after->decode_steps - before->decode_steps)));
+    double sequences = ratio(decoded, (double)(after->decode_steps - before->decode_steps));
+    /* The profile has only rank 0's rows, and the other replicas run theirs in the same time. */
+    double floor_rows = self->info->ranks > 1 ? sequences : steps.tokens_per_step;
+    double floor_rate = ratio(bandwidth, steps.bytes_per_step) * floor_rows;
+    add(root, "decode_sequences_per_step", sequences);
     add(root, "decode_bytes_per_step", steps.steps ? steps.bytes_per_step : NAN);
     add(root, "read_bytes_per_s", bandwidth);
     add(root, "floor_tokens_per_s", floor_rate);
@@ -137,7 +139,7 @@ static cJSON *as_json(const program *self, bench_results *results)
     add(root, "load_s", results->load_seconds);
     add(root, "memory_bytes", (double)loaded->memory_bytes);
     add(root, "cache_tokens", (double)loaded->cache_tokens);
-    add_rates(root, self->engine, results);
+    add_rates(root, self, results);
     for (size_t kind = 0; kind < LATENCY_KINDS; kind++)
         add_latency(root, LATENCY_KEYS[kind], &results->latencies[kind]);
     if (self->options.profile) {

@@ -65,13 +65,14 @@ static void take_first_host(const char *list, char *out_host, size_t capacity)
     out_host[size] = '\0';
 }
 
+/* torchrun sets MASTER_ADDR to the machine's name even when nothing need come from outside. */
 static moec_status read_host(const launcher_names *names, job_place *place, moec_error *err)
 {
     const char *local_size = variable(names->local_size);
-    if (variable("MASTER_ADDR"))
-        snprintf(place->host, sizeof place->host, "%s", variable("MASTER_ADDR"));
-    else if (local_size && strcmp(local_size, variable(names->size)) == 0)
+    if (local_size && strcmp(local_size, variable(names->size)) == 0)
         snprintf(place->host, sizeof place->host, "127.0.0.1");
+    else if (variable("MASTER_ADDR"))
+        snprintf(place->host, sizeof place->host, "%s", variable("MASTER_ADDR"));
     else if (variable("SLURM_STEP_NODELIST"))
         take_first_host(variable("SLURM_STEP_NODELIST"), place->host, sizeof place->host);
     else

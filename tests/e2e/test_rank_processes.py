@@ -189,6 +189,8 @@ def as_torch(port):
     ("rank", "size", "local_rank", "more"),
     [
         ("RANK", "WORLD_SIZE", "LOCAL_RANK", {"MASTER_ADDR": "localhost"}),
+        # Ranks that are all on one machine meet on the loopback address, whatever its name.
+        ("RANK", "WORLD_SIZE", "LOCAL_RANK", {"MASTER_ADDR": "no..name", "LOCAL_WORLD_SIZE": 2}),
         ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", {"MPI_LOCALNRANKS": 2}),
         (
             "OMPI_COMM_WORLD_RANK",
@@ -203,7 +205,7 @@ def as_torch(port):
             {"SLURM_STEP_NODELIST": "127.0.0.[1-2,7],other"},
         ),
     ],
-    ids=["torch", "mpich", "openmpi", "slurm"],
+    ids=["torch", "one_machine", "mpich", "openmpi", "slurm"],
 )
 def test_ranks_find_each_other_by_a_launchers_variables(plan, port, rank, size, local_rank, more):
     shared = {size: 2, "MASTER_PORT": port, "MASTER_ADDR": ""} | more
@@ -233,6 +235,25 @@ def test_torchrun_starts_the_ranks(backend, plan, port, sweep):
         command, env=env, capture_output=True, text=True, timeout=PATIENCE, check=False
     )
     assert (result.returncode, result.stdout) == (0, plan.run(*PROMPT).stdout), result.stderr
+
+
+@pytest.mark.backends("sim_80")
+def test_rank_0_turns_away_strangers_and_refuses_a_rank_that_the_plan_lacks(plan, port):
+    def call(greeting):
+        with contextlib.suppress(ConnectionRefusedError), socket.socket() as caller:
+            caller.connect(("127.0.0.1", port))
+            caller.sendall(greeting)
+            return True
+        return False
+
+    with ThreadPoolExecutor(1) as pool:
+        outcomes = pool.submit(launch, [plan], as_torch(port))
+        wait_until(lambda: call(b""))
+        for greeting in [b"moerun", b"GET / HTTP/1.0\r\n\r\n", b"moerun rank\0\7\0\0\0"]:
+            assert call(greeting)
+        ((status, _, messages),) = outcomes.result()
+    assert status == 1
+    assert "a process came as rank 7, which this plan does not have" in messages
 
 
 def test_ranks_with_different_plans_refuse_to_run(backend, plan, model, compile_plan, port):
@@ -307,7 +328,10 @@ def test_bench_and_a_schema_work_as_on_one_gpu(plan, tmp_path):
     sizes = ("--input", 3, "--output", 3, "--concurrency", 3)
     figures = json.loads(plan.run(*sizes, "--json", "--profile", command="bench").stdout)
     assert figures["device"].endswith(" ranks)")
-    assert figures["decode_bytes_per_step"] > 0
+    # The floor counts the rows of all replicas, as the rate beside it does.
+    steps_per_s = figures["read_bytes_per_s"] / figures["decode_bytes_per_step"]
+    floor = steps_per_s * figures["decode_sequences_per_step"]
+    assert figures["floor_tokens_per_s"] == pytest.approx(floor)
     (tmp_path / "schema.json").write_text('{"const": 42}')
     result = plan.run("-p", "Hi", "--raw", "--json-schema", tmp_path / "schema.json", "-n", 200)
     assert json.loads(result.stdout) == 42
