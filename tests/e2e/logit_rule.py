@@ -4,6 +4,10 @@ A position's error is |logits - reference| / |reference|. The rule allows 0.02 a
 0.08 at the 95th percentile, and no NaN. Random routers are full of near ties, which rounding tips
 either way. So the reference is given our experts, each of which must be among its own best or
 nearly tied with them, and then every position is held to 0.02.
+
+That leaves little room in the narrowest models. In gpt_oss_bf16, a reference that only rounds to
+BF16 where the kernels do exceeds it somewhere in 450 positions for about one seed in ten. A GPU
+draws other weights than the CPU does from the same seed.
 """
 
 import tempfile

@@ -15,6 +15,7 @@ SPLITS = {
 }
 RARER_SPLITS = {
     "tp3": ("--tp", 3),
+    "dp2": ("--dp", 2),
     "dp3+ep": ("--dp", 3, "--ep"),
     "tp2+dp2+pp2+ep": ("--tp", 2, "--dp", 2, "--pp", 2, "--ep"),
 }

@@ -1,6 +1,7 @@
 """A model that is split over ranks gives the answers of transformers."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from logit_rule import check_errors, check_scores, errors, score
@@ -16,23 +17,26 @@ pytestmark = [pytest.mark.backends("sim_80", "gpu"), pytest.mark.slow]
 UNCHECKED = {"MOEC_STANDIN_RACES": "0"}
 
 
+def unchecked(plan, sweep):
+    return plan if sweep else replace(plan, env=plan.env | UNCHECKED)
+
+
 def skip_unless(is_usual, sweep):
     if not is_usual and not sweep:
         pytest.skip("simulated only with --sweep")
 
 
 @pytest.mark.parametrize("split", SPLITS)
-def test_the_toy_meets_the_logit_rule(backend, split, toy, compile_plan):
+def test_the_toy_meets_the_logit_rule(backend, split, toy, compile_plan, sweep):
     reference = load_file(toy / "reference.safetensors")
     count, prefill = (8, 7) if backend.simulated else (560, 530)
-    plan = compile_split(compile_plan, backend, toy, split)
+    plan = unchecked(compile_split(compile_plan, backend, toy, split), sweep)
     scores = score(plan, reference["ids"][:count].tolist(), prefill=prefill)
     check_errors(errors(scores.logits, reference["logits"][:count]), f"toy, {split}")
 
 
 @pytest.mark.parametrize("split", SPLITS)
-def test_the_toy_gives_its_exact_replies(backend, split, toy, compile_plan, sweep):
-    skip_unless(split in ("tp2+pp2", "dp2+ep") or not backend.simulated, sweep)
+def test_the_toy_gives_its_exact_replies(backend, split, toy, compile_plan):
     cases = list(map(json.loads, (toy / "cases.jsonl").read_text(encoding="utf-8").splitlines()))
     if backend.simulated:
         cases = [min(cases, key=lambda case: len(case["prompt_ids"]) + 8 * len(case["reply_ids"]))]
@@ -58,11 +62,10 @@ def check_model(backend, checkpoint, plan, label):
 def test_a_quantised_model_meets_the_logit_rule(
     backend, name, split, small_checkpoint, compile_plan, sweep
 ):
-    usual = {"awq_for_ranks": ["tp4"], "fp8_for_ranks": ["dp2+ep"]}[name]
-    skip_unless(split in usual or not backend.simulated, sweep)
+    skip_unless(split in SPLITS or not backend.simulated, sweep)
     checkpoint = small_checkpoint(name)
     plan = compile_split(compile_plan, backend, checkpoint.folder, split, "--activations", 16)
-    check_model(backend, checkpoint, plan, f"{name}, {split}")
+    check_model(backend, checkpoint, unchecked(plan, sweep), f"{name}, {split}")
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,8 @@ def test_a_quantised_model_meets_the_logit_rule(
 def test_every_family_and_format_can_be_split(
     backend, name, split, small_checkpoint, compile_plan, sweep
 ):
-    skip_unless(not backend.simulated, sweep)
+    # Of these, gpt-oss has the most to get wrong: biases everywhere, sinks and windows.
+    skip_unless(name == "gpt_oss_bf16" or not backend.simulated, sweep)
     checkpoint = small_checkpoint(name)
     plan = compile_split(compile_plan, backend, checkpoint.folder, split, "--activations", 16)
     check_model(backend, checkpoint, plan, f"{name}, {split}")

@@ -45,6 +45,13 @@ def test_a_model_too_large_for_one_card_fits_when_split(name, shared_models):
     assert answer["kv_bytes_per_token"] * shares == whole["kv_bytes_per_token"]
 
 
+def test_mavericks_default_context_is_its_whole_one(shared_models):
+    name = "llama-4-maverick-17b-128e-instruct-fp8"
+    card, split, _ = REAL_SPLITS[name]
+    answer = json.loads(fit(shared_models / name, *card, *split).stdout)
+    assert (answer["context"], answer["max_sequences"]) == (1048576, 128)
+
+
 @pytest.mark.parametrize("name", REAL_SPLITS)
 def test_a_few_layers_of_it_compile(name, shared_models, tmp_path, sweep):
     if not sweep:
@@ -79,6 +86,15 @@ def test_a_split_that_cannot_work_is_refused_with_some_that_can(
     assert suggestions[0] == nearest
     for suggestion in suggestions:
         fit(shared_models / name, *card, *suggestion.split())
+
+
+def test_compiling_a_split_that_cannot_work_leaves_no_plan(small_checkpoint, tmp_path):
+    model = small_checkpoint("awq_for_ranks").folder
+    options = ("-o", tmp_path / "model.plan", "--target", "sm_80", "--tp", 8)
+    result = run("moec", "compile", model, *options, check=False)
+    assert result.returncode == 1
+    assert re.search("--tp 8 cannot work: .*; the nearest that can: --tp 4 --pp 2", result.stderr)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("split", ["--pp 17", "--tp 32 --dp 16", "--dp 0"])
