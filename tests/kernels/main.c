@@ -29,6 +29,7 @@ static const struct {
     {"odd", {301, 288, 320, 6, 2, 64, 5, 2, 512}},
     {"tall", {64, 1024, 1536, 8, 2, 128, 4, 1, 512}},
     {"gpt-oss", {2003, 2880, 2880, 64, 8, 64, 6, 4, 512}},
+    {"far", {64, 1024, 1152, 4, 2, 64, 2, 1, 512, .is_far = true}},
 };
 
 test_device device;
@@ -52,6 +53,8 @@ int main(int argc, char **argv)
         chosen_format++;
     if (argc < 2 || argc > 5 || shape.hidden == 0 || chosen_format == WEIGHT_FORMATS)
         return usage();
+    if (shape.is_far)
+        setenv("MOEC_STANDIN_MEMORY_MB", "16384", 0);
     if (strcmp(argv[1], "standin") == 0)
         use_standin();
     else if (strcmp(argv[1], "gpu") == 0)

@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 class Fault(NamedTuple):
     name: str
-    group: str
+    group: str  # And then the shape, if it is not the usual one.
     path: str
     pattern: str
     replacement: str
@@ -74,6 +74,27 @@ FAULTS = [
         r"KIND == OUTPUT_QKV && (live || strip / HEAD_STRIPS >= QUERY_HEADS))\1",
     ),
     Fault(
+        "an index of 32 bits where a persistent kernel writes KV",
+        "attention far",
+        "templates/wide_output.cuh",
+        r"u64 vector =",
+        "u32 vector =",
+    ),
+    Fault(
+        "an index of 32 bits where attention reads KV",
+        "attention far",
+        "templates/attention.cuh",
+        r"u64 part =",
+        "u32 part =",
+    ),
+    Fault(
+        "an index of 32 bits into the weights",
+        "quantised far",
+        "templates/strip.cuh",
+        r"static_cast<u64>\(index\) \* BYTES",
+        "static_cast<u32>(index * BYTES)",
+    ),
+    Fault(
         "two live buffers that overlap",
         "experts",
         "passes/assign_memory.c",
@@ -91,7 +112,7 @@ def run_group(tree, group):
         stdout=subprocess.DEVNULL,
     )
     result = subprocess.run(
-        [tree / "build/bin/test_kernels", "standin", group],
+        [tree / "build/bin/test_kernels", "standin", *group.split()],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

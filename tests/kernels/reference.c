@@ -65,7 +65,7 @@ static void multiply(const reference *self, const ir_matrix *matrix, int expert,
         x = quantised;
     }
     for (int row = 0; row < matrix->rows; row++) {
-        size_t index = (size_t)expert * matrix->rows + row;
+        size_t index = held_row(matrix, expert, row);
         const float *weights = matrix->source->values + index * matrix->columns;
         double sum = matrix->source->bias[index];
         for (int i = 0; i < matrix->columns; i++)

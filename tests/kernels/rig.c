@@ -4,12 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "compiler/formats/matrix.h"
 #include "compiler/writer/writer.h"
 #include "runtime/base/numbers.h"
 
 enum {
     MAX_PROGRAMS = 3 * MODULE_MAX_BUCKETS + 1
 };
+
+#define FOUR_GIB (UINT64_C(1) << 32)
 
 static void add_norm(test_rig *rig)
 {
@@ -53,11 +56,28 @@ void rig_add_head(test_rig *rig)
     ir_sample(graph, ir_linear(graph, ir_select(graph, rig->normed), rig->head));
 }
 
+int rig_experts(weight_format format)
+{
+    uint64_t expert_bytes = 2 * matrix_code_bytes(format, shape.hidden) * shape.intermediate;
+    return shape.experts + (shape.is_far ? (int)(FOUR_GIB / expert_bytes) : 0);
+}
+
+/* So many that even an index of BF16 values outgrows 32 bits. */
+static int pages_to_skip(const plan_file *plan)
+{
+    uint64_t pages = 0;
+    for (size_t i = 0; shape.is_far && i < plan->buffer_count; i++)
+        if (plan->buffers[i].role == PLAN_BUFFER_CACHE)
+            pages = MOEC_MAX(pages, FOUR_GIB * sizeof(uint16_t) / plan->buffers[i].bytes_each);
+    return (int)pages;
+}
+
 /* Exactly what each buffer must hold, so that the stand-in sees any access past that. */
 static void size_buffers(test_rig *rig)
 {
     const plan_file *plan = rig->plan;
-    uint64_t counts[PLAN_SCALES] = {[PLAN_SCALE_PAGES] = RIG_PAGES};
+    rig->skipped_pages = pages_to_skip(plan);
+    uint64_t counts[PLAN_SCALES] = {[PLAN_SCALE_PAGES] = RIG_PAGES + rig->skipped_pages};
     uint64_t scratch_bytes = 0;
     for (size_t i = 0; i < plan->program_count; i++) {
         const plan_program *program = &plan->programs[i];
@@ -153,15 +173,26 @@ void *rig_read(const test_rig *rig, uint32_t buffer, uint64_t offset, size_t siz
     return data;
 }
 
-void rig_poison(const test_rig *rig, uint32_t buffer)
+static void poison_range(const test_rig *rig, uint32_t buffer, uint64_t offset, size_t size)
 {
-    size_t size = rig->buffer_bytes[buffer];
     uint32_t *words = malloc(size + sizeof *words);
     assert_non_null(words);
     for (size_t i = 0; i * sizeof *words < size; i++)
         words[i] = RIG_POISON;
-    rig_write(rig, buffer, 0, words, size);
+    rig_write(rig, buffer, offset, words, size);
     free(words);
+}
+
+void rig_poison(const test_rig *rig, uint32_t buffer)
+{
+    const plan_buffer *entry = &rig->plan->buffers[buffer];
+    uint64_t skipped =
+        entry->scale == PLAN_SCALE_PAGES ? rig->skipped_pages * entry->bytes_each : 0;
+    size_t size = rig->buffer_bytes[buffer] - skipped;
+    poison_range(rig, buffer, skipped, size);
+    /* The bait page, and where an index that wraps around would land. */
+    if (skipped > 0)
+        poison_range(rig, buffer, 0, size);
 }
 
 const plan_program *rig_find(const test_rig *rig, plan_program_kind kind, int rows)

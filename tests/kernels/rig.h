@@ -32,7 +32,8 @@ typedef struct {
     int head_size;
     int experts;
     int top_k;
-    int draws; /* For each test of a distribution. */
+    int draws;   /* For each test of a distribution. */
+    bool is_far; /* The pages and the expert in use lie where 32 bits do not reach. */
 } model_shape;
 
 /* Set by main.c before a group of tests runs. */
@@ -55,6 +56,7 @@ typedef struct {
     plan_file *plan;
     executor *runner;
     uint64_t buffer_bytes[PLAN_BUFFER_CACHE + 8];
+    int skipped_pages; /* Unused ones, between the bait page and the sequences' pages. */
     int positions[REFERENCE_MAX_SEQUENCES]; /* Of each sequence's next row. */
 } test_rig;
 
@@ -64,6 +66,9 @@ test_rig *rig_start(int vocabulary);
 void rig_add_branch(test_rig *rig, ir_id branch);
 void rig_add_head(test_rig *rig);
 
+/* The shape's, or for a far one so many that the last expert's gate and up start past 4 GiB. */
+int rig_experts(weight_format format);
+
 void rig_load(test_rig *rig, bucket_list decode, bucket_list prefill, const char *moe_backend);
 /* A cmocka teardown for a state that is a rig. */
 int rig_close(void **state);
@@ -72,7 +77,7 @@ void rig_write(const test_rig *rig, uint32_t buffer, uint64_t offset, const void
                size_t size);
 /* Waits for everything so far. The caller frees the result. */
 void *rig_read(const test_rig *rig, uint32_t buffer, uint64_t offset, size_t size);
-/* Fills a whole buffer with what is NaN as a float and as bf16, and wild as an index. */
+/* Fills a buffer with what is NaN as a float and as bf16, and wild as an index. */
 void rig_poison(const test_rig *rig, uint32_t buffer);
 /* The smallest program of that kind that holds the rows, with its head if it decodes. */
 const plan_program *rig_find(const test_rig *rig, plan_program_kind kind, int rows);

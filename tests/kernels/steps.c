@@ -16,10 +16,10 @@ typedef struct {
 } step_data;
 
 /* Sequences' pages are interleaved and run backwards, differently for each kind. */
-static int page_of(int sequence, uint32_t kind, int position)
+static int page_of(const test_rig *rig, int sequence, uint32_t kind, int position)
 {
     int index = position / PAGE_TOKENS * REFERENCE_MAX_SEQUENCES + sequence;
-    return RIG_PAGES - 1 - (index + 7 * (int)kind) % (RIG_PAGES - 1);
+    return rig->skipped_pages + RIG_PAGES - 1 - (index + 7 * (int)kind) % (RIG_PAGES - 1);
 }
 
 /* Entries that no row of the step may read are poison. */
@@ -32,8 +32,9 @@ static int write_page_table(const test_rig *rig, int sequence, uint32_t kind, in
     int entries[RIG_SEQUENCE_PAGES];
     assert_in_range(last_page, 0, RIG_SEQUENCE_PAGES - 1);
     for (int i = 0; i < RIG_SEQUENCE_PAGES; i++)
-        entries[i] = i < first_page || i > last_page ? (int)RIG_POISON
-                                                     : page_of(sequence, kind, i * PAGE_TOKENS);
+        entries[i] = i < first_page || i > last_page
+                         ? (int)RIG_POISON
+                         : page_of(rig, sequence, kind, i * PAGE_TOKENS);
     int start = ((int)kind * REFERENCE_MAX_SEQUENCES + sequence) * RIG_SEQUENCE_PAGES;
     rig_write(rig, PLAN_BUFFER_PAGE_TABLES, start * sizeof(int), entries, sizeof entries);
     return start;
@@ -54,7 +55,7 @@ static void add_sequence(test_rig *rig, step_data *data, int sequence, int rows)
         *row = (step_row){token, position, sequence};
         for (uint32_t kind = 0; kind < model->cache_kind_count; kind++)
             row->cache_place[kind] =
-                page_of(sequence, kind, position) * PAGE_TOKENS + position % PAGE_TOKENS;
+                page_of(rig, sequence, kind, position) * PAGE_TOKENS + position % PAGE_TOKENS;
     }
 }
 
@@ -156,6 +157,16 @@ static void check_padding(const test_rig *rig, int rows)
                             "a padded row wrote to the cache");
 }
 
+/* Kernels that write and read through the same overflowing index would agree with each other. */
+static void check_skipped_pages(const test_rig *rig)
+{
+    const plan_buffer *buffers = rig->plan->buffers;
+    for (size_t i = PLAN_BUFFER_CACHE; rig->skipped_pages > 0 && i < rig->plan->buffer_count; i++)
+        if (buffers[i].role == PLAN_BUFFER_CACHE)
+            check_untouched(rig, i, 0, RIG_PAGES * buffers[i].bytes_each, RIG_POISON,
+                            "an index into the cache wrapped around");
+}
+
 void check_step(test_rig *rig, test_step step)
 {
     static step_data data;
@@ -176,6 +187,7 @@ void check_step(test_rig *rig, test_step step)
     rig_write(rig, PLAN_BUFFER_STEP, 0, &data, sizeof data.header + body->rows * sizeof(step_row));
     rig_run(rig, body);
     check_padding(rig, rows);
+    check_skipped_pages(rig);
     double errors[MAX_ROWS] = {0};
     if (step.kind == PLAN_PROGRAM_DECODE)
         judge_head_rows(rig, &data, errors);

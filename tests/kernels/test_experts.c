@@ -9,15 +9,15 @@ static weight_format format;
 
 /* Every token takes the last expert and none takes the first. Experts 1 and 2 always tie, so
  * either both are chosen, 1 first, or the tie lies at the cut and only 1 is. */
-static const ir_matrix *rigged_router(ir_graph *graph)
+static const ir_matrix *rigged_router(ir_graph *graph, int experts)
 {
     const ir_matrix *router =
-        random_matrix(graph, (matrix_wish){WEIGHT_BF16, 0, shape.experts, shape.hidden, 0.25F});
+        random_matrix(graph, (matrix_wish){WEIGHT_BF16, 0, experts, shape.hidden, 0.25F});
     float *values = router->source->values;
     float *bias = router->source->bias;
     size_t columns = shape.hidden;
     bias[0] = -100;
-    bias[shape.experts - 1] = 2;
+    bias[experts - 1] = 2;
     bias[2] = bias[1];
     memcpy(values + 2 * columns, values + columns, columns * sizeof(float));
     return router;
@@ -33,13 +33,14 @@ static int load(void **state)
 {
     test_rig *rig = *state = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
-    matrix_wish up = {format, shape.experts, shape.intermediate, shape.hidden, 1};
-    matrix_wish down = {format, shape.experts, shape.hidden, shape.intermediate, 2};
+    int experts = rig_experts(format);
+    matrix_wish up = {format, experts, shape.intermediate, shape.hidden, 1};
+    matrix_wish down = {format, experts, shape.hidden, shape.intermediate, 2};
     const ir_matrix *gates = random_matrix(graph, up);
     const ir_matrix *ups = random_matrix(graph, up);
     const ir_matrix *downs = random_matrix(graph, down);
     ir_id routing =
-        ir_route(graph, ir_linear(graph, rig->normed, rigged_router(graph)), shape.top_k);
+        ir_route(graph, ir_linear(graph, rig->normed, rigged_router(graph, experts)), shape.top_k);
     ir_glu glu = {GLU_CLAMPED, 1.702F, 1.25F}; /* A limit that many values reach. */
     rig_add_branch(rig, ir_experts(graph, rig->normed, routing, gates, ups, downs, glu));
     rig_add_head(rig);

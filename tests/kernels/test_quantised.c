@@ -81,15 +81,15 @@ static int load_experts(void **state)
     test_rig *rig = *state = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
     const scheme *own = wanted.scheme;
-    matrix_wish router = {WEIGHT_BF16, 0, shape.experts, shape.hidden, 0.25F};
-    matrix_wish up = {own->format, shape.experts, shape.intermediate, shape.hidden,
-                      1,           .sparse = true};
-    matrix_wish down = {own->format, shape.experts, shape.hidden, shape.intermediate, 4};
+    int experts = rig_experts(own->format);
+    matrix_wish router = {WEIGHT_BF16, 0, experts, shape.hidden, 0.25F};
+    matrix_wish up = {own->format, experts, shape.intermediate, shape.hidden, 1, .sparse = true};
+    matrix_wish down = {own->format, experts, shape.hidden, shape.intermediate, 4};
     up.input = input_of(strcmp(wanted.backend, "fp8_wgmma") == 0, false);
     down.input = input_of(strcmp(wanted.backend, "fp8_wgmma") == 0, true);
     down.input.scale *= 1.3F;
     const ir_matrix *routers = random_matrix(graph, router);
-    routers->source->bias[shape.experts - 1] = 2; /* It gets every token. */
+    routers->source->bias[experts - 1] = 2; /* It gets every token. */
     const ir_matrix *gates = random_matrix(graph, up);
     const ir_matrix *ups = random_matrix(graph, up);
     const ir_matrix *downs = random_matrix(graph, down);

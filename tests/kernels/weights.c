@@ -6,7 +6,8 @@
 #include "tests/base/seeded_rows.h"
 
 enum {
-    SPARSE_COLUMNS = 128
+    SPARSE_COLUMNS = 128,
+    MOST_HELD_WEIGHTS = 1 << 28,
 };
 
 static void *allocate(ir_graph *graph, size_t size)
@@ -41,10 +42,20 @@ static void fill_mxfp4(matrix_source *source, size_t count, float deviation, uin
     }
 }
 
+static int held_expert(const ir_matrix *matrix, int expert)
+{
+    return MOEC_MAX(0, expert - matrix->source->repeats);
+}
+
+size_t held_row(const ir_matrix *matrix, int expert, int row)
+{
+    return (size_t)held_expert(matrix, expert) * matrix->rows + row;
+}
+
 static void make_row(const ir_matrix *matrix, int expert, int row, scaled_rows out_row)
 {
     const matrix_source *source = matrix->source;
-    uint64_t seed = mix_bits(source->seed + expert);
+    uint64_t seed = mix_bits(source->seed + held_expert(matrix, expert));
     seeded_row(matrix, seed, row, source->deviation, out_row);
     size_t block_bytes = matrix_code_bytes(matrix->format, SPARSE_COLUMNS);
     size_t kept = mix_bits(seed - row) % block_bytes;
@@ -64,7 +75,7 @@ static void fill_scaled(ir_graph *graph, const ir_matrix *matrix)
     scaled_rows one = {allocate(graph, columns), allocate(graph, columns),
                        allocate(graph, columns * sizeof(float))};
     float *values = source->values;
-    for (int i = 0; i < matrix->experts * matrix->rows; i++) {
+    for (int i = source->repeats * matrix->rows; i < matrix->experts * matrix->rows; i++) {
         make_row(matrix, i / matrix->rows, i % matrix->rows, one);
         for (int column = 0; column < matrix->columns; column++) {
             float value = (float)scaled_value(matrix, one, column);
@@ -76,11 +87,13 @@ static void fill_scaled(ir_graph *graph, const ir_matrix *matrix)
 const ir_matrix *random_matrix(ir_graph *graph, matrix_wish wish)
 {
     int experts = MOEC_MAX(wish.experts, 1);
-    size_t rows = (size_t)experts * wish.rows;
+    int held = (size_t)experts * wish.rows * wish.columns > MOST_HELD_WEIGHTS ? 2 : experts;
+    size_t rows = (size_t)held * wish.rows;
     size_t count = rows * wish.columns;
     float deviation = wish.gain / sqrtf(wish.columns);
     uint64_t seed = next_seed();
     matrix_source *source = allocate(graph, sizeof *source);
+    source->repeats = experts - held;
     source->values = allocate(graph, count * sizeof(float));
     source->bias = allocate(graph, rows * sizeof(float));
     for (size_t i = 0; i < rows; i++)
@@ -118,7 +131,7 @@ const ir_vector *random_vector(ir_graph *graph, int size, float lowest, float hi
 
 static size_t first_row(const ir_matrix *matrix, matrix_rows rows)
 {
-    return (size_t)rows.expert * matrix->rows + rows.first_row;
+    return held_row(matrix, rows.expert, rows.first_row);
 }
 
 moec_status matrix_read_bf16(const ir_matrix *matrix, matrix_rows rows, uint16_t *out_values,
