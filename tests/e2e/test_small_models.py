@@ -20,6 +20,7 @@ MODES = {
     "chunks": (600, 597, 1),
     "batch": (80, 59, 3),
 }
+QUICK_MODES = {"chunks", "batch"}  # Both have a prompt and decode steps.
 SIMULATED_MODES = {
     "prompt": (40, 40, 1),
     "decode": (14, 0, 1),
@@ -50,7 +51,10 @@ def buckets(backend):
 
 
 @pytest.mark.backends(*BACKENDS)
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode",
+    [mode if mode in QUICK_MODES else pytest.param(mode, marks=pytest.mark.slow) for mode in MODES],
+)
 @pytest.mark.parametrize("name", SMALL)
 def test_a_small_model_meets_the_logit_rule(
     backend, name, mode, small_checkpoint, compile_plan, sweep
