@@ -162,7 +162,7 @@ FOR_ACTIVATIONS = {
     "fp8_static_moe": MOE
     | {
         "moe_intermediate_size": 128,
-        # Hopper quantises the input of 256 rows or more, which each of two ranks must have in qkv.
+        # On Hopper, each of two ranks needs 256 outputs in qkv for its input to be quantised.
         "num_attention_heads": 8,
         "num_key_value_heads": 4,
         "quantization_config": {"quant_method": "fp8", "activation_scheme": "static"},

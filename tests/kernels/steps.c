@@ -143,6 +143,15 @@ static void check_untouched(const test_rig *rig, uint32_t buffer, uint64_t start
     free(words);
 }
 
+static void check_pages_untouched(const test_rig *rig, int first, int count, const char *complaint)
+{
+    const plan_buffer *buffers = rig->plan->buffers;
+    for (size_t i = PLAN_BUFFER_CACHE; i < rig->plan->buffer_count; i++)
+        if (buffers[i].role == PLAN_BUFFER_CACHE)
+            check_untouched(rig, i, first * buffers[i].bytes_each,
+                            (first + count) * buffers[i].bytes_each, RIG_POISON, complaint);
+}
+
 static void check_padding(const test_rig *rig, int rows)
 {
     const plan_buffer *buffers = rig->plan->buffers;
@@ -150,21 +159,7 @@ static void check_padding(const test_rig *rig, int rows)
                     "a counter was not left at zero");
     check_untouched(rig, PLAN_BUFFER_ROUTING, rows * buffers[PLAN_BUFFER_ROUTING].bytes_each,
                     rig->buffer_bytes[PLAN_BUFFER_ROUTING], RIG_POISON, "a padded row was routed");
-    for (size_t i = PLAN_BUFFER_CACHE; i < rig->plan->buffer_count; i++)
-        if (buffers[i].role == PLAN_BUFFER_CACHE)
-            check_untouched(rig, i, RIG_BAIT_PAGE * buffers[i].bytes_each,
-                            (RIG_BAIT_PAGE + 1) * buffers[i].bytes_each, RIG_POISON,
-                            "a padded row wrote to the cache");
-}
-
-/* Kernels that write and read through the same overflowing index would agree with each other. */
-static void check_skipped_pages(const test_rig *rig)
-{
-    const plan_buffer *buffers = rig->plan->buffers;
-    for (size_t i = PLAN_BUFFER_CACHE; rig->skipped_pages > 0 && i < rig->plan->buffer_count; i++)
-        if (buffers[i].role == PLAN_BUFFER_CACHE)
-            check_untouched(rig, i, 0, RIG_PAGES * buffers[i].bytes_each, RIG_POISON,
-                            "an index into the cache wrapped around");
+    check_pages_untouched(rig, RIG_BAIT_PAGE, 1, "a padded row wrote to the cache");
 }
 
 void check_step(test_rig *rig, test_step step)
@@ -187,7 +182,9 @@ void check_step(test_rig *rig, test_step step)
     rig_write(rig, PLAN_BUFFER_STEP, 0, &data, sizeof data.header + body->rows * sizeof(step_row));
     rig_run(rig, body);
     check_padding(rig, rows);
-    check_skipped_pages(rig);
+    /* Kernels that write and read through the same overflowing index would agree. */
+    if (rig->skipped_pages > 0)
+        check_pages_untouched(rig, 0, RIG_PAGES, "an index into the cache wrapped around");
     double errors[MAX_ROWS] = {0};
     if (step.kind == PLAN_PROGRAM_DECODE)
         judge_head_rows(rig, &data, errors);
