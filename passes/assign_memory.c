@@ -41,9 +41,11 @@ static bool writes(const module_launch *launch, operand place)
 }
 
 /* Only the launch just before can still be running, since every kernel waits before it lets the
- * next one start. */
+ * next one start. Any kernel may read the step early. */
 static bool reads_too_early(const module_launch *launch, const module_launch *previous)
 {
+    if (writes(previous, (operand){OPERAND_BUFFER, PLAN_BUFFER_STEP}))
+        return true;
     for (uint32_t i = 0; i < launch->binding_count; i++)
         if (launch->bindings[i].access == ACCESS_READS_EARLY &&
             writes(previous, launch->bindings[i].place))

@@ -92,7 +92,8 @@ moec_status pass_assign_types(moec_module *module, moec_error *err)
     if (target_is_cpu(module->options.target))
         return MOEC_OK;
     for (size_t i = 0; i < graph->states.count; i++)
-        if (graph->states.items[i].kind == IR_CARRIED_ROWS)
+        if (graph->states.items[i].kind == IR_CARRIED_ROWS ||
+            graph->states.items[i].kind == IR_HIDDEN_STATES)
             graph->states.items[i].type.padded = true;
     for (int i = 0; i < graph->function_count; i++)
         MOEC_TRY(type_function(graph, &graph->functions[i], err));

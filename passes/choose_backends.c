@@ -88,6 +88,22 @@ static moec_status choose(moec_module *module, const ir_op *op, const module_pro
     return MOEC_OK;
 }
 
+/* A draft model's layers are alike, and no backend is forced on them. */
+static moec_status choose_for_draft(const moec_module *module, module_program *program,
+                                    moec_error *err)
+{
+    IR_FOR_EACH_OP (op, program_function(module, program)) {
+        if (op->code != IR_EXPERTS)
+            continue;
+        moe_choice choice = {(int)module->model.layers, PLAN_PROGRAM_DECODE, program->rows};
+        moe_problem problem = moe_problem_of(module, op, program->rows);
+        reject_unfit(&problem, NULL, &choice);
+        program->draft_backend = find_cheapest(&problem, &choice, NULL);
+        return program->draft_backend ? MOEC_OK : refuse(&choice, NULL, err);
+    }
+    return MOEC_OK;
+}
+
 moec_status pass_choose_backends(moec_module *module, moec_error *err)
 {
     const char *forced = module->options.moe_backend;
@@ -105,5 +121,8 @@ moec_status pass_choose_backends(moec_module *module, moec_error *err)
         for (size_t k = 0; op->code == IR_EXPERTS && k < bodies; k++)
             MOEC_TRY(choose(module, op, &module->programs.items[k], err));
     }
+    for (size_t i = 0; i < module->programs.count; i++)
+        if (plan_runs_draft_model(module->programs.items[i].kind))
+            MOEC_TRY(choose_for_draft(module, &module->programs.items[i], err));
     return MOEC_OK;
 }

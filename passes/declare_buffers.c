@@ -58,17 +58,43 @@ static moec_status add_carried_rows(moec_module *module, const ir_state *carried
     return rows.bytes_each > 0 ? add_buffer(module, rows, err) : MOEC_OK;
 }
 
-static moec_status add_recurrent(moec_module *module, const ir_state *state, moec_error *err)
+/* What a drafted row leaves. See DraftUpdate in templates/recurrent/state_rows.cuh, and for the CPU
+ * passes/cpu/recurrence.c. */
+static uint64_t draft_update_floats(const moec_module *module, const ir_recurrence *shape)
+{
+    uint64_t columns = (uint64_t)ir_recurrence_columns(shape);
+    uint64_t heads = (uint64_t)shape->value_heads;
+    if (target_is_cpu(module->options.target))
+        return 2 * (columns + heads);
+    return columns + heads * (uint64_t)(shape->key_size + shape->value_size + 4);
+}
+
+static moec_status add_recurrent(moec_module *module, const ir_op *op, moec_error *err)
 {
     plan_buffer states = {PLAN_BUFFER_STATES, PLAN_SCALE_STATES,
-                          .bytes_each = ir_row_bytes(state->type)};
-    return add_buffer(module, states, err);
+                          .bytes_each = ir_row_bytes(ir_state_of(&module->graph, op)->type)};
+    MOEC_TRY(add_buffer(module, states, err));
+    plan_buffer updates = {PLAN_BUFFER_DRAFT_UPDATES, PLAN_SCALE_CHAIN_ROWS,
+                           .bytes_each =
+                               draft_update_floats(module, &op->as.recur) * sizeof(float)};
+    return module->verifies_drafts ? add_buffer(module, updates, err) : MOEC_OK;
+}
+
+static moec_status add_hidden_states(moec_module *module, const ir_state *state, moec_error *err)
+{
+    uint64_t row_bytes = ir_row_bytes(state->type);
+    plan_buffer latest = {PLAN_BUFFER_HIDDEN_STATES, PLAN_SCALE_SLOTS,
+                          .bytes_each = CHAIN_MAX_ROWS * row_bytes};
+    plan_buffer of_pages = {PLAN_BUFFER_HIDDEN_STATES, PLAN_SCALE_PAGES,
+                            model_cache_kind(&module->model, state), .bytes_each = row_bytes};
+    MOEC_TRY(add_buffer(module, latest, err));
+    return add_buffer(module, of_pages, err);
 }
 
 /* Every rank has it at the same index, also one whose own layers are not recurrent. */
 static moec_status add_state_places(moec_module *module, moec_error *err)
 {
-    plan_buffer places = {PLAN_BUFFER_STATE_PLACES, PLAN_SCALE_SLOTS,
+    plan_buffer places = {PLAN_BUFFER_STATE_PLACES, PLAN_SCALE_HEAD_ROWS,
                           .bytes_each = sizeof(state_places)};
     for (size_t i = 0; i < module->graph.states.count; i++)
         if (module->graph.states.items[i].kind == IR_RECURRENT)
@@ -76,24 +102,40 @@ static moec_status add_state_places(moec_module *module, moec_error *err)
     return MOEC_OK;
 }
 
-static moec_status add_state(moec_module *module, ir_state *state, moec_error *err)
+static moec_status add_state(moec_module *module, const ir_op *op, moec_error *err)
 {
+    ir_state *state = &module->graph.states.items[op->state];
     state->buffer = (uint32_t)module->buffers.count;
-    if (state->kind == IR_RECURRENT)
-        return add_recurrent(module, state, err);
-    return state->kind == IR_KEYS_AND_VALUES ? add_cache(module, state, err)
-                                             : add_carried_rows(module, state, err);
+    switch (state->kind) {
+    case IR_RECURRENT:
+        return add_recurrent(module, op, err);
+    case IR_KEYS_AND_VALUES:
+        return add_cache(module, state, err);
+    case IR_HIDDEN_STATES:
+        return add_hidden_states(module, state, err);
+    default:
+        return add_carried_rows(module, state, err);
+    }
 }
 
 /* A state that only other ranks use gets no buffer here. */
+static moec_status add_states(moec_module *module, const ir_function *function, moec_error *err)
+{
+    size_t first = module->buffers.count;
+    IR_FOR_EACH_OP (op, function)
+        if (op->state != IR_NONE && ir_state_of(&module->graph, op)->buffer == 0)
+            MOEC_TRY(add_state(module, op, err));
+    for (size_t i = first; i < module->buffers.count; i++)
+        module->buffers.items[i].is_of_draft = ir_is_draft_role(function->role);
+    return MOEC_OK;
+}
+
 moec_status pass_declare_buffers(moec_module *module, moec_error *err)
 {
-    ir_graph *graph = &module->graph;
     MOEC_TRY(add_fixed_roles(module, err));
     MOEC_TRY(add_state_places(module, err));
-    for (int i = 0; i < graph->function_count; i++)
-        IR_FOR_EACH_OP (op, &graph->functions[i])
-            if (op->state != IR_NONE && graph->states.items[op->state].buffer == 0)
-                MOEC_TRY(add_state(module, &graph->states.items[op->state], err));
-    return MOEC_OK;
+    for (int i = 0; i < module->graph.function_count; i++)
+        MOEC_TRY(add_states(module, &module->graph.functions[i], err));
+    plan_buffer chains = {PLAN_BUFFER_CHAINS, .fixed_bytes = sizeof(step_chains)};
+    return module->verifies_drafts ? add_buffer(module, chains, err) : MOEC_OK;
 }

@@ -4,27 +4,29 @@
 typedef struct {
     ir_function functions[IR_MAX_FUNCTIONS];
     int count;
-    /* One more than the index of what has been made of a function for a kind of program. */
-    int made[IR_MAX_FUNCTIONS][PLAN_PROGRAM_KINDS];
+    /* One more than the index of what has been made of a function, for prefill and for decode. */
+    int made[IR_MAX_FUNCTIONS][2];
 } fused_functions;
 
-static const char *name_for(ir_role role, plan_program_kind kind)
+static const char *name_for(const ir_function *plain, bool decodes)
 {
-    if (role == IR_HEAD)
-        return "head";
-    if (kind == PLAN_PROGRAM_DECODE)
-        return role == IR_CHECK ? "decode_check" : "decode";
-    return role == IR_CHECK ? "prefill_check" : "prefill";
+    if (plain->role == IR_BODY)
+        return decodes ? "decode" : "prefill";
+    if (plain->role == IR_CHECK)
+        return decodes ? "decode_check" : "prefill_check";
+    return plain->name;
 }
 
 static void fuse_for(ir_graph *graph, module_program *program, fused_functions *fused)
 {
-    int *made = &fused->made[program->function][program->kind];
+    const ir_function *plain = &graph->functions[program->function];
+    /* An IR_FOLLOW loses its last attention, which therefore must not be what appends. */
+    bool decodes = program->kind != PLAN_PROGRAM_PREFILL && plain->role != IR_FOLLOW;
+    int *made = &fused->made[program->function][decodes];
     if (*made == 0) {
-        const ir_function *plain = &graph->functions[program->function];
-        fusion_wishes wishes = {.attention_finishes_heads = program->kind == PLAN_PROGRAM_DECODE};
+        fusion_wishes wishes = {.attention_finishes_heads = decodes};
         fused->functions[fused->count] = fuse_function(graph, plain, wishes);
-        fused->functions[fused->count].name = name_for(plain->role, program->kind);
+        fused->functions[fused->count].name = name_for(plain, decodes);
         *made = ++fused->count;
     }
     program->function = *made - 1;

@@ -201,12 +201,23 @@ static void leave_in_arena(void *weight)
     (void)weight;
 }
 
+static moec_status store_functions(weight_store *self, bool of_draft)
+{
+    const ir_graph *graph = &self->module->graph;
+    for (int i = 0; i < graph->function_count; i++)
+        if (ir_is_draft_role(graph->functions[i].role) == of_draft)
+            MOEC_TRY(store_function(self, &graph->functions[i]));
+    return MOEC_OK;
+}
+
+/* A draft model's weights come last, so that a load can leave them out. */
 moec_status pass_lay_out_weights(moec_module *module, moec_error *err)
 {
     weight_store self = {module, .err = err};
-    moec_status status = MOEC_OK;
-    for (int i = 0; i < module->graph.function_count && status == MOEC_OK; i++)
-        status = store_function(&self, &module->graph.functions[i]);
+    moec_status status = store_functions(&self, false);
+    module->drafting.first_weight_byte = module->weight_bytes;
+    if (status == MOEC_OK)
+        status = store_functions(&self, true);
     tdestroy(self.stored, leave_in_arena);
     return status;
 }

@@ -10,25 +10,32 @@ typedef struct {
     op_lowering *op;
     void (*probe)(lowering *lower);
     void (*make_sketch)(lowering *lower); /* The CPU has none. */
+    void (*place_chains)(lowering *lower);
+    void (*accept)(lowering *lower);
 } target_lowering;
 
 static target_lowering lowering_for(const moec_target *target)
 {
 #if MOEC_HAS_CUDA
     if (!target_is_cpu(target))
-        return (target_lowering){cuda_lower_op, cuda_lower_probe, cuda_lower_make_sketch};
+        return (target_lowering){cuda_lower_op, cuda_lower_probe, cuda_lower_make_sketch,
+                                 cuda_lower_place_chains, cuda_lower_accept};
 #endif
     (void)target;
-    return (target_lowering){cpu_lower_op, cpu_lower_probe};
+    return (target_lowering){cpu_lower_op, cpu_lower_probe, NULL, cpu_lower_place_chains,
+                             cpu_lower_accept};
 }
 
-/* What outlives the program is written straight to its buffer, so a carry needs no launch. */
+/* What outlives the program is written straight to its buffer, so a carry needs no launch.
+ * Nor does taking it from there. */
 static void place_lasting_values(lowering *lower)
 {
     IR_FOR_EACH_OP (op, lower->function) {
         if (op->code == IR_CARRY)
             lower->values[op->inputs[0]] = lower_state_place(lower, op);
-        if (op->code == IR_SAMPLE)
+        if (op->code == IR_TAKE)
+            lower->values[op->outputs[0]] = lower_state_place(lower, op);
+        if (op->code == IR_SAMPLE || op->code == IR_PICK)
             lower->values[op->inputs[0]].rows = lower_buffer(PLAN_BUFFER_LOGITS);
     }
 }
@@ -58,7 +65,7 @@ static void lower_function(lowering *lower, op_lowering *lower_op)
     place_lasting_values(lower);
     IR_FOR_EACH_OP (op, function) {
         choose_variant(lower, op);
-        if (op->code != IR_CARRY && lower->status == MOEC_OK)
+        if (op->code != IR_CARRY && op->code != IR_TAKE && lower->status == MOEC_OK)
             lower_op(lower, op);
     }
     free(lower->values);
@@ -69,11 +76,16 @@ static void lower_program(lowering *lower, module_program *program)
     target_lowering target = lowering_for(lower->module->options.target);
     lower->program = program;
     lower->rows = program->rows;
-    if (program->kind == PLAN_PROGRAM_PROBE)
+    lower->site = (tuning_site){""};
+    if (program->kind == PLAN_PROGRAM_DRAFT || program->kind == PLAN_PROGRAM_PLACE_CHAINS)
+        target.place_chains(lower);
+    if (program->kind == PLAN_PROGRAM_ACCEPT)
+        target.accept(lower);
+    else if (program->kind == PLAN_PROGRAM_PROBE)
         target.probe(lower);
     else if (program->kind == PLAN_PROGRAM_MAKE_SKETCH && target.make_sketch)
         target.make_sketch(lower);
-    else
+    else if (program->kind != PLAN_PROGRAM_PLACE_CHAINS)
         lower_function(lower, target.op);
 }
 
@@ -90,20 +102,22 @@ static void number_clocks(module_program *program, uint32_t first)
     }
 }
 
-/* A head runs after any body, so its clocks follow those of the longest. */
+/* Programs that may run in one step have different clocks. So each kind's follow those of the
+ * longest of the kinds before, except that the bodies share theirs, and so do the heads. */
 static void assign_clocks(moec_module *module)
 {
-    size_t body_clocks = 0;
-    size_t clocks = 0;
+    size_t first = 0;
+    size_t end = 0;
     for (size_t i = 0; i < module->programs.count; i++) {
         module_program *program = &module->programs.items[i];
-        size_t first = program_is_body(program) ? 0 : body_clocks;
+        bool starts_kind = i > 0 && program[-1].kind != program->kind;
+        if (starts_kind &&
+            (program->kind == PLAN_PROGRAM_HEAD || program->kind >= PLAN_PROGRAM_PLACE_CHAINS))
+            first = end;
         number_clocks(program, (uint32_t)first);
-        clocks = MOEC_MAX(clocks, first + program->launches.count);
-        if (program_is_body(program))
-            body_clocks = clocks;
+        end = MOEC_MAX(end, first + program->launches.count + plan_is_head(program->kind));
     }
-    module->buffers.items[PLAN_BUFFER_CLOCKS].fixed_bytes = (clocks + 1) * sizeof(uint64_t);
+    module->buffers.items[PLAN_BUFFER_CLOCKS].fixed_bytes = end * sizeof(uint64_t);
 }
 
 moec_status pass_lower(moec_module *module, moec_error *err)

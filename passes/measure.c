@@ -47,6 +47,8 @@ moec_status pass_measure(moec_module *module, moec_error *err)
         if (op->code == IR_APPEND)
             MOEC_TRY(count_window(model, ir_state_of(graph, op), op->layer, err));
     }
+    if (ir_find_function(graph, IR_DRAFT) >= 0) /* A draft model has no window. */
+        MOEC_TRY(count_window(model, &(ir_state){0}, (int)model->layers, err));
     IR_FOR_EACH_OP (op, head)
         if (op->code == IR_SAMPLE)
             model->vocabulary = (uint32_t)ir_width(head, op->inputs[0]);

@@ -17,9 +17,17 @@ module_pass pass_shard;
 /* Decides the step shapes. Leaves: an empty program for each, which names its function. */
 module_pass pass_bucket;
 
+/* Adds what it takes to verify drafts, unless the plan cannot, and to run any draft model.
+ * Needs: the bodies' programs. Leaves: those programs, and the estimates of plan_drafting. */
+module_pass pass_add_drafting;
+
 /* Joins operations that one CUDA kernel can do together. Any graph is right without it.
  * Needs: programs. Leaves: a function for each kind of program, in the place of each body. */
 module_pass pass_fuse;
+
+/* Drops the operations of an IR_FOLLOW that lead to no key. This comes after fusion, which must
+ * join the same matrices there as in the IR_DRAFT. */
+module_pass pass_prune;
 
 /* Gives each value a form that its CUDA kernels take, and converts where they differ. The CPU takes
  * the floats that families write.

@@ -4,13 +4,14 @@
 #include "passes/lower/backend.h"
 #include "passes/passes.h"
 
-static const char *const program_kinds[] = {"decode", "prefill",       "head",
-                                            "probe",  "sketched_head", "make_sketch"};
+static const char *const program_kinds[] = {
+    "decode",       "prefill", "head",  "probe",         "sketched_head", "make_sketch",
+    "place_chains", "accept",  "draft", "follow_decode", "follow_prefill"};
 _Static_assert(MOEC_COUNT(program_kinds) == PLAN_PROGRAM_KINDS, "each kind has a name");
 static const char *const roles[] = {
-    "weights", "scratch", "step",         "page_tables", "slots",    "token_states",
-    "logits",  "results", "routing",      "clocks",      "counters", "masks",
-    "cache",   "carried", "state_places", "states",      "sketch"};
+    "weights",      "scratch", "step",   "page_tables", "slots",         "token_states", "logits",
+    "results",      "routing", "clocks", "counters",    "masks",         "cache",        "carried",
+    "state_places", "states",  "sketch", "chains",      "draft_updates", "hidden_states"};
 _Static_assert(MOEC_COUNT(roles) == PLAN_BUFFER_ROLES, "each role has a name");
 
 const char *program_kind_name(plan_program_kind kind)
@@ -44,7 +45,7 @@ static void print_weight(const stored_weight *weight, moec_bytes *out)
 static void print_buffer(const plan_buffer *buffer, size_t index, moec_bytes *out)
 {
     static const char *const scales[PLAN_SCALES] = {"",     "row",   "head row", "slot",
-                                                    "page", "state", "sketch"};
+                                                    "page", "state", "sketch",   "chain row"};
     bytes_format(out, "buffer %s#%zu: %" PRIu64 " bytes", roles[buffer->role], index,
                  buffer->fixed_bytes);
     if (buffer->scale != PLAN_SCALE_NONE)

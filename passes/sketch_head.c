@@ -34,15 +34,6 @@ static bool wins(const moec_target *target, const stored_weight *head)
     return saved_bytes / (target->gigabytes_per_second * 1e9) >= LEAST_SAVED_SECONDS;
 }
 
-static moec_status add_program(moec_module *module, module_program program, moec_error *err)
-{
-    module_program *added = LIST_ADD(module->programs);
-    if (!added)
-        return moec_out_of_memory(err);
-    *added = program;
-    return MOEC_OK;
-}
-
 static moec_status add_sketch(moec_module *module, int function, const stored_weight *weight,
                               moec_error *err)
 {
@@ -54,7 +45,7 @@ static moec_status add_sketch(moec_module *module, int function, const stored_we
                           tile_count(weight->matrices[0]->columns)))
             continue;
         head.kind = PLAN_PROGRAM_SKETCHED_HEAD;
-        MOEC_TRY(add_program(module, head, err));
+        MOEC_TRY(module_add_program(module, head, err));
     }
     if (module->programs.count == count)
         return MOEC_OK;
@@ -63,7 +54,7 @@ static moec_status add_sketch(moec_module *module, int function, const stored_we
         return moec_out_of_memory(err);
     *buffer = (plan_buffer){PLAN_BUFFER_SKETCH, PLAN_SCALE_SKETCHES,
                             .bytes_each = sketch_places_of(weight).end};
-    return add_program(module, (module_program){PLAN_PROGRAM_MAKE_SKETCH, 1, function}, err);
+    return module_add_program(module, (module_program){PLAN_PROGRAM_MAKE_SKETCH, 1, function}, err);
 }
 
 moec_status pass_sketch_head(moec_module *module, moec_error *err)

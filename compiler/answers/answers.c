@@ -47,7 +47,7 @@ static void shorten_logits(ir_graph *graph, ir_function *head)
     }
 }
 
-/* A copy of the graph whose body is the check. */
+/* A copy of the graph whose body is the check, without any draft model. */
 static void make_reference(const ir_graph *whole, ir_graph *out_graph)
 {
     ir_copy(whole, out_graph);
@@ -55,6 +55,8 @@ static void make_reference(const ir_graph *whole, ir_graph *out_graph)
     ir_free_function(body);
     *body = out_graph->functions[--out_graph->function_count];
     body->role = IR_BODY;
+    while (ir_is_draft_role(out_graph->functions[out_graph->function_count - 1].role))
+        ir_free_function(&out_graph->functions[--out_graph->function_count]);
     if (out_graph->lacks_memory)
         return;
     shorten_embedding(out_graph, body);

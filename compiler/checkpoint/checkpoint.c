@@ -25,6 +25,7 @@ static const struct {
     [NOT_PACKED] = {DTYPE_BF16, "BF16, F16 or F32"},
     [PACKED_U8] = {DTYPE_U8, "U8"},
     [PACKED_I32] = {DTYPE_I32, "I32"},
+    [PACKED_I64] = {DTYPE_I64, "I64"},
     [PACKED_E4M3] = {DTYPE_F8_E4M3, "F8_E4M3"},
 };
 

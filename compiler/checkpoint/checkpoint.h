@@ -14,6 +14,7 @@ typedef enum {
     DTYPE_F32,
     DTYPE_U8,
     DTYPE_I32,
+    DTYPE_I64,
     DTYPE_F8_E4M3,
     DTYPE_F8_E8M0, /* Powers of two, which are read as numbers. */
     DTYPE_OTHER,   /* Valid in safetensors, but nothing here reads it. */
@@ -39,6 +40,7 @@ typedef enum {
     NOT_PACKED, /* Any of BF16, F16, F32 and F8_E8M0; random is BF16. */
     PACKED_U8,
     PACKED_I32,
+    PACKED_I64,
     PACKED_E4M3,
 } packed_type;
 
@@ -49,6 +51,7 @@ typedef struct {
     int64_t shape[TENSOR_MAX_RANK]; /* Ends at the first 0. Empty: any shape with one element. */
     float random_low;               /* Random elements, or bytes if packed, are uniform from here */
     float random_high;              /* to here. Of E4M3, all bytes mean magnitudes from 2 to 30. */
+    bool random_rows_drift; /* For a table of tokens: neighbouring rows are partly the same. */
 } tensor_request;
 
 /* Reads the headers of model.safetensors, or of the shards that its index names. A shard that is
@@ -85,7 +88,7 @@ bool checkpoint_may_need(const checkpoint *random, const char *name);
 const char *checkpoint_unused(const checkpoint *source, size_t index);
 
 /* Each reads elements [first, first + count) in row-major order. Thread-safe, and nothing stays
- * in memory afterwards. The first gives packed elements as they are, of one byte or four. */
+ * in memory afterwards. The first gives packed elements as they are, of up to eight bytes. */
 MOEC_MUST_USE moec_status tensor_read_bytes(const tensor *packed, uint64_t first, size_t count,
                                             uint8_t *out_bytes, moec_error *err);
 MOEC_MUST_USE moec_status tensor_read_bf16(const tensor *values, uint64_t first, size_t count,

@@ -12,7 +12,15 @@ enum {
     WORD_BYTES = sizeof(uint64_t),
     DRAWS_PER_PIECE = 2048,
     DRAW_VALUES = 1 << 16,
+    /* A run is at most this part of the table, so that tokens drawn at random stay unrelated. */
+    LEAST_RUNS = 64,
 };
+
+/* In a drifting table, a column keeps each element for a run of rows. These are the log2 of the
+ * runs' lengths, for column 0, 1 and so on in turn. They were fitted so that consecutive rows share
+ * experts a little less than consecutive tokens of real text do in gpt-oss-120b. */
+static const uint8_t RUN_BITS[] = {0, 0, 0, 0, 1,  1,  2,  2,  2,  2,
+                                   3, 3, 3, 4, 11, 11, 11, 11, 11, 11};
 
 static uint64_t seed_of(const char *name)
 {
@@ -45,6 +53,11 @@ moec_status random_stream_for(const tensor_request *request, random_stream *out_
     *out_stream = (random_stream){seed_of(request->name), low, high};
     if (request->packed)
         return MOEC_OK;
+    if (request->random_rows_drift) {
+        out_stream->drifting_columns = (uint32_t)request->shape[1];
+        while (request->shape[0] >> (out_stream->longest_run_bits + 1) >= LEAST_RUNS)
+            out_stream->longest_run_bits++;
+    }
     /* Moving the ends inwards keeps rounded elements inside the range. */
     out_stream->low = bf16_ceiling(low);
     out_stream->high = -bf16_ceiling(-high);
@@ -103,6 +116,21 @@ void random_e4m3(const random_stream *stream, uint64_t first, size_t count, uint
         out_bytes[i] = (uint8_t)((out_bytes[i] & 0x9f) | 0x40);
 }
 
+/* Each column's runs start at other rows, so that all neighbours are equally alike. */
+static void draw_drifting(const random_stream *stream, uint64_t first, size_t count,
+                          uint16_t *out_draws)
+{
+    uint64_t row = first / stream->drifting_columns;
+    uint64_t column = first % stream->drifting_columns;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = MOEC_MIN(RUN_BITS[column % MOEC_COUNT(RUN_BITS)], stream->longest_run_bits);
+        uint64_t shift = (column * 0x9e3779b9U & UINT32_MAX) >> (32 - bits);
+        out_draws[i] = (uint16_t)word_at(stream->seed, column << 32 | (row + shift) >> bits);
+        column = column + 1 == stream->drifting_columns ? 0 : column + 1;
+        row += column == 0;
+    }
+}
+
 void random_bf16(const random_stream *stream, uint64_t first, size_t count, uint16_t *out_values)
 {
     float step = (stream->high - stream->low) / DRAW_VALUES;
@@ -110,7 +138,10 @@ void random_bf16(const random_stream *stream, uint64_t first, size_t count, uint
     for (size_t done = 0; done < count; done += DRAWS_PER_PIECE) {
         size_t piece = MOEC_MIN(count - done, (size_t)DRAWS_PER_PIECE);
         uint16_t *values = out_values + done;
-        draw(stream->seed, (first + done) * sizeof *values, piece * sizeof *values, values);
+        if (stream->drifting_columns > 0)
+            draw_drifting(stream, first + done, piece, values);
+        else
+            draw(stream->seed, (first + done) * sizeof *values, piece * sizeof *values, values);
         for (size_t i = 0; i < piece; i++) {
             float value = start + (float)values[i] * step;
             uint32_t bits;

@@ -8,6 +8,9 @@ typedef struct {
     uint64_t seed;
     float low; /* Both ends are values that the element type holds exactly. */
     float high;
+    /* If its rows drift: their width, and the log2 of the longest run of equal elements. */
+    uint32_t drifting_columns;
+    uint32_t longest_run_bits;
 } random_stream;
 
 MOEC_MUST_USE moec_status random_stream_for(const tensor_request *request,

@@ -52,8 +52,8 @@ static moec_status read_stored(const tensor *source, uint64_t first, size_t coun
                                moec_error *err)
 {
     static const size_t element_bytes[] = {
-        [DTYPE_BF16] = 2, [DTYPE_F16] = 2,     [DTYPE_F32] = 4,    [DTYPE_U8] = 1,
-        [DTYPE_I32] = 4,  [DTYPE_F8_E4M3] = 1, [DTYPE_F8_E8M0] = 1};
+        [DTYPE_BF16] = 2, [DTYPE_F16] = 2, [DTYPE_F32] = 4,     [DTYPE_U8] = 1,
+        [DTYPE_I32] = 4,  [DTYPE_I64] = 8, [DTYPE_F8_E4M3] = 1, [DTYPE_F8_E8M0] = 1};
     const tensor_origin *origin = source->origin;
     size_t width = element_bytes[source->dtype];
     if (count == 0)

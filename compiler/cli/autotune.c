@@ -39,6 +39,7 @@ static moec_status run_passes(trial_plan *self, const moec_tuning *tuning, moec_
                  : checkpoint_open(request->folder, &self->weights, err));
     model_request model = model_request_for(request->options, request->folder, self->weights);
     model.layers = request->layers;
+    model.draft.wish = DRAFT_WISH_NONE;
     moec_bytes notices = {0}; /* The whole model gives them too. */
     moec_status status = model_build(&model, &self->module.graph, &self->facts, &notices, err);
     bytes_free(&notices);

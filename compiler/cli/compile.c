@@ -7,6 +7,7 @@
 #include "compiler/cli/autotune.h"
 #include "compiler/cli/choices.h"
 #include "compiler/cli/commands.h"
+#include "compiler/cli/draft_files.h"
 #include "compiler/cli/preflight.h"
 #include "compiler/cli/report.h"
 #include "compiler/families/generation.h"
@@ -30,6 +31,7 @@ typedef struct {
     moec_tuning tuning;
     hub_model *source;
     checkpoint *weights;
+    draft_files draft;
     nvrtc_library *nvrtc;
     moec_module module;
     moec_module reference; /* Its first layers, for the CPU. */
@@ -65,6 +67,8 @@ static moec_status build_graph(compilation *job, bool random_weights, moec_error
     MOEC_TRY(random_weights ? checkpoint_open_random(&job->weights, err)
                             : checkpoint_open(folder, &job->weights, err));
     model_request request = model_request_for(job->options, folder, job->weights);
+    request.draft.target_name = hub_name(job->source);
+    MOEC_TRY(draft_files_open(&job->draft, random_weights, &request.draft, err));
     return model_build(&request, &job->module.graph, &job->facts, &job->model_warnings, err);
 }
 
@@ -78,7 +82,8 @@ static moec_status run_passes(compilation *job, const char *dump_folder, moec_er
     module->options.dump_folder = dump_folder;
     module->model = job->defaults;
     module->model.max_context = (uint32_t)job->facts.max_context;
-    module->model.random_weights = checkpoint_is_random(job->weights);
+    module->model.random_weights =
+        checkpoint_is_random(job->weights) ? PLAN_WEIGHTS_DRIFTING : PLAN_WEIGHTS_REAL;
     if (dump_folder)
         MOEC_TRY(file_make_folders(dump_folder, err));
     MOEC_TRY(answers_prepare(module, &job->reference, err));
@@ -167,11 +172,13 @@ static moec_status fetch_weights(compilation *job, moec_error *err)
 {
     uint64_t download_bytes = 0;
     MOEC_TRY(hub_list_weights(job->source, job->weights, &download_bytes, err));
+    MOEC_TRY(draft_files_list(&job->draft, &download_bytes, err));
     if (download_bytes > 0) {
         MOEC_TRY(run_passes(job, NULL, err));
         MOEC_TRY(check_room(job, download_bytes, err));
         MOEC_TRY(open_nvrtc(job, err));
     }
+    MOEC_TRY(draft_files_fetch(&job->draft, err));
     return hub_fetch_weights(job->source, err);
 }
 
@@ -206,6 +213,15 @@ static moec_status work_out_answers(compilation *job, moec_error *err)
     return MOEC_OK;
 }
 
+static void report_findings(const compilation *job)
+{
+    report_warnings(&job->model_warnings);
+    report_warnings(&job->text_warnings);
+    if (job->facts.draft_name)
+        report("The draft model, %s, is fed by %s", job->facts.draft_name,
+               job->facts.draft_sources);
+}
+
 static moec_status write_plan(compilation *job, moec_error *err)
 {
     MOEC_TRY(choices_record(&job->module, job->nvrtc ? nvrtc_version(job->nvrtc) : 0, &job->choices,
@@ -217,7 +233,9 @@ static moec_status write_plan(compilation *job, moec_error *err)
                               .tokenizer = &job->tokenizer_tables,
                               .chat = &job->chat_settings,
                               .choices = &job->choices,
-                              .answers = job->answers};
+                              .answers = job->answers,
+                              .draft_name = job->facts.draft_name,
+                              .draft_sources = job->facts.draft_sources};
     write_meter meter = meter_start();
     write_monitor monitor = {job->interrupted, meter_update, &meter};
     uint64_t file_bytes = 0;
@@ -226,8 +244,7 @@ static moec_status write_plan(compilation *job, moec_error *err)
     MOEC_TRY(status);
     MOEC_TRY(check_interruption(job, err));
     MOEC_TRY(output_commit(&job->output, err));
-    report_warnings(&job->model_warnings);
-    report_warnings(&job->text_warnings);
+    report_findings(job);
     report("Wrote %s: %s for %s, %s", job->options->output, contents.name, job->machine.target.name,
            size_in_words(file_bytes).text);
     return MOEC_OK;
@@ -236,8 +253,7 @@ static moec_status write_plan(compilation *job, moec_error *err)
 static moec_status end_dry_run(const compilation *job, moec_error *err)
 {
     MOEC_TRY(check_interruption(job, err));
-    report_warnings(&job->model_warnings);
-    report_warnings(&job->text_warnings);
+    report_findings(job);
     report("%s compiles for %s; no plan was written", hub_name(job->source),
            job->machine.target.name);
     return MOEC_OK;
@@ -296,6 +312,7 @@ static moec_status run_steps(compilation *job, moec_error *err)
     if (!options->dry_run)
         MOEC_TRY(output_open(options->output, &job->output, err));
     MOEC_TRY(hub_open(options->model, &hub, &job->source, err));
+    MOEC_TRY(draft_files_find(&job->draft, options, &hub, err));
     MOEC_TRY(build_graph(job, true, err));
     MOEC_TRY(read_text_settings(job, err));
     MOEC_TRY(choose_machine(job, err));
@@ -326,6 +343,7 @@ moec_status run_compile(const compile_options *options, const atomic_bool *inter
         moec_error_prefix(err, "%s was not written", options->output);
     output_close(&job.output);
     drop_model(&job);
+    draft_files_close(&job.draft);
     if (job.nvrtc)
         nvrtc_close(job.nvrtc);
     if (job.source)

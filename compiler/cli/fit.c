@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "compiler/cli/commands.h"
+#include "compiler/cli/draft_files.h"
 #include "compiler/cli/machine.h"
 #include "compiler/families/model.h"
 #include "compiler/hub/hub.h"
@@ -75,11 +76,12 @@ static void describe_in_json(const moec_module *module, const plan_file *plan,
     } figures[] = {
         {"weight_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_WEIGHTS)},
         {"scratch_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_SCRATCH)},
-        {"kv_bytes_per_token", sizing_bytes_per_token(fullest)},
+        {"kv_bytes_per_token", sizing_bytes_per_token(fullest, sizes)},
         {"state_bytes_per_sequence", sizing_bytes_per_state(fullest)},
         {"state_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_STATES)},
         {"state_copies", sizes->state_copies},
         {"sketch_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_SKETCH)},
+        {"draft_tokens", sizes->drafts.most_tokens},
         {"max_context", answer->max_context},
         {"memory_bytes", sizing_total_bytes(plan, sizes)},
         {"cache_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_CACHE)},
@@ -128,7 +130,7 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
     bytes_format(out,
                  "  KV cache  %10s  for %" PRIu64 " tokens in all; each further one takes %s\n",
                  size_in_words(cache).text, sizing_cache_tokens(plan, sizes),
-                 size_in_words(sizing_bytes_per_token(fullest)).text);
+                 size_in_words(sizing_bytes_per_token(fullest, sizes)).text);
     if (states > 0)
         bytes_format(out, "  States    %10s  for each sequence and %u copies; each takes %s\n",
                      size_in_words(states).text, sizes->state_copies,
@@ -142,6 +144,9 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
                  size_in_words(total - weights - cache - states - sketch - scratch).text);
     bytes_format(out, "  Together  %10s\n",
                  (answer->fits ? size_in_words(total) : need_in_words(total)).text);
+    if (plan_has_draft_model(plan))
+        bytes_format(out, "\nThat is %s the draft model.\n",
+                     sizes->drafts.source == DRAFT_MODEL ? "with" : "without");
     if (answer->max_context > 0)
         bytes_format(out, "\nThe longest context that fits is %u tokens.\n", answer->max_context);
 }
@@ -213,11 +218,17 @@ moec_status run_fit(const compile_options *options, const atomic_bool *interrupt
     model_request request = model_request_for(options, hub_folder(source), NULL);
     moec_module module = {0};
     model_facts facts;
-    moec_status status = build_from_headers_or_config(&request, &module, &facts, err);
+    draft_files draft = {0};
+    moec_status status = draft_files_find(&draft, options, &hub, err);
+    if (status == MOEC_OK && draft_files_open(&draft, false, &request.draft, err) != MOEC_OK)
+        status = draft_files_open(&draft, true, &request.draft, err);
+    if (status == MOEC_OK)
+        status = build_from_headers_or_config(&request, &module, &facts, err);
     if (status == MOEC_OK)
         status = fit_model(options, facts, &module, err);
     module_free(&module);
     checkpoint_close(request.weights);
+    draft_files_close(&draft);
     hub_close(source);
     return status;
 }

@@ -88,6 +88,8 @@ void describe_in_json(const plan_file *plan, const cJSON *choices, moec_bytes *o
     for (size_t i = 0; i < MOEC_COUNT(recorded); i++)
         add_text(recorded[i], cJSON_GetStringValue(json_member(choices, recorded[i])), out_text);
     add_model(plan, out_text);
+    add_text("draft", plan_has_draft_model(plan) ? plan->strings + plan->drafting->name : NULL,
+             out_text);
     bytes_format(out_text, "\"weight_bytes\":%" PRIu64 ",\"decode_buckets\":[",
                  plan_total_weight_bytes(plan));
     describe_buckets(plan, PLAN_PROGRAM_DECODE, ",", out_text);

@@ -15,7 +15,7 @@ typedef struct {
 static rank_facts facts_of(const plan_file *plan, uint32_t rank)
 {
     rank_facts facts = {plan_part_of(plan, rank)};
-    facts.cache_bytes_per_token = sizing_bytes_per_token(facts.part);
+    facts.cache_bytes_per_token = sizing_bytes_per_token(facts.part, &(engine_sizes){0});
     for (size_t i = 0; i < facts.part->program_count; i++)
         if (facts.part->programs[i].scratch_bytes > facts.scratch_bytes)
             facts.scratch_bytes = facts.part->programs[i].scratch_bytes;
@@ -47,7 +47,7 @@ static uint64_t program_sends(const plan_file *part, const plan_program *program
 static uint64_t step_sends(const plan_file *part, const plan_program *body)
 {
     uint32_t head_rows = body->kind == PLAN_PROGRAM_DECODE ? body->rows : 1;
-    int head = sizing_find_program(part, PLAN_PROGRAM_HEAD, head_rows);
+    int head = programs_find(part, PLAN_PROGRAM_HEAD, head_rows);
     return program_sends(part, body) + (head < 0 ? 0 : program_sends(part, &part->programs[head]));
 }
 
@@ -100,7 +100,7 @@ static void describe_range(uint32_t first, uint32_t count, moec_bytes *out)
 
 static void describe_sends(const plan_file *part, plan_program_kind kind, moec_bytes *out)
 {
-    int body = sizing_find_program(part, kind, 1);
+    int body = programs_find(part, kind, 1);
     uint64_t bytes = body < 0 ? 0 : step_sends(part, &part->programs[body]);
     bytes_format(out, "  %13s", size_in_words(bytes).text);
 }

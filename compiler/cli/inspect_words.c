@@ -51,6 +51,9 @@ static void describe_target(const plan_file *plan, const cJSON *choices, moec_by
     bytes_append_text(out, " sequences\nPrefill   ");
     describe_buckets(plan, PLAN_PROGRAM_PREFILL, ", ", out);
     bytes_append_text(out, " tokens\n");
+    if (plan_has_draft_model(plan))
+        bytes_format(out, "Draft     %s, fed by %s\n", plan->strings + plan->drafting->name,
+                     plan->strings + plan->drafting->sources);
     if (!plan_has_sketch(plan))
         return;
     bytes_append_text(out, "Sketch    of the head, for ");

@@ -113,6 +113,28 @@ static moec_status parse_sketch(const char *flag, const char *text, void *field,
     return MOEC_OK;
 }
 
+/* fit answers for a compile and a load, so it takes the words of both programs. */
+static moec_status parse_draft(const char *flag, const char *text, void *field, moec_error *err)
+{
+    compile_options *options = field;
+    bool is_of_load =
+        strcmp(text, "auto") == 0 || strcmp(text, "lookup") == 0 || strcmp(text, "off") == 0;
+    if (is_of_load && options->command != COMMAND_FIT)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "%s %s is an option of moerun; here it takes a model, mtp or none", flag,
+                         text);
+    if (is_of_load) {
+        options->looks_up_drafts = strcmp(text, "lookup") == 0;
+        options->leaves_out_draft = strcmp(text, "auto") != 0;
+        return MOEC_OK;
+    }
+    options->draft_model = text;
+    options->draft = strcmp(text, "none") == 0  ? DRAFT_WISH_NONE
+                     : strcmp(text, "mtp") == 0 ? DRAFT_WISH_MTP
+                                                : DRAFT_WISH_EAGLE;
+    return MOEC_OK;
+}
+
 static bool is_word(const char *text, size_t length, const char *word)
 {
     return length == strlen(word) && memcmp(text, word, length) == 0;
@@ -236,6 +258,8 @@ static const option_row MODEL_ROWS[] = {
     {"--quantize", "dense=8,experts=8|4", parse_quantise, FIELD(precision), NULL},
     {"--kv", "bf16|fp8", parse_cache, FIELD(precision.fp8_cache),
      "fp8 halves the cache of the layers with full attention"},
+    {"--draft", "MODEL|mtp|none", parse_draft, 0,
+     "an EAGLE-3 draft model; default: the checkpoint's MTP head, if it has one"},
     {"--sketch", "auto|always", parse_sketch, FIELD(module.sketch),
      "always gives even a small head its sketch, or fails"},
     {"--no-fuse", NULL, parse_switch, FIELD(module.no_fusion),
@@ -325,6 +349,7 @@ model_request model_request_for(const compile_options *options, const char *fold
         .layers = options->layers,
         .has_tensor_shares = split_size(&options->module.split, PLAN_AXIS_TENSOR) > 1,
         .precision = options->precision,
+        .draft = {options->draft, module_forbids_drafts(&options->module), options->model},
     };
 }
 
@@ -354,8 +379,9 @@ static moec_status finish_split(plan_split *split, bool spreads_experts, moec_er
     return MOEC_OK;
 }
 
-static sizing_wishes wishes_from(const sizing_options *sizing)
+static sizing_wishes wishes_from(const compile_options *options)
 {
+    const sizing_options *sizing = &options->sizing;
     return (sizing_wishes){
         .memory = sizing->memory.value,
         .context = (uint32_t)sizing->context.value,
@@ -364,6 +390,9 @@ static sizing_wishes wishes_from(const sizing_options *sizing)
         .cache_tokens = sizing->cache_tokens.value,
         .for_prefix_cache = !sizing->no_prefix_cache,
         .for_sketch = !sizing->no_sketch,
+        .looks_up_drafts = options->looks_up_drafts,
+        .takes_draft_model = !options->leaves_out_draft,
+        .draft_tokens = (uint32_t)sizing->draft_tokens.value,
     };
 }
 
@@ -375,7 +404,7 @@ static moec_status finish_fit(compile_options *options, moec_error *err)
         return moec_fail(err, MOEC_BAD_ARGUMENT,
                          "fit answers for any machine, so its --memory is a size such as 80G, and "
                          "no percentage");
-    options->wishes = wishes_from(&options->sizing);
+    options->wishes = wishes_from(options);
     return MOEC_OK;
 }
 
@@ -419,7 +448,8 @@ moec_status parse_options(char *const *arguments, compile_options *out_options, 
 {
     command_kind command = COMMAND_COMPILE;
     MOEC_TRY(find_command(arguments[0], &command, err));
-    *out_options = (compile_options){.command = command, .arguments = arguments + 1};
+    *out_options = (compile_options){
+        .command = command, .arguments = arguments + 1, .draft = DRAFT_WISH_ANY_MTP};
     MOEC_TRY(option_table_parse(&TABLE, command, out_options->arguments, out_options, err));
     if (!out_options->model && command != COMMAND_LIST)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "%s needs a %s", COMMAND_NAMES[command],

@@ -30,6 +30,10 @@ typedef struct {
     bool spreads_experts; /* As asked. `module.split` has it only where it makes a difference. */
     int layers;           /* 0 for all. */
     precision_wishes precision;
+    draft_wish draft;
+    const char *draft_model; /* With DRAFT_WISH_EAGLE. */
+    bool looks_up_drafts;    /* These two are how fit would have the plan loaded. */
+    bool leaves_out_draft;
     module_options module; /* A NULL target asks for auto. */
     /* Only for fit. */
     sizing_options sizing;
@@ -48,7 +52,8 @@ typedef struct {
 MOEC_MUST_USE moec_status parse_options(char *const *arguments, compile_options *out_options,
                                         moec_error *err);
 
-/* Asks for the model in `folder` as the options describe it. `weights` may be set later. */
+/* Asks for the model in `folder` as the options describe it. `weights` may be set later, and
+ * so must the files of a named draft. */
 model_request model_request_for(const compile_options *options, const char *folder,
                                 checkpoint *weights);
 

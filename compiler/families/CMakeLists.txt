@@ -1,6 +1,7 @@
 moec_part(moec_families
   SOURCES blocks.c cache.c decoder.c experts.c generation.c leftovers.c model.c quantise.c
           recurrent.c rope.c
+          draft.c eagle.c mtp.c
           gemma4.c gpt_oss.c granite_moe.c llama.c llama4.c mixtral.c nemotron_h.c qwen2.c qwen3.c
           qwen3_5.c qwen3_moe.c
   USES moec_formats moec_passes moec_text m)

@@ -73,12 +73,21 @@ ir_id decoder_add(decoder *model, ir_id a, ir_id b)
     return decoder_failed(model) ? IR_NONE : ir_add(model->graph, a, b);
 }
 
+ir_id decoder_side_by_side(decoder *model, ir_id a, ir_id b)
+{
+    return decoder_failed(model) ? IR_NONE : ir_join(model->graph, a, b);
+}
+
 attention_inputs decoder_project(decoder *model, ir_id x, attention_settings settings)
+{
+    return decoder_project_normed(model, decoder_norm(model, x, "input_layernorm"), settings);
+}
+
+attention_inputs decoder_project_normed(decoder *model, ir_id normed, attention_settings settings)
 {
     const decoder_shape *shape = &model->shape;
     int query_width = shape->heads * shape->head_size;
     int kv_width = shape->kv_heads * shape->head_size;
-    ir_id normed = decoder_norm(model, x, "input_layernorm");
     attention_inputs inputs;
     inputs.q = decoder_linear(model, normed, "self_attn.q_proj", query_width, settings.has_bias, 1);
     inputs.k = decoder_linear(model, normed, "self_attn.k_proj", kv_width, settings.has_bias, 1);
@@ -111,7 +120,12 @@ ir_id decoder_attend(decoder *model, ir_id x, attention_inputs inputs, attention
 
 ir_id decoder_attention(decoder *model, ir_id x, attention_settings settings)
 {
-    attention_inputs inputs = decoder_project(model, x, settings);
+    return decoder_rotate_and_attend(model, x, decoder_project(model, x, settings), settings);
+}
+
+ir_id decoder_rotate_and_attend(decoder *model, ir_id x, attention_inputs inputs,
+                                attention_settings settings)
+{
     if (decoder_failed(model))
         return IR_NONE;
     inputs.q = ir_rotate(model->graph, inputs.q, model->angles);

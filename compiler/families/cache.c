@@ -69,7 +69,8 @@ static void spread(decoder *model, attention_inputs *inputs, ir_attention *atten
 ir_id decoder_attend_to_cache(decoder *model, attention_inputs inputs, ir_attention attention)
 {
     model->caches.windows += attention.window > 0;
-    if (model->loader.has_fp8_cache && attention.window == 0) {
+    attention.skips_first = model->is_draft;
+    if (model->loader.has_fp8_cache && attention.window == 0 && !model->is_draft) {
         model->caches.narrowed++;
         choose_scales(model, &attention);
         spread(model, &inputs, &attention);

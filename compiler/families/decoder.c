@@ -320,21 +320,16 @@ ir_id decoder_angles(decoder *model, rope_defaults defaults, int head_size)
     return ir_position(model->graph, frequencies, table.factor);
 }
 
-/* One row for each token. Random elements have a root mean square of 1. */
-static const ir_matrix *load_token_table(decoder *model, const char *name, matrix_role role)
+/* Random elements have a root mean square of 1. */
+const ir_matrix *decoder_token_table(decoder *model, const char *name, int tokens, matrix_role role)
 {
     matrix_request request = {.name = name,
-                              .rows = model->shape.vocabulary,
+                              .rows = tokens,
                               .columns = model->shape.hidden,
                               .random_gain = sqrtf((float)model->shape.hidden),
                               .role = role};
     return load_matrix(model, &request);
 }
-
-typedef struct {
-    const ir_matrix *embedding;
-    const ir_matrix *head;
-} token_tables;
 
 /* A tied checkpoint may store its table under either name, or under both. */
 static token_tables load_token_tables(decoder *model)
@@ -342,16 +337,17 @@ static token_tables load_token_tables(decoder *model)
     const char *embedding = full_name(model, model->names.embedding, "");
     const char *head = model->names.head;
     bool tied = model->shape.tied;
+    int tokens = model->shape.vocabulary;
     bool has_embedding = checkpoint_has(model->loader.weights, embedding);
     bool has_head = checkpoint_has(model->loader.weights, head);
     if (tied && !(has_embedding && has_head)) {
         const ir_matrix *only =
-            load_token_table(model, has_head ? head : embedding, MATRIX_EMBEDDING);
+            decoder_token_table(model, has_head ? head : embedding, tokens, MATRIX_EMBEDDING);
         return (token_tables){only, only};
     }
     token_tables tables;
-    tables.embedding = load_token_table(model, embedding, MATRIX_EMBEDDING);
-    tables.head = load_token_table(model, head, MATRIX_ORDINARY);
+    tables.embedding = decoder_token_table(model, embedding, tokens, MATRIX_EMBEDDING);
+    tables.head = decoder_token_table(model, head, tokens, MATRIX_ORDINARY);
     if (!tied || decoder_failed(model))
         return tables;
     bool equal = false;
@@ -374,6 +370,8 @@ static void build_head(decoder *model, ir_id x, const ir_matrix *head)
     if (decoder_failed(model))
         return;
     ir_graph *graph = model->graph;
+    const ir_op *norm = ir_writer(ir_current(graph), normed);
+    model->final_norm = norm ? norm->vectors[0] : NULL;
     ir_id logits = ir_linear(graph, ir_select(graph, normed), head);
     if (model->logit_limit > 0)
         logits =
@@ -416,16 +414,21 @@ void decoder_build(decoder *model, int layers)
 {
     enter_layer(model, IR_NO_LAYER);
     choose_names(model, layers);
-    token_tables tables = load_token_tables(model);
+    model->tables = load_token_tables(model);
+    model->built_layers = layers;
+    model->boundaries = arena_allocate(&model->graph->arena, (layers + 1) * sizeof(ir_id));
+    check_allocation(model, model->boundaries);
     if (decoder_failed(model))
         return;
-    ir_id x = ir_embed(model->graph, tables.embedding, model->embedding_factor);
+    ir_id x = ir_embed(model->graph, model->tables.embedding, model->embedding_factor);
     if (model->family->rope.theta > 0)
         model->angles = decoder_angles(model, model->family->rope, model->shape.head_size);
     for (int layer = 0; layer < layers && !decoder_failed(model); layer++) {
         enter_layer(model, layer);
+        model->boundaries[layer] = x;
         x = model->family->layer(model, x);
     }
+    model->boundaries[layers] = x;
     enter_layer(model, IR_NO_LAYER);
-    build_head(model, x, tables.head);
+    build_head(model, x, model->tables.head);
 }

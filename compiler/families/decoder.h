@@ -44,6 +44,15 @@ typedef struct {
 
 typedef struct decoder decoder;
 
+/* A family's head for multi-token prediction (MTP), whose tensors start with "mtp.". */
+typedef struct {
+    const char *count_key; /* Of the config. It is more than 0 if the checkpoint should have one. */
+    /* A tensor of each of its modules and layers, then NULL. The first shows that it is there. */
+    const char *const *tensors;
+    /* Yields the normed hidden state that follows `hidden` and the token that is `embedded`. */
+    ir_id (*build)(decoder *model, ir_id embedded, ir_id hidden);
+} mtp_head;
+
 /* A row of the table of families. */
 typedef struct {
     const char *model_type;
@@ -57,6 +66,7 @@ typedef struct {
     float norm_offset; /* It is added to the weight of each norm. */
     /* Patterns of keys that do not change what the text model computes, each before a space. */
     const char *ignored_keys;
+    const mtp_head *mtp; /* May be NULL. */
 } model_family;
 
 extern const model_family gemma4_family;
@@ -76,6 +86,11 @@ extern const model_family qwen3_5_family;
 extern const model_family qwen3_5_text_family;
 extern const model_family qwen3_5_moe_family;
 extern const model_family qwen3_5_moe_text_family;
+
+typedef struct {
+    const ir_matrix *embedding;
+    const ir_matrix *head;
+} token_tables;
 
 struct decoder {
     const model_family *family;
@@ -100,6 +115,12 @@ struct decoder {
         int narrowed;
         int scaled;
     } caches;
+    /* A draft model builds on these. Boundary b is the residual after b of the built layers. */
+    token_tables tables;
+    const ir_vector *final_norm;
+    ir_id *boundaries;
+    int built_layers;
+    bool is_draft;
 };
 
 void decoder_read_shape(decoder *model);
@@ -109,6 +130,8 @@ void decoder_build(decoder *model, int layers);
  * rounds the wider matrices to so many bits, or leaves them with 0. */
 void decoder_quantise(decoder *model, int dense_bits, int expert_bits);
 void decoder_finish_caches(decoder *model);
+/* Rounds one function's wider matrices, apart from routers, without a notice. */
+void decoder_narrow(decoder *model, const ir_function *function, int bits);
 bool decoder_failed(const decoder *model);
 
 ir_id decoder_angles(decoder *model, rope_defaults defaults, int head_size);
@@ -123,6 +146,9 @@ const ir_matrix *decoder_half(decoder *model, const ir_matrix *whole, int half, 
 /* Some rows of a matrix, as a linear of x. `part` joins the matrix's name. */
 ir_id decoder_linear_of_rows(decoder *model, ir_id x, const ir_matrix *whole, row_runs runs,
                              const char *part);
+/* One row for each of `tokens`, under its full name. */
+const ir_matrix *decoder_token_table(decoder *model, const char *name, int tokens,
+                                     matrix_role role);
 /* A tensor's elements, or NULL. */
 float *decoder_floats(decoder *model, tensor_request request);
 /* Zeros for the caller to fill in, or NULL. */
@@ -182,15 +208,22 @@ ir_id decoder_attend_to_cache(decoder *model, attention_inputs inputs, ir_attent
 ir_id decoder_attention(decoder *model, ir_id x, attention_settings settings);
 ir_id decoder_feed_forward(decoder *model, ir_id x, bool has_bias);
 
+/* Rotates the queries and keys, and goes on with decoder_attend. */
+ir_id decoder_rotate_and_attend(decoder *model, ir_id x, attention_inputs inputs,
+                                attention_settings settings);
+
 /* The two ends of decoder_attention, for a family with steps of its own between them. */
 attention_inputs decoder_project(decoder *model, ir_id x, attention_settings settings);
+/* The first of them without its norm. */
+attention_inputs decoder_project_normed(decoder *model, ir_id normed, attention_settings settings);
 ir_id decoder_attend(decoder *model, ir_id x, attention_inputs inputs, attention_settings settings);
 
 /* down(glu(gate(normed), up(normed))), with no gate for a squared ReLU. */
 ir_id decoder_gated(decoder *model, ir_id normed, const char *module, int width, bool has_bias,
                     ir_glu glu);
-/* Yields IR_NONE after a failure. */
+/* These two yield IR_NONE after a failure. */
 ir_id decoder_add(decoder *model, ir_id a, ir_id b);
+ir_id decoder_side_by_side(decoder *model, ir_id a, ir_id b);
 /* x + down(silu(gate(normed)) * up(normed)) */
 ir_id decoder_add_gated(decoder *model, ir_id x, ir_id normed, const char *module, int width,
                         bool has_bias);

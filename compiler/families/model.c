@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "compiler/families/draft.h"
 #include "compiler/families/leftovers.h"
 
 static const model_family *const families[] = {
@@ -54,7 +55,7 @@ static void enter_text_model(decoder *model)
     model->config = text;
 }
 
-static void build(decoder *model, const model_request *request)
+static void build(decoder *model, const model_request *request, model_facts *out_facts)
 {
     model->family = find_family(model->config);
     if (!model->family)
@@ -78,6 +79,8 @@ static void build(decoder *model, const model_request *request)
     if (!decoder_failed(model))
         check_leftover_keys(model);
     if (!decoder_failed(model))
+        draft_build(model, &request->draft, out_facts);
+    if (!decoder_failed(model))
         check_leftover_tensors(model, layers);
     if (!decoder_failed(model))
         loader_finish(&model->loader, model->notices);
@@ -98,12 +101,14 @@ moec_status model_build(const model_request *request, ir_graph *graph, model_fac
                      .graph = graph,
                      .notices = out_notices,
                      .has_tensor_shares = request->has_tensor_shares};
-    build(&model, request);
+    *out_facts = (model_facts){0};
+    build(&model, request, out_facts);
     config_reader_free(&reader);
     cJSON_Delete(model.loader.settings_file);
     cJSON_Delete(root);
     MOEC_TRY(reader.status);
-    *out_facts =
-        (model_facts){model.family->model_type, model.shape.vocabulary, model.shape.max_context};
+    out_facts->family = model.family->model_type;
+    out_facts->vocabulary = model.shape.vocabulary;
+    out_facts->max_context = model.shape.max_context;
     return bytes_check(out_notices, err);
 }

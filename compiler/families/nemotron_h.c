@@ -158,9 +158,6 @@ static ir_id add_experts(decoder *model, ir_id x, ir_id normed, const block_sett
     return decoder_add(model, x, routed);
 }
 
-static const char LIST_KEY[] = "layers_block_type";
-static const char PATTERN_KEY[] = "hybrid_override_pattern";
-
 static char letter_of(const char *type)
 {
     static const struct {
@@ -175,21 +172,48 @@ static char letter_of(const char *type)
     return '?';
 }
 
-static const char *pattern_of(config_view config)
+/* Where a config says what each layer is: in a list, or else as letters. */
+typedef struct {
+    const char *list_key;
+    const char *pattern_key;
+    const char *usual_pattern;
+} layer_kinds;
+
+static const layer_kinds MODEL_KINDS = {"layers_block_type", "hybrid_override_pattern", "ME*-"};
+static const layer_kinds MTP_KINDS = {"mtp_layers_block_type", "mtp_hybrid_override_pattern", "*E"};
+
+static const char *key_of(const decoder *model, const layer_kinds *kinds)
 {
-    return config_text(config, PATTERN_KEY, "ME*-");
+    return config_value(model->config, kinds->list_key) ? kinds->list_key : kinds->pattern_key;
+}
+
+static int count_layers(const decoder *model, const layer_kinds *kinds)
+{
+    const cJSON *list = config_value(model->config, kinds->list_key);
+    size_t letters = strlen(config_text(model->config, kinds->pattern_key, kinds->usual_pattern));
+    size_t layers = list ? (size_t)cJSON_GetArraySize(list) : letters;
+    if (layers >= 1 && layers <= DECODER_MAX_LAYERS)
+        return (int)layers;
+    config_refuse(model->config, key_of(model, kinds), MOEC_BAD_INPUT,
+                  "it must describe from 1 to %d layers", DECODER_MAX_LAYERS);
+    return 1;
 }
 
 static ir_id nemotron_layer(decoder *model, ir_id x)
 {
+    const layer_kinds *kinds = model->is_draft ? &MTP_KINDS : &MODEL_KINDS;
     block_settings settings = read_blocks(model);
-    const cJSON *list = config_value(model->config, LIST_KEY);
+    const cJSON *list = config_value(model->config, kinds->list_key);
+    const char *pattern = config_text(model->config, kinds->pattern_key, kinds->usual_pattern);
     ir_id normed = decoder_norm(model, x, "norm");
     if (decoder_failed(model))
         return IR_NONE;
     switch (list ? letter_of(cJSON_GetStringValue(cJSON_GetArrayItem(list, model->layer)))
-                 : pattern_of(model->config)[model->layer]) {
+                 : pattern[model->layer]) {
     case 'M':
+        if (model->is_draft)
+            config_refuse(model->config, key_of(model, kinds), MOEC_UNSUPPORTED,
+                          "a draft can have no Mamba layer");
         return decoder_add(model, x, mamba(model, normed, &settings));
     case '*':
         return decoder_add(model, x, attention(model, normed));
@@ -200,12 +224,34 @@ static ir_id nemotron_layer(decoder *model, ir_id x)
                            decoder_gated(model, normed, "mixer", model->shape.intermediate,
                                          settings.dense_has_bias, SQUARED_RELU));
     default:
-        config_refuse(model->config, list ? LIST_KEY : PATTERN_KEY, MOEC_UNSUPPORTED,
+        config_refuse(model->config, key_of(model, kinds), MOEC_UNSUPPORTED,
                       "layer %d must be mamba (M), attention (*), moe (E) or mlp (-)",
                       model->layer);
         return IR_NONE;
     }
 }
+
+/* The first layer also has the projection before it, and the last one the norm after it. */
+static ir_id predict_further(decoder *model, ir_id embedded, ir_id hidden)
+{
+    int layers = count_layers(model, &MTP_KINDS);
+    model->layer = 0;
+    embedded = decoder_norm(model, embedded, "enorm");
+    hidden = decoder_norm(model, hidden, "hnorm");
+    ir_id x = decoder_linear(model, decoder_side_by_side(model, embedded, hidden), "eh_proj",
+                             model->shape.hidden, false, 1);
+    for (int layer = 0; layer < layers; layer++) {
+        model->layer = layer;
+        x = nemotron_layer(model, x);
+    }
+    return decoder_norm(model, x, "final_layernorm");
+}
+
+static const mtp_head nemotron_mtp = {
+    "num_nextn_predict_layers",
+    (const char *const[]){"mtp.layers.0.eh_proj.weight", "mtp.layers.1.norm.weight", NULL},
+    predict_further,
+};
 
 static void check_time_step_limit(config_view config, const char *key)
 {
@@ -220,14 +266,7 @@ static void check_time_step_limit(config_view config, const char *key)
 static void read_settings(decoder *model)
 {
     config_view config = model->config;
-    const cJSON *list = config_value(config, LIST_KEY);
-    size_t letters = strlen(pattern_of(config));
-    size_t layers = list ? (size_t)cJSON_GetArraySize(list) : letters;
-    if (layers < 1 || layers > DECODER_MAX_LAYERS)
-        config_refuse(config, list ? LIST_KEY : PATTERN_KEY, MOEC_BAD_INPUT,
-                      "it must describe from 1 to %d layers", DECODER_MAX_LAYERS);
-    else
-        model->shape.layers = (int)layers;
+    model->shape.layers = count_layers(model, &MODEL_KINDS);
     model->shape.epsilon = config_number(config, "layer_norm_epsilon", 1e-5, 1e-30, 1);
     decoder_require(model, "mlp_hidden_act", "relu2");
     decoder_require(model, "mamba_hidden_act", "silu");
@@ -256,4 +295,5 @@ const model_family nemotron_h_family = {
                     "rescale_prenorm_residual residual_in_fp32 time_step_m* time_step_floor "
                     "rope_theta partial_rotary_factor moe_shared_expert_overlap mtp_* "
                     "num_nextn_predict_layers ",
+    .mtp = &nemotron_mtp,
 };

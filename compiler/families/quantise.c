@@ -79,20 +79,29 @@ static void report_kind(decoder *model, const matrix_kind *kind)
                      kind->bits);
 }
 
+static void narrow_function(decoder *model, const ir_function *function, matrix_kind *dense,
+                            matrix_kind *experts)
+{
+    IR_FOR_EACH_OP (op, function)
+        if (op->code == IR_LINEAR && matrix_role_of(op->matrices[0]) != MATRIX_ROUTER)
+            narrow(model, goes_with_experts(function, op) ? experts : dense, &op->matrices[0]);
+    IR_FOR_EACH_OP (op, function)
+        for (int k = 0; op->code == IR_EXPERTS && op->matrices[k]; k++)
+            narrow(model, experts, &op->matrices[k]);
+}
+
 void decoder_quantise(decoder *model, int dense_bits, int expert_bits)
 {
     matrix_kind dense = {"dense matrices", dense_bits};
     matrix_kind experts = {"experts", expert_bits};
-    for (int i = 0; i < model->graph->function_count; i++) {
-        const ir_function *function = &model->graph->functions[i];
-        IR_FOR_EACH_OP (op, function)
-            if (op->code == IR_LINEAR && matrix_role_of(op->matrices[0]) != MATRIX_ROUTER)
-                narrow(model, goes_with_experts(function, op) ? &experts : &dense,
-                       &op->matrices[0]);
-        IR_FOR_EACH_OP (op, function)
-            for (int k = 0; op->code == IR_EXPERTS && op->matrices[k]; k++)
-                narrow(model, &experts, &op->matrices[k]);
-    }
+    for (int i = 0; i < model->graph->function_count; i++)
+        narrow_function(model, &model->graph->functions[i], &dense, &experts);
     report_kind(model, &dense);
     report_kind(model, &experts);
+}
+
+void decoder_narrow(decoder *model, const ir_function *function, int bits)
+{
+    matrix_kind all = {.bits = bits};
+    narrow_function(model, function, &all, &all);
 }

@@ -131,6 +131,7 @@ static ir_id add_mixer(decoder *model, ir_id x)
     bool has_bias = config_flag(config, "attention_bias", false);
     ir_recurrence shape = read_delta_net(model);
     bool is_recurrent =
+        !model->is_draft &&
         decoder_layer_is_local(model, "linear_attention", (model->layer + 1) % interval != 0);
     ir_id normed = decoder_norm(model, x, "input_layernorm");
     if (decoder_failed(model))
@@ -181,6 +182,27 @@ static ir_id layer_with_experts(decoder *model, ir_id x)
                        experts_choose_names(model, &separate_expert_names, &joined_expert_names));
 }
 
+/* Its one layer has attention. */
+static ir_id predict_further(decoder *model, ir_id embedded, ir_id hidden)
+{
+    embedded = decoder_norm(model, embedded, "pre_fc_norm_embedding");
+    hidden = decoder_norm(model, hidden, "pre_fc_norm_hidden");
+    ir_id x = decoder_linear(model, decoder_side_by_side(model, embedded, hidden), "fc",
+                             model->shape.hidden, false, 1);
+    model->layer = 0;
+    x = model->family->layer(model, x);
+    model->layer = IR_NO_LAYER;
+    return decoder_norm(model, x, "norm");
+}
+
+static const mtp_head qwen_mtp = {
+    "mtp_num_hidden_layers",
+    (const char *const[]){"mtp.fc.weight", "mtp.pre_fc_norm_embedding.weight",
+                          "mtp.pre_fc_norm_hidden.weight", "mtp.layers.0.input_layernorm.weight",
+                          "mtp.norm.weight", NULL},
+    predict_further,
+};
+
 #define QWEN3_5_MODEL(layer_count, tokens, width, dense_width, kv_head_count)                      \
     .defaults = {.layers = (layer_count),                                                          \
                  .vocabulary = (tokens),                                                           \
@@ -191,7 +213,7 @@ static ir_id layer_with_experts(decoder *model, ir_id x)
                  .head_size = 256,                                                                 \
                  .max_context = 32768,                                                             \
                  .epsilon = 1e-6},                                                                 \
-    .rope = {.theta = 10000, .rotated_share = 0.25}, .norm_offset = 1,                             \
+    .rope = {.theta = 10000, .rotated_share = 0.25}, .norm_offset = 1, .mtp = &qwen_mtp,           \
     .ignored_keys = "mtp_* language_model_only mlp_only_layers "
 #define DENSE_MODEL QWEN3_5_MODEL(32, 248320, 4096, 12288, 4), .layer = dense_layer
 #define MODEL_WITH_EXPERTS QWEN3_5_MODEL(40, 248320, 2048, 5632, 2), .layer = layer_with_experts

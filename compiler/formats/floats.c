@@ -21,6 +21,7 @@ static moec_status bind_floats(matrix_binding binding, moec_error *err)
     /* A uniform draw from [-a, a] has a variance of a * a / 3. */
     values.random_high = request->random_gain * sqrtf(3.0F / (float)request->columns);
     values.random_low = -values.random_high;
+    values.random_rows_drift = request->role == MATRIX_EMBEDDING;
     binding.matrix->format = WEIGHT_BF16;
     binding.source->transposed = request->transposed;
     return checkpoint_require(binding.weights, &values, &binding.source->values, err);

@@ -18,6 +18,7 @@ static const size_t record_sizes[PLAN_SECTION_KINDS] = {
     [PLAN_SECTION_CHECKS] = sizeof(plan_check),
     [PLAN_SECTION_SPLIT] = sizeof(plan_split),
     [PLAN_SECTION_SHARE] = sizeof(plan_share),
+    [PLAN_SECTION_DRAFTING] = sizeof(plan_drafting),
 };
 
 /* Yields the offset at which the data lies. */
@@ -144,6 +145,14 @@ static void add_whole(moec_bytes *sections, plan_section_kind kind, const moec_b
     append_aligned(&sections[kind], content->data, content->size);
 }
 
+static void add_drafting(moec_bytes *sections, const plan_contents *contents)
+{
+    plan_drafting drafting = contents->module->drafting;
+    drafting.name = add_string(sections, contents->draft_name ? contents->draft_name : "");
+    drafting.sources = add_string(sections, contents->draft_name ? contents->draft_sources : "");
+    bytes_append(&sections[PLAN_SECTION_DRAFTING], &drafting, sizeof drafting);
+}
+
 static moec_status fill_sections(moec_bytes *sections, const plan_contents *contents,
                                  const moec_bytes *extents, moec_error *err)
 {
@@ -156,6 +165,8 @@ static moec_status fill_sections(moec_bytes *sections, const plan_contents *cont
         bytes_append(&sections[PLAN_SECTION_SPLIT], &module->options.split, sizeof(plan_split));
         bytes_append(&sections[PLAN_SECTION_SHARE], &module->share, sizeof module->share);
     }
+    if (module->verifies_drafts)
+        add_drafting(sections, contents);
     bytes_append(&sections[PLAN_SECTION_BUFFERS], module->buffers.items,
                  module->buffers.count * sizeof *module->buffers.items);
     for (size_t i = 0; i < module->kernels.count; i++)

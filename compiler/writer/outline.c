@@ -18,6 +18,7 @@ plan_outline *outline_module(const moec_module *module)
             outline->programs[i] = outline_program(&module->programs.items[i]);
         outline->plan = (plan_file){.model = &module->model,
                                     .split = module->options.split,
+                                    .drafting = module->verifies_drafts ? &module->drafting : NULL,
                                     .next = module->next ? &outline[1].plan : NULL,
                                     .buffers = module->buffers.items,
                                     .buffer_count = module->buffers.count,

@@ -15,7 +15,9 @@ typedef struct {
     const moec_bytes *tokenizer; /* An empty one of these three is left out. */
     const moec_bytes *chat;
     const moec_bytes *choices;
-    moec_bytes answers; /* Borrowed. Without them, the module's checks are left out too. */
+    moec_bytes answers;     /* Borrowed. Without them, the module's checks are left out too. */
+    const char *draft_name; /* These two are NULL without a draft model. */
+    const char *draft_sources;
 } plan_contents;
 
 typedef struct {

@@ -22,6 +22,8 @@ void cpu_size_weight(stored_weight *weight);
 op_lowering cpu_lower_op;
 /* The program that measures bandwidth. */
 void cpu_lower_probe(lowering *lower);
+void cpu_lower_place_chains(lowering *lower);
+void cpu_lower_accept(lowering *lower);
 /* The "cpu" MoE backend: lowers an IR_EXPERTS. */
 op_lowering cpu_lower_experts;
 

@@ -18,4 +18,12 @@
 cpu_matrix cpu_matrix_of(const stored_weight *weight);
 void cpu_launch_row_kernel(lowering *lower, ir_opcode code, const row_arguments *arguments);
 
+/* recurrence.c. The second gives the states what the accepted drafts did. */
+op_lowering cpu_lower_recurrence;
+op_lowering cpu_lower_commit;
+
+/* drafts.c */
+op_lowering cpu_lower_hidden_states;
+op_lowering cpu_lower_pick;
+
 #endif

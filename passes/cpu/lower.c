@@ -56,6 +56,7 @@ static cpu_cache cache_of(const lowering *lower, const ir_op *op)
         .kind = lower_cache_kind(lower, op),
         .kv_heads = lower_state(lower, op)->heads,
         .head_size = lower_state(lower, op)->type.width,
+        .skips_first = lower_state(lower, op)->skips_first,
     };
 }
 
@@ -94,50 +95,6 @@ static void lower_attend(lowering *lower, const ir_op *op)
     launch->traffic = lower_cache_traffic(lower, op);
 }
 
-static operand lower_convolution(lowering *lower, const ir_op *op)
-{
-    const ir_recurrence *shape = &op->as.recur;
-    cpu_convolve_arguments arguments = {
-        .states.floats = ir_recurrence_state_floats(shape),
-        .width = ir_recurrence_columns(shape),
-        .taps = shape->taps,
-    };
-    uint64_t bytes = (uint64_t)lower->rows * arguments.width * sizeof(float);
-    operand convolved = lower_temporary(lower, "convolved", bytes);
-    module_launch *launch = CPU_LAUNCH(lower, "convolve");
-    CPU_READS(launch, step, lower_buffer(PLAN_BUFFER_STEP));
-    CPU_READS(launch, states.places, lower_state_places());
-    CPU_READS(launch, input, lower_input(lower, op->inputs[RECUR_ROWS]));
-    CPU_READS(launch, weights, lower_weight(op->stored_vectors[RECUR_CONVOLUTION]));
-    CPU_WRITES(launch, states.all, lower_state_place(lower, op).rows);
-    CPU_WRITES(launch, output, convolved);
-    return convolved;
-}
-
-static void lower_recur(lowering *lower, const ir_op *op)
-{
-    const ir_recurrence *shape = &op->as.recur;
-    operand convolved = lower_convolution(lower, op);
-    cpu_recur_arguments arguments = {
-        .states.floats = ir_recurrence_state_floats(shape),
-        .key_heads = shape->key_heads,
-        .value_heads = shape->value_heads,
-        .key_size = shape->key_size,
-        .value_size = shape->value_size,
-        .grouped = shape->grouped,
-    };
-    module_launch *launch = CPU_LAUNCH(lower, "recur");
-    CPU_READS(launch, step, lower_buffer(PLAN_BUFFER_STEP));
-    CPU_READS(launch, states.places, lower_state_places());
-    CPU_READS(launch, input, convolved);
-    CPU_READS(launch, decay_logits, lower_input(lower, op->inputs[RECUR_DECAY]));
-    CPU_READS(launch, strength_logits, lower_input(lower, op->inputs[RECUR_STRENGTH]));
-    CPU_READS(launch, head_terms, lower_weight(op->stored_vectors[RECUR_HEAD_TERMS]));
-    CPU_WRITES(launch, states.all, lower_state_place(lower, op).rows);
-    CPU_WRITES(launch, output, lower_output(lower, op->outputs[0]));
-    launch->traffic = lower_state_traffic(lower, op);
-}
-
 static void lower_sample(lowering *lower, const ir_op *op)
 {
     cpu_sample_arguments arguments = {.vocabulary = lower_width(lower, op->inputs[0])};
@@ -155,9 +112,17 @@ static void lower_sample(lowering *lower, const ir_op *op)
 void cpu_lower_op(lowering *lower, const ir_op *op)
 {
     static op_lowering *const lowerings[IR_OPCODES] = {
-        [IR_EMBED] = lower_embed,   [IR_POSITION] = lower_row_kernel, [IR_LINEAR] = lower_linear,
-        [IR_APPEND] = lower_append, [IR_ATTEND] = lower_attend,       [IR_EXPERTS] = lower_experts,
-        [IR_RECUR] = lower_recur,   [IR_SAMPLE] = lower_sample,
+        [IR_EMBED] = lower_embed,
+        [IR_POSITION] = lower_row_kernel,
+        [IR_LINEAR] = lower_linear,
+        [IR_APPEND] = lower_append,
+        [IR_ATTEND] = lower_attend,
+        [IR_EXPERTS] = lower_experts,
+        [IR_RECUR] = cpu_lower_recurrence,
+        [IR_SAMPLE] = lower_sample,
+        [IR_RECALL] = cpu_lower_hidden_states,
+        [IR_REMEMBER] = cpu_lower_hidden_states,
+        [IR_PICK] = cpu_lower_pick,
     };
     if (lowerings[op->code])
         lowerings[op->code](lower, op);
@@ -170,7 +135,7 @@ void cpu_lower_op(lowering *lower, const ir_op *op)
 void cpu_lower_probe(lowering *lower)
 {
     cpu_probe_arguments arguments = {
-        .bytes = MOEC_MIN(lower->module->weight_bytes, max_probe_bytes),
+        .bytes = MOEC_MIN(lower->module->drafting.first_weight_byte, max_probe_bytes),
     };
     module_launch *launch = CPU_LAUNCH(lower, "probe");
     CPU_READS(launch, data, lower_buffer(PLAN_BUFFER_WEIGHTS));

@@ -21,15 +21,17 @@ static int value_parts(attention_constants attention)
     return attention.head_size / attention.value_size;
 }
 
-/* Four warps with as many stages, of two, as fit beside the finished heads. */
+/* As many warps, of four, and then stages, of two, as fit beside the finished heads. */
 static void fit_wide_rings(const moec_target *target, attend_decode_constants *constants)
 {
     const attention_constants *attention = &constants->attention;
     int element_bytes = attention->fp8_cache ? 1 : 2;
     int row_bytes =
         element_bytes * (attention->head_size + attention->value_size) + 2 * ROW_PADDING_BYTES;
-    int room = (int)target->shared_bytes - (QUERY_TILE + 3) * 2 * attention->head_size;
-    constants->warps = 4;
+    int finished =
+        MOEC_MIN(attention->group, QUERY_TILE) + 3 + constants->chains * 2 * CHAIN_MAX_DRAFTS;
+    int room = (int)target->shared_bytes - finished * 2 * attention->head_size;
+    constants->warps = MOEC_MIN(4, room / (KEY_CHUNK * row_bytes));
     constants->stages = 2 * constants->warps * KEY_CHUNK * row_bytes <= room ? 2 : 1;
 }
 
@@ -51,7 +53,7 @@ static attend_decode_constants vary_decode(attend_decode_constants constants, in
     if (variant == SHORTER_SPLITS)
         constants.split_chunks = (constants.split_chunks + 1) / 2;
     if (variant == FOUR_WARPS)
-        constants.warps = 4;
+        constants.warps = MOEC_MIN(constants.warps, 4);
     return constants;
 }
 
@@ -75,6 +77,7 @@ static attend_decode_constants tile_decode(const lowering *lower, attention_cons
         .split_chunks = is_alone                               ? 1
                         : teams * MAX_SPLITS <= 2 * processors ? 2
                                                                : 4,
+        .chains = program_has_chains(lower->module, lower->program),
     };
     int warp_chunks = 4; /* A window is cut no finer. */
     if (value_parts(attention) > 1) {
@@ -157,7 +160,7 @@ static void lower_decode(lowering *lower, attention_constants attention, attenti
 static bool suits_wgmma(const lowering *lower, attention_constants attention)
 {
     return lower->module->options.target->warpgroups && attention.head_size % TILE_COLUMNS == 0 &&
-           value_parts(attention) <= 2 &&
+           value_parts(attention) <= 2 && !attention.skips_first &&
            (attention.window == 0 || attention.window >= LONG_WINDOW);
 }
 
@@ -217,6 +220,7 @@ static attention_constants attention_of(lowering *lower, const ir_op *op)
         .group = width / head_size / cache->heads,
         .window = cache->window,
         .chunked = cache->chunked,
+        .skips_first = cache->skips_first,
         .cache_kind = lower_cache_kind(lower, op),
         .fp8_cache = ir_is_fp8_cache(cache),
     };
@@ -280,7 +284,7 @@ void cuda_lower_attention(lowering *lower, const ir_op *op)
     }
     launch_shape shape = {attention.window ? "window" : NULL,
                           .traffic = lower_cache_traffic(lower, op)};
-    if (lower->program->kind == PLAN_PROGRAM_DECODE)
+    if (kind_decodes(lower->program->kind))
         lower_decode(lower, attention, data, shape, op);
     else if (suits_wgmma(lower, attention))
         lower_wgmma(lower, attention, data, shape);

@@ -8,5 +8,7 @@ op_lowering cuda_lower_op;
 /* The program that measures bandwidth. */
 void cuda_lower_probe(lowering *lower);
 void cuda_lower_make_sketch(lowering *lower);
+void cuda_lower_place_chains(lowering *lower);
+void cuda_lower_accept(lowering *lower);
 
 #endif

@@ -70,8 +70,7 @@ static product_epilogue epilogue_of(lowering *lower, const ir_op *op)
     }
 }
 
-/* A kernel's name says what it does, for profiles and for --tune. Nothing else depends on it. */
-static const char *role_of(const lowering *lower, const ir_op *op)
+static const char *role_in_model(const lowering *lower, const ir_op *op)
 {
     if (op->code == IR_QKV || op->code == IR_QKV_PRODUCTS)
         return "qkv";
@@ -80,6 +79,8 @@ static const char *role_of(const lowering *lower, const ir_op *op)
     const ir_op *reader = ir_only_reader(lower->function, op->outputs[0]);
     if (reader && reader->code == IR_RECUR)
         return reader->inputs[RECUR_ROWS] == op->outputs[0] ? "in" : "decay";
+    if (reader && reader->code == IR_PICK)
+        return "logits";
     if (cuda_makes_logits(lower, op))
         return lower->function->role == IR_HEAD ? "logits" : "router";
     ir_opcode source = ir_writer(lower->function, op->inputs[0])->code;
@@ -88,6 +89,16 @@ static const char *role_of(const lowering *lower, const ir_op *op)
     if (source != IR_LINEAR_GLU && source != IR_GLU)
         return "linear";
     return reader && reader->code == IR_EXPERTS ? "shared_down" : "down";
+}
+
+/* A kernel's name says what it does, for profiles and for --tune. Nothing else depends on it. */
+static const char *role_of(const lowering *lower, const ir_op *op)
+{
+    const char *role = role_in_model(lower, op);
+    if (!ir_is_draft_role(lower->function->role))
+        return role;
+    const char *joined = arena_format(&lower->module->graph.arena, "draft_%s", role);
+    return joined ? joined : role;
 }
 
 /* Split-K suits the narrow matrix at a branch's end, whose sum a row kernel finishes anyway. */

@@ -65,6 +65,9 @@ void cuda_lower_op(lowering *lower, const ir_op *op)
         [IR_ATTEND] = cuda_lower_attention,
         [IR_EXPERTS] = lower_experts,
         [IR_SAMPLE] = lower_sample,
+        [IR_RECALL] = cuda_lower_recall,
+        [IR_REMEMBER] = cuda_lower_remember,
+        [IR_PICK] = cuda_lower_pick,
         [IR_ALL_REDUCE] = cuda_lower_all_reduce,
         [IR_ALL_GATHER] = cuda_lower_all_gather,
         [IR_DISPATCH] = cuda_lower_dispatch,
@@ -87,7 +90,7 @@ void cuda_lower_op(lowering *lower, const ir_op *op)
 void cuda_lower_probe(lowering *lower)
 {
     const uint64_t most_bytes = 4ULL << 30; /* Far more than any cache holds. */
-    uint64_t bytes = MOEC_MIN(lower->module->weight_bytes, most_bytes);
+    uint64_t bytes = MOEC_MIN(lower->module->drafting.first_weight_byte, most_bytes);
     int block_bytes = bytes < 65536 ? 8192 : 65536;
     uint64_t blocks = bytes / (uint64_t)block_bytes;
     launch_shape shape = {.grid = {blocks}, .traffic.weight_bytes = blocks * (uint64_t)block_bytes};

@@ -15,8 +15,14 @@ void cuda_lower_sketched(lowering *lower, const ir_op *op, matvec_constants exac
 op_lowering cuda_lower_row_kernel;
 op_lowering cuda_lower_add_normed;
 
-/* recurrence.c */
+/* recurrence.c. The second gives the states what the accepted drafts did. */
 op_lowering cuda_lower_recurrence;
+op_lowering cuda_lower_commit;
+
+/* drafts.c */
+op_lowering cuda_lower_recall;
+op_lowering cuda_lower_remember;
+op_lowering cuda_lower_pick;
 
 /* attention.c */
 op_lowering cuda_lower_append;

@@ -7,6 +7,7 @@
 enum {
     MAX_SIZE = 128,
     MAX_GROUP = 64,
+    STATE_WARPS = 8,
     USUAL_TAPS = 4, /* With more, only one block of recur_decode.cu has its registers. */
     /* recur_scan.cu loads a chunk while it works on another, if it has this much shared memory. */
     TWO_STAGES_BYTES = 130 << 10,
@@ -80,11 +81,14 @@ static void lower_decode(lowering *lower, const ir_op *op, recurrence_constants 
     uint64_t width = (uint64_t)lower_width(lower, op->outputs[0]);
     recur_decode_constants constants = {.recurrence = recurrence,
                                         .gated_norm = gating_constants(lower, op),
-                                        .warps = 8,
+                                        .state_rows = {STATE_WARPS},
+                                        .chains = program_has_chains(lower->module, lower->program),
                                         .blocks = shape->taps <= USUAL_TAPS ? 2 : 1};
     recur_decode_arguments arguments = {.data = data_of(lower, op),
                                         .gating = gating_data(lower, op),
                                         .output = lower_output(lower, op->outputs[0])};
+    if (constants.chains)
+        arguments.drafts = lower_second_buffer(lower, op);
     if (shape->norm_size > shape->value_size) {
         arguments.unnormed = rows_of_bytes(lower, "unnormed", width * sizeof(float));
         arguments.counters = lower_counters(lower, lower->rows * width / shape->norm_size);
@@ -157,4 +161,15 @@ void cuda_lower_recurrence(lowering *lower, const ir_op *op)
         lower_decode(lower, op, recurrence);
     else
         lower_prefill(lower, op, recurrence);
+}
+
+void cuda_lower_commit(lowering *lower, const ir_op *op)
+{
+    launch_recur_commit(
+        lower, (launch_shape){.grid = {(uint64_t)op->as.recur.value_heads, (uint64_t)lower->rows}},
+        (recur_commit_constants){constants_of(lower, op), {STATE_WARPS}},
+        (recur_commit_arguments){.data = {.step = lower_buffer(PLAN_BUFFER_STEP),
+                                          .places = lower_state_places(),
+                                          .states = lower_state_place(lower, op).rows},
+                                 .drafts = lower_second_buffer(lower, op)});
 }

@@ -88,6 +88,13 @@ ir_id ir_add(ir_graph *graph, ir_id a, ir_id b)
     return ir_apply(graph, (ir_op){IR_ADD, {a, b}});
 }
 
+ir_id ir_join(ir_graph *graph, ir_id a, ir_id b)
+{
+    int first_width = ir_width(ir_current(graph), a);
+    return append_yielding(graph, (ir_op){IR_JOIN, {a, b}, .as.join = {first_width}}, IR_F32,
+                           first_width + ir_width(ir_current(graph), b));
+}
+
 ir_id ir_activate(ir_graph *graph, ir_id gate, ir_id up, ir_glu glu)
 {
     if (glu.activation == ACTIVATION_SQUARED_RELU)
@@ -108,6 +115,7 @@ ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attenti
                    .chunked = attention.chunked,
                    .key_scale = attention.key_scale,
                    .value_scale = attention.value_scale,
+                   .skips_first = attention.skips_first,
                });
     append(graph, (ir_op){IR_APPEND, {k, v}, .state = cache});
     ir_op attend = {IR_ATTEND, {q}, .vectors = {attention.sinks}, .state = cache};

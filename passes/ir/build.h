@@ -21,6 +21,7 @@ ir_id ir_rotate(ir_graph *graph, ir_id x, ir_id angles);
 ir_id ir_rotate_adjacent(ir_graph *graph, ir_id x, ir_id angles);
 ir_id ir_rotate_first(ir_graph *graph, ir_id x, ir_id angles, int head_size);
 ir_id ir_add(ir_graph *graph, ir_id a, ir_id b);
+ir_id ir_join(ir_graph *graph, ir_id a, ir_id b);
 ir_id ir_activate(ir_graph *graph, ir_id gate, ir_id up, ir_glu glu);
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct {
     const ir_vector *sinks; /* May be NULL. */
     float key_scale;        /* These two are as in ir_state too. With 0 the cache is BF16. */
     float value_scale;
+    bool skips_first; /* As in ir_state. */
 } ir_attention;
 
 /* Declares a cache, and adds IR_APPEND and IR_ATTEND. */

@@ -21,7 +21,7 @@ enum {
     IR_NO_OP = -1,
     IR_EPILOGUE = IR_MAX_OPERANDS, /* The slot after an operation's own operands. */
     IR_SLOTS,
-    IR_MAX_FUNCTIONS = 8,
+    IR_MAX_FUNCTIONS = 12,
 };
 
 /* Fusion may give an operation an epilogue, in the slots IR_EPILOGUE. The input there is a
@@ -53,7 +53,16 @@ typedef enum {
     IR_BODY,  /* The layers. */
     IR_HEAD,  /* Logits and sampling. */
     IR_CHECK, /* A body without its later layers, for `moerun verify`. */
+    IR_DRAFT, /* One run of a draft model, from the hidden state before a row to the token after. */
+    /* The same for a body's rows, from their true hidden states, and only for the keys that it
+     * leaves. */
+    IR_FOLLOW,
 } ir_role;
+
+static inline bool ir_is_draft_role(ir_role role)
+{
+    return role == IR_DRAFT || role == IR_FOLLOW;
+}
 
 typedef struct {
     const char *name;

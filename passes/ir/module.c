@@ -2,6 +2,17 @@
 
 #include <stdlib.h>
 
+#include "runtime/base/numbers.h"
+
+const char *module_forbids_drafts(const module_options *options)
+{
+    const bucket_list *buckets = &options->decode_buckets;
+    int most_rows = buckets->count == 0 ? STEP_MAX_SEQUENCES : 0;
+    for (int i = 0; i < buckets->count; i++)
+        most_rows = MOEC_MAX(most_rows, buckets->rows[i]);
+    return split_forbids_drafts(&options->split, (uint32_t)most_rows);
+}
+
 uint64_t module_total_weight_bytes(const moec_module *module)
 {
     uint64_t bytes = 0;
@@ -42,6 +53,17 @@ void module_free(moec_module *module)
     }
     free_part(module);
     *module = (moec_module){0};
+}
+
+moec_status module_add_program(moec_module *module, module_program program, moec_error *err)
+{
+    module_program *place = LIST_ADD(module->programs);
+    if (!place)
+        return moec_out_of_memory(err);
+    for (; place > module->programs.items && place[-1].kind > program.kind; place--)
+        *place = place[-1];
+    *place = program;
+    return MOEC_OK;
 }
 
 size_t module_body_count(const moec_module *module)

@@ -39,6 +39,9 @@ typedef struct {
     bool no_fusion;     /* Every operation runs as its plain kernel. */
 } module_options;
 
+/* Says why a plan with these options cannot verify drafts, or gives NULL. */
+const char *module_forbids_drafts(const module_options *options);
+
 typedef enum {
     LAYOUT_FLOATS, /* A vector as f32, then zeros. One unit. */
     LAYOUT_CPU,    /* See runtime/cpu/. */
@@ -126,8 +129,16 @@ typedef struct {
     LIST(module_launch) launches;
     LIST(module_temporary) temporaries;
     uint64_t scratch_bytes;
-    uint32_t activation_bits; /* As in plan_check. */
+    uint32_t activation_bits;                /* As in plan_check. */
+    const struct moe_backend *draft_backend; /* For the experts of a draft model. */
 } module_program;
+
+/* Whether each of its rows is a sequence of its own. */
+static inline bool kind_decodes(plan_program_kind kind)
+{
+    return kind == PLAN_PROGRAM_DECODE || kind == PLAN_PROGRAM_DRAFT ||
+           kind == PLAN_PROGRAM_FOLLOW_DECODE;
+}
 
 static inline bool program_is_body(const module_program *program)
 {
@@ -172,6 +183,8 @@ typedef struct moec_module {
     LIST(module_kernel) kernels;
     /* The passes fill in vocabulary, layers, experts and cache kinds, and leave the rest. */
     plan_model model;
+    bool verifies_drafts;
+    plan_drafting drafting; /* The passes leave its two strings. */
     /* With several ranks, compiling makes this the first one's module, and adds one for each
      * further part of the plan. */
     uint32_t rank;
@@ -192,6 +205,16 @@ static inline bool module_has_sketch(const moec_module *module)
     return module->buffers.items[module->buffers.count - 1].role == PLAN_BUFFER_SKETCH;
 }
 
+/* Whether a program's rows may be chains with drafts. */
+static inline bool program_has_chains(const moec_module *module, const module_program *program)
+{
+    return module->verifies_drafts && program->rows > 1 && kind_decodes(program->kind) &&
+           program->kind != PLAN_PROGRAM_DRAFT;
+}
+
+/* Adds a program in its place in the order. */
+MOEC_MUST_USE moec_status module_add_program(moec_module *module, module_program program,
+                                             moec_error *err);
 /* The bodies are the first programs. */
 size_t module_body_count(const moec_module *module);
 /* The choice for an IR_EXPERTS in a body or a check. */

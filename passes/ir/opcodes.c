@@ -171,6 +171,22 @@ static bool select_fits(const ir_widths *widths)
     return widths->outputs[0] == widths->state->type.width;
 }
 
+static bool join_fits(const ir_widths *widths)
+{
+    return widths->inputs[0] == widths->as->join.first_width &&
+           widths->inputs[0] + widths->inputs[1] == widths->outputs[0];
+}
+
+static bool recall_fits(const ir_widths *widths)
+{
+    return same_widths(widths) && select_fits(widths);
+}
+
+static bool pick_fits(const ir_widths *widths)
+{
+    return widths->vectors[0] == 0 || widths->vectors[0] == widths->inputs[0];
+}
+
 static bool dispatch_fits(const ir_widths *widths)
 {
     return widths->inputs[0] == widths->outputs[0] && widths->inputs[1] == widths->outputs[1];
@@ -406,6 +422,22 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
 
     [IR_SAMPLE] = {"sample", .inputs = {FORM_UNPADDED_F32}, .reads_step = true,
                    .is_of_the_head = true},
+
+    [IR_TAKE] = {"take", .outputs = {FORM_F32}, .state = IR_CARRIED_ROWS,
+                 .widths_agree = select_fits, .reads_step = true},
+
+    [IR_JOIN] = {"join", .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
+                 .outputs = {FORMS_OF_NUMBERS}, .attributes = {INTEGER(join, first_width)},
+                 .widths_agree = join_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_RECALL] = {"recall", .inputs = {FORM_F32}, .optional_inputs = 1, .outputs = {FORM_F32},
+                   .state = IR_HIDDEN_STATES, .widths_agree = recall_fits, .reads_step = true},
+
+    [IR_REMEMBER] = {"remember", .inputs = {FORM_F32}, .state = IR_HIDDEN_STATES,
+                     .widths_agree = carry_fits, .reads_step = true},
+
+    [IR_PICK] = {"pick", .inputs = {FORM_UNPADDED_F32}, .vectors = 1, .has_optional_vectors = true,
+                 .widths_agree = pick_fits, .reads_step = true},
 
     [IR_ALL_REDUCE] = {"all_reduce", .inputs = {FORM_F32}, .outputs = {FORM_F32},
                        .widths_agree = same_widths},

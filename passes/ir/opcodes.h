@@ -43,6 +43,17 @@ typedef enum {
     IR_SELECT, /* The head's rows of its state. */
     IR_SAMPLE, /* (logits) */
 
+    /* What draft models add to those. */
+    IR_TAKE, /* All rows of what the body has carried. */
+    IR_JOIN, /* (a, b): side by side. */
+    /* (x if any): the hidden state of the position before each row's. That is the row before it in
+     * x if the step has one, and otherwise it is in its state. Before position 0 it is zeros. */
+    IR_RECALL,
+    IR_REMEMBER, /* (x): leaves it in its state, as the hidden state of each row's position. */
+    /* (logits): guesses the token that IR_SAMPLE will draw. The vector, if any, has the token that
+     * each logit stands for. */
+    IR_PICK,
+
     /* What sharding adds. */
     IR_ALL_REDUCE, /* (x): the sum over the tensor shares. */
     IR_ALL_GATHER, /* (x): the tensor shares' columns side by side, cut to the result's width. */
@@ -259,6 +270,9 @@ typedef union {
     struct {
         int moe_layer;
     } returned;
+    struct {
+        int first_width;
+    } join;
 } ir_attributes;
 
 typedef enum {

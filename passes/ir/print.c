@@ -26,6 +26,8 @@ static void print_state(const ir_state *state, size_t id, moec_bytes *out)
         bytes_format(out, " heads=%d", state->heads);
     if (state->window > 0)
         bytes_format(out, " %s=%d", state->chunked ? "chunk" : "window", state->window);
+    if (state->skips_first)
+        bytes_append_text(out, " skips_first");
     if (ir_is_fp8_cache(state))
         bytes_format(out, " key_scale=%g value_scale=%g", state->key_scale, state->value_scale);
     bytes_append_text(out, "\n");

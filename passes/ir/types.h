@@ -68,8 +68,11 @@ const char *ir_element_name(ir_element element);
 typedef enum {
     IR_NO_STATE,
     IR_KEYS_AND_VALUES, /* In pages, for every token that a later one may see. */
-    IR_CARRIED_ROWS,    /* What a body leaves for the head. */
+    IR_CARRIED_ROWS,    /* What a body leaves for the head, or for a draft model. */
     IR_RECURRENT,       /* Floats of a fixed size for each sequence. */
+    /* What a draft model goes on from: a row for each of a sequence's latest positions, and for
+     * the last position of each page, where a cached prefix may end. */
+    IR_HIDDEN_STATES,
     IR_STATE_KINDS,
 } ir_state_kind;
 
@@ -82,7 +85,10 @@ typedef struct {
     bool chunked;    /* The window does not slide: it starts at a multiple of its size. */
     float key_scale; /* By these two, the codes of an IR_E4M3 cache are multiplied. */
     float value_scale;
-    /* Its first buffer in the plan, from pass_declare_buffers. An IR_NORMED has a second. */
+    /* No later position sees the key of position 0. A draft model has no hidden state for that. */
+    bool skips_first;
+    /* Its first buffer in the plan, from pass_declare_buffers. An IR_NORMED has a second. So have
+     * hidden states, for the pages, and recurrent states, for drafted rows. */
     uint32_t buffer;
 } ir_state;
 

@@ -50,9 +50,33 @@ double moe_expert_bytes(const moe_problem *problem)
     return (double)problem->matrices * problem->hidden * problem->intermediate * bytes_per_weight;
 }
 
+/* The host never learns a draft model's experts, so its launches declare the bytes of as many as
+ * uniform routing would choose. */
+static void lower_draft_experts(lowering *lower, const ir_op *op)
+{
+    module_program *program = lower->program;
+    size_t first = program->launches.count;
+    lower->draft_routing_pitch = op->as.experts.rule.top_k;
+    lower->routing = lower_temporary(
+        lower, "routing", (uint64_t)lower->rows * lower->draft_routing_pitch * sizeof(int32_t));
+    program->draft_backend->lower(lower, op);
+    lower->draft_routing_pitch = 0;
+    moe_problem problem = moe_problem_of(lower->module, op, lower->rows);
+    double routed = moe_distinct_experts(&problem) - problem.shared;
+    for (size_t i = first; i < program->launches.count; i++) {
+        plan_traffic *traffic = &program->launches.items[i].traffic;
+        *traffic = (plan_traffic){traffic->weight_bytes +
+                                  (uint64_t)(routed * (double)traffic->expert_bytes)};
+    }
+}
+
 /* To a backend, the rows of all replicas are a step of a larger bucket. */
 void lower_experts(lowering *lower, const ir_op *op)
 {
+    if (ir_is_draft_role(lower->function->role)) {
+        lower_draft_experts(lower, op);
+        return;
+    }
     const moe_backend *backend = module_choice(lower->module, lower->program, op)->backend;
     const placed_value *batch = &lower->values[op->inputs[2]];
     operand own_step = lower->step;

@@ -25,6 +25,7 @@ typedef struct {
     /* A step whose first word counts the live ones. In the head it has no other word. */
     operand step;
     operand routing;
+    int draft_routing_pitch; /* It is 0 unless the current operation is a draft model's experts. */
     override_list overrides;
     tuning_site site; /* These two are the current operation's. */
     int tile_variant;
@@ -52,6 +53,7 @@ operand lower_temporary(lowering *lower, const char *name, uint64_t bytes);
 /* The start of one of the buffers with a fixed role. */
 operand lower_buffer(plan_buffer_role role);
 operand lower_state_places(void);
+operand lower_chains(const lowering *lower);
 /* No operand when `weight` is NULL. */
 operand lower_weight(const stored_weight *weight);
 operand lower_offset(operand base, uint64_t bytes);
@@ -61,9 +63,12 @@ operand lower_counters(lowering *lower, uint64_t count);
 /* The operation's state. The order within a page of keys and values is the target's own. */
 const ir_state *lower_state(const lowering *lower, const ir_op *op);
 placed_value lower_state_place(const lowering *lower, const ir_op *op);
+/* The second buffer of hidden states or of a recurrent state. */
+operand lower_second_buffer(const lowering *lower, const ir_op *op);
 int lower_cache_kind(const lowering *lower, const ir_op *op);
 
-/* Where row 0's experts of a layer go within `record`. Rows are lower_routing_pitch words apart. */
+/* Where row 0's experts of a layer go within `record`. Rows are lower_routing_pitch words apart.
+ * A draft model's go to a temporary. */
 operand lower_routing_record(const lowering *lower, operand record, int moe_layer);
 int lower_routing_pitch(const lowering *lower);
 

@@ -53,6 +53,14 @@ operand lower_state_places(void)
     return (operand){OPERAND_BUFFER, PLAN_STATE_PLACES_INDEX, 0};
 }
 
+operand lower_chains(const lowering *lower)
+{
+    uint32_t index = 0;
+    while (lower->module->buffers.items[index].role != PLAN_BUFFER_CHAINS)
+        index++;
+    return (operand){OPERAND_BUFFER, index};
+}
+
 operand lower_weight(const stored_weight *weight)
 {
     return weight ? lower_offset(lower_buffer(PLAN_BUFFER_WEIGHTS), weight->offset) : (operand){0};
@@ -85,19 +93,30 @@ placed_value lower_state_place(const lowering *lower, const ir_op *op)
     return place;
 }
 
+operand lower_second_buffer(const lowering *lower, const ir_op *op)
+{
+    return (operand){OPERAND_BUFFER, lower_state(lower, op)->buffer + 1};
+}
+
 int lower_cache_kind(const lowering *lower, const ir_op *op)
 {
-    return (int)lower->module->buffers.items[lower_state(lower, op)->buffer].cache_kind;
+    const ir_state *state = lower_state(lower, op);
+    uint32_t paged = state->buffer + (state->kind == IR_HIDDEN_STATES);
+    return (int)lower->module->buffers.items[paged].cache_kind;
 }
 
 operand lower_routing_record(const lowering *lower, operand record, int moe_layer)
 {
+    if (lower->draft_routing_pitch > 0)
+        return record;
     uint64_t layer_bytes = lower->module->model.experts_per_token * sizeof(int32_t);
     return lower_offset(record, (uint64_t)moe_layer * layer_bytes);
 }
 
 int lower_routing_pitch(const lowering *lower)
 {
+    if (lower->draft_routing_pitch > 0)
+        return lower->draft_routing_pitch;
     return (int)(lower->module->model.moe_layers * lower->module->model.experts_per_token);
 }
 

@@ -12,9 +12,10 @@ enum {
     SUGGESTIONS = 3
 };
 
-typedef struct {
+typedef struct split_body {
     const ir_function *function;
     column_group *groups;
+    const struct split_body *draft; /* NULL without a draft model. */
 } split_body;
 
 static moec_status check_heads(const column_group *group, int ranks, moec_error *err)
@@ -66,6 +67,8 @@ static moec_status check_split(const split_body *body, const plan_split *split, 
         layers = MOEC_MAX(layers, op->layer + 1);
         has_experts |= op->code == IR_EXPERTS;
     }
+    for (size_t i = 0; body->draft && i < body->draft->function->ops.count; i++)
+        MOEC_TRY(check_op(body->draft, &body->draft->function->ops.items[i], split, err));
     int stages = (int)split_size(split, PLAN_AXIS_STAGE);
     if (layers < stages)
         return moec_fail(err, MOEC_UNSUPPORTED, "%d stages need as many layers, and there are %d",
@@ -157,13 +160,20 @@ static moec_status refuse(const split_body *body, const plan_split *split, const
 moec_status sharding_check(const ir_graph *graph, const plan_split *split, moec_error *err)
 {
     split_body body = {&graph->functions[ir_find_function(graph, IR_BODY)]};
+    split_body draft = {0};
     body.groups = column_groups_find(graph, body.function);
-    if (!body.groups)
-        return moec_out_of_memory(err);
+    if (ir_find_function(graph, IR_DRAFT) >= 0) {
+        draft.function = &graph->functions[ir_find_function(graph, IR_DRAFT)];
+        draft.groups = column_groups_find(graph, draft.function);
+        body.draft = &draft;
+    }
     moec_error reason;
-    moec_status status = check_split(&body, split, &reason) == MOEC_OK
-                             ? MOEC_OK
-                             : refuse(&body, split, &reason, err);
+    moec_status status = MOEC_OK;
+    if (!body.groups || (body.draft && !draft.groups))
+        status = moec_out_of_memory(err);
+    else if (check_split(&body, split, &reason) != MOEC_OK)
+        status = refuse(&body, split, &reason, err);
+    free(draft.groups);
     free(body.groups);
     return status;
 }

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/include/moerun.h"
+
 /* It fills two fields, so its row's offset is that of the whole struct. */
 static moec_status parse_memory(const char *flag, const char *text, void *field, moec_error *err)
 {
@@ -23,6 +25,12 @@ static moec_status parse_memory(const char *flag, const char *text, void *field,
     return MOEC_OK;
 }
 
+static moec_status parse_draft_tokens(const char *flag, const char *text, void *field,
+                                      moec_error *err)
+{
+    return parse_whole_between(flag, text, 1, MOERUN_MAX_DRAFT_TOKENS, field, err);
+}
+
 #define FIELD(name) offsetof(sizing_options, name)
 
 const option_row SIZING_OPTION_ROWS[] = {
@@ -35,6 +43,8 @@ const option_row SIZING_OPTION_ROWS[] = {
     {"--cache-tokens", "N", parse_tokens, FIELD(cache_tokens), "the size of the KV cache"},
     {"--no-prefix-cache", NULL, parse_switch, FIELD(no_prefix_cache),
      "compute every prompt from its start"},
+    {"--draft-tokens", "N", parse_draft_tokens, FIELD(draft_tokens),
+     "draft so many tokens a step; default: as many as pay, for each batch size"},
     {"--no-sketch", NULL, parse_switch, FIELD(no_sketch),
      "spend no memory on the sketch of the head, and read all of the head"},
     {0},

@@ -12,6 +12,7 @@ typedef struct {
     whole_option max_sequences;
     whole_option max_step_tokens;
     whole_option cache_tokens;
+    whole_option draft_tokens;
     bool no_prefix_cache;
     bool no_sketch;
 } sizing_options;

@@ -71,6 +71,7 @@ static moec_status check_range(const cpu_executor *cpu, uint32_t buffer, uint64_
 typedef struct {
     const cpu_executor *cpu;
     const executor_layout *layout;
+    size_t extent_count;
     atomic_ullong done_bytes;
 } weight_reading;
 
@@ -79,7 +80,7 @@ static moec_status report_progress(weight_reading *reading, moec_error *err)
     const executor_layout *layout = reading->layout;
     if (layout->progress &&
         !layout->progress(layout->progress_context, atomic_load(&reading->done_bytes),
-                          reading->cpu->plan->header.weight_bytes))
+                          reading->cpu->plan->extent_offsets[reading->extent_count]))
         return moec_fail(err, MOEC_INTERRUPTED, "interrupted");
     return MOEC_OK;
 }
@@ -102,14 +103,17 @@ static moec_status load(executor *self, const executor_layout *layout, moec_erro
     const plan_file *plan = cpu->plan;
     for (size_t i = 0; i < plan->buffer_count; i++)
         MOEC_TRY(map_buffer(cpu, i, layout->buffer_bytes[i], err));
-    MOEC_TRY(check_range(cpu, PLAN_BUFFER_WEIGHTS, 0, plan->header.weight_bytes, err));
+    uint64_t needed_bytes =
+        plan->drafting ? plan->drafting->first_weight_byte : plan->header.weight_bytes;
+    MOEC_TRY(check_range(cpu, PLAN_BUFFER_WEIGHTS, 0, needed_bytes, err));
     MOEC_TRY(check_range(cpu, PLAN_BUFFER_STEP, 0, sizeof(step_header), err));
     MOEC_TRY(check_range(cpu, PLAN_BUFFER_CLOCKS, 0, plan->buffers[PLAN_BUFFER_CLOCKS].fixed_bytes,
                          err));
 
-    weight_reading reading = {.cpu = cpu, .layout = layout};
+    weight_reading reading = {cpu, layout,
+                              plan_extents_within(plan, layout->buffer_bytes[PLAN_BUFFER_WEIGHTS])};
     int workers = MOEC_MIN(pool_threads(cpu->machine.pool), PARALLEL_MAX_WORKERS);
-    MOEC_TRY(parallel_run(read_extent, &reading, plan->extent_count, workers, err));
+    MOEC_TRY(parallel_run(read_extent, &reading, reading.extent_count, workers, err));
     MOEC_TRY(report_progress(&reading, err));
 
     for (size_t i = 0; i < plan->launch_count; i++)
@@ -150,7 +154,9 @@ static moec_status check_step_fits(const cpu_executor *cpu, const plan_program *
 {
     const step_header *step = buffer_start(cpu, PLAN_BUFFER_STEP);
     int rows = program->kind == PLAN_PROGRAM_HEAD ? step->head_row_count : step->row_count;
-    if (program->kind == PLAN_PROGRAM_PROBE || (uint32_t)rows <= program->rows)
+    bool makes_step =
+        program->kind == PLAN_PROGRAM_DRAFT || program->kind == PLAN_PROGRAM_PLACE_CHAINS;
+    if (program->kind == PLAN_PROGRAM_PROBE || makes_step || (uint32_t)rows <= program->rows)
         return MOEC_OK;
     return moec_fail(err, MOEC_INTERNAL, "a step of %d rows was given to a bucket of %u", rows,
                      program->rows);
@@ -158,8 +164,6 @@ static moec_status check_step_fits(const cpu_executor *cpu, const plan_program *
 
 static moec_status run_program(cpu_executor *cpu, int index, moec_error *err)
 {
-    if (index == EXECUTOR_NO_PROGRAM)
-        return MOEC_OK;
     const plan_file *plan = cpu->plan;
     if ((size_t)index >= plan->program_count || !cpu->program_used[index])
         return moec_fail(err, MOEC_INTERNAL, "program %d was not loaded", index);
@@ -176,10 +180,11 @@ static moec_status run_program(cpu_executor *cpu, int index, moec_error *err)
     return MOEC_OK;
 }
 
-static moec_status run(executor *self, int program, int head, moec_error *err)
+static moec_status run(executor *self, const program_list *programs, moec_error *err)
 {
-    MOEC_TRY(run_program((cpu_executor *)self, program, err));
-    return run_program((cpu_executor *)self, head, err);
+    for (uint32_t i = 0; i < programs->count; i++)
+        MOEC_TRY(run_program((cpu_executor *)self, programs->items[i], err));
+    return MOEC_OK;
 }
 
 static moec_status set_mark(executor *self, uint64_t *out_mark, moec_error *err)

@@ -63,13 +63,13 @@ static moec_status allocate_buffers(cuda_executor *self, const uint64_t *bytes, 
 
 typedef struct {
     cuda_graphs *graphs;
-    const bool *program_used;
+    const executor_layout *layout;
 } capture_request;
 
 static moec_status capture_graphs(void *context, moec_error *err)
 {
     const capture_request *request = context;
-    return graphs_capture(request->graphs, request->program_used, err);
+    return graphs_capture(request->graphs, request->layout, err);
 }
 
 /* The buffers are taken before any weight is read, so that a lack of memory shows at once. */
@@ -85,7 +85,7 @@ static moec_status load_entered(cuda_executor *self, const executor_layout *layo
                           split_size(&self->plan->split, PLAN_AXIS_STAGE), err));
     self->graphs = (cuda_graphs){&self->session, self->plan, self->buffer_addresses,
                                  self->options.no_overlap, collectives};
-    capture_request capture = {&self->graphs, layout->program_used};
+    capture_request capture = {&self->graphs, layout};
     weight_request weights = {
         .session = &self->session,
         .plan = self->plan,
@@ -130,11 +130,11 @@ static moec_status cuda_write(executor *base, uint32_t buffer, uint64_t offset, 
     return leave(self, staging_queue_write(&self->staging, address, data, size, err));
 }
 
-static moec_status cuda_run(executor *base, int program, int head, moec_error *err)
+static moec_status cuda_run(executor *base, const program_list *programs, moec_error *err)
 {
     cuda_executor *self = (cuda_executor *)base;
     MOEC_TRY(cuda_session_enter(&self->session, err));
-    return leave(self, graphs_launch(&self->graphs, program, head, err));
+    return leave(self, graphs_launch(&self->graphs, programs, err));
 }
 
 static moec_status cuda_read(executor *base, uint32_t buffer, uint64_t offset, size_t size,

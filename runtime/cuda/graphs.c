@@ -10,8 +10,6 @@ enum {
     CARVEOUT_PERCENT = 100
 };
 
-static const plan_program_kind HEAD_KINDS[] = {PLAN_PROGRAM_HEAD, PLAN_PROGRAM_SKETCHED_HEAD};
-
 static moec_status load_kernel(const cuda_graphs *graphs, uint32_t index, moec_error *err)
 {
     const cuda_driver *driver = &graphs->session->driver;
@@ -104,46 +102,44 @@ static moec_status queue_program(const cuda_graphs *graphs, int index, bool foll
     return MOEC_OK;
 }
 
+/* Kernels read the step before they wait, so none may overlap the one that writes it. */
+static bool lets_next_overlap(const plan_file *plan, int program)
+{
+    return plan->programs[program].kind != PLAN_PROGRAM_PLACE_CHAINS;
+}
+
 /* *out_graph may be set even after a failure. */
-static moec_status capture(const cuda_graphs *graphs, int program, int head, cuda_graph *out_graph,
-                           moec_error *err)
+static moec_status capture(const cuda_graphs *graphs, const program_list *list,
+                           cuda_graph *out_graph, moec_error *err)
 {
     const cuda_driver *driver = &graphs->session->driver;
     cuda_stream stream = graphs->session->stream;
     MOEC_TRY(CUDA_CALL(driver, err, cuStreamBeginCapture_v2, stream, DRIVER_CAPTURE_THREAD_LOCAL));
-    moec_status status = queue_program(graphs, program, false, err);
-    if (status == MOEC_OK && head != EXECUTOR_NO_PROGRAM)
-        status = queue_program(graphs, head, true, err);
+    moec_status status = MOEC_OK;
+    for (uint32_t i = 0; i < list->count && status == MOEC_OK; i++)
+        status = queue_program(graphs, list->items[i],
+                               i > 0 && lets_next_overlap(graphs->plan, list->items[i - 1]), err);
     cuda_result ended = driver->cuStreamEndCapture(stream, out_graph);
     MOEC_TRY(status);
     return cuda_check(driver, ended, "cuStreamEndCapture", err);
 }
 
-/* Ranks must launch graphs from the same capture, and one replica may need its head apart where
- * another does not. So with several ranks, a head is always a graph of its own. */
-static int head_of(const plan_file *plan, const plan_program *body, plan_program_kind kind)
-{
-    if (body->kind != PLAN_PROGRAM_DECODE || split_ranks(&plan->split) > 1)
-        return EXECUTOR_NO_PROGRAM;
-    for (size_t i = 0; i < plan->program_count; i++)
-        if (plan->programs[i].kind == kind && plan->programs[i].rows == body->rows)
-            return (int)i;
-    return EXECUTOR_NO_PROGRAM;
-}
-
-static moec_status instantiate(const cuda_graphs *graphs, int program, int head,
-                               cuda_executable *out_executable, moec_error *err)
+static moec_status prepare(cuda_graphs *graphs, const program_list *list, moec_error *err)
 {
     const cuda_driver *driver = &graphs->session->driver;
+    for (uint32_t i = 0; i < list->count; i++)
+        MOEC_TRY(load_kernels(graphs, list->items[i], err));
+    captured_graph *added = &graphs->captured[graphs->captured_count++];
+    added->programs = *list;
     cuda_graph graph = NULL;
-    moec_status status = capture(graphs, program, head, &graph, err);
+    moec_status status = capture(graphs, list, &graph, err);
     if (status == MOEC_OK)
-        status = CUDA_CALL(driver, err, cuGraphInstantiateWithFlags, out_executable, graph, 0);
+        status = CUDA_CALL(driver, err, cuGraphInstantiateWithFlags, &added->executable, graph, 0);
     if (graph)
         driver->cuGraphDestroy(graph);
     MOEC_TRY(status);
     /* Without this, the first launch would allocate and upload. */
-    return CUDA_CALL(driver, err, cuGraphUpload, *out_executable, graphs->session->stream);
+    return CUDA_CALL(driver, err, cuGraphUpload, added->executable, graphs->session->stream);
 }
 
 /* A program may have no launches. The heads of all stages but the last have none. */
@@ -153,83 +149,59 @@ static bool is_empty(const cuda_graphs *graphs, int program)
            graphs->plan->programs[program].launch_count == 0;
 }
 
-static moec_status prepare_program(const cuda_graphs *graphs, int program, const bool *program_used,
-                                   moec_error *err)
-{
-    program_graph *prepared = &graphs->programs[program];
-    MOEC_TRY(load_kernels(graphs, program, err));
-    MOEC_TRY(instantiate(graphs, program, EXECUTOR_NO_PROGRAM, &prepared->executable, err));
-    for (size_t i = 0; i < MOEC_COUNT(HEAD_KINDS); i++) {
-        int head = head_of(graphs->plan, &graphs->plan->programs[program], HEAD_KINDS[i]);
-        prepared->with_heads[i].head = head;
-        if (head == EXECUTOR_NO_PROGRAM || !program_used[head])
-            continue;
-        MOEC_TRY(load_kernels(graphs, head, err));
-        MOEC_TRY(instantiate(graphs, program, head, &prepared->with_heads[i].executable, err));
-    }
-    return MOEC_OK;
-}
-
-moec_status graphs_capture(cuda_graphs *graphs, const bool *program_used, moec_error *err)
+moec_status graphs_capture(cuda_graphs *graphs, const executor_layout *layout, moec_error *err)
 {
     const plan_file *plan = graphs->plan;
     graphs->kernels = calloc(plan->kernel_count + 1, sizeof *graphs->kernels);
-    graphs->programs = calloc(plan->program_count + 1, sizeof *graphs->programs);
-    if (!graphs->kernels || !graphs->programs)
+    graphs->captured =
+        calloc(plan->program_count + layout->joined_count + 1, sizeof *graphs->captured);
+    if (!graphs->kernels || !graphs->captured)
         return moec_out_of_memory(err);
-    for (size_t i = 0; i < plan->program_count; i++)
-        if (program_used[i] && !is_empty(graphs, (int)i))
-            MOEC_TRY(prepare_program(graphs, (int)i, program_used, err));
+    for (int i = 0; (size_t)i < plan->program_count; i++)
+        if (layout->program_used[i] && !is_empty(graphs, i))
+            MOEC_TRY(prepare(graphs, ONE_PROGRAM(i), err));
+    for (size_t i = 0; i < layout->joined_count; i++)
+        MOEC_TRY(prepare(graphs, &layout->joined[i], err));
     return MOEC_OK;
 }
 
 void graphs_close(cuda_graphs *graphs)
 {
-    for (size_t i = 0; graphs->programs && i < graphs->plan->program_count; i++) {
-        if (graphs->programs[i].executable)
-            graphs->session->driver.cuGraphExecDestroy(graphs->programs[i].executable);
-        for (size_t k = 0; k < MOEC_COUNT(HEAD_KINDS); k++)
-            if (graphs->programs[i].with_heads[k].executable)
-                graphs->session->driver.cuGraphExecDestroy(
-                    graphs->programs[i].with_heads[k].executable);
-    }
+    for (size_t i = 0; i < graphs->captured_count; i++)
+        if (graphs->captured[i].executable)
+            graphs->session->driver.cuGraphExecDestroy(graphs->captured[i].executable);
     for (size_t i = 0; graphs->kernels && i < graphs->plan->kernel_count; i++)
         if (graphs->kernels[i].module)
             graphs->session->driver.cuModuleUnload(graphs->kernels[i].module);
-    free(graphs->programs);
+    free(graphs->captured);
     free(graphs->kernels);
 }
 
-/* Gives NULL for a program that was not loaded. */
-static cuda_executable find_executable(const cuda_graphs *graphs, int program, int head)
+/* Gives the graph that has most of the first of these programs, or NULL. */
+static const captured_graph *find_longest(const cuda_graphs *graphs, const int *programs,
+                                          uint32_t count)
 {
-    if (!graphs->programs || program < 0 || (size_t)program >= graphs->plan->program_count)
-        return NULL;
-    const program_graph *prepared = &graphs->programs[program];
-    if (head == EXECUTOR_NO_PROGRAM)
-        return prepared->executable;
-    for (size_t i = 0; i < MOEC_COUNT(HEAD_KINDS); i++)
-        if (prepared->with_heads[i].head == head)
-            return prepared->with_heads[i].executable;
-    return NULL;
+    const captured_graph *longest = NULL;
+    for (size_t i = 0; i < graphs->captured_count; i++) {
+        const program_list *own = &graphs->captured[i].programs;
+        if (own->count <= count && (!longest || own->count > longest->programs.count) &&
+            memcmp(own->items, programs, own->count * sizeof *programs) == 0)
+            longest = &graphs->captured[i];
+    }
+    return longest;
 }
 
-static moec_status launch_graph(const cuda_graphs *graphs, int program, int head, moec_error *err)
+moec_status graphs_launch(const cuda_graphs *graphs, const program_list *programs, moec_error *err)
 {
-    if (is_empty(graphs, program))
-        return MOEC_OK;
-    cuda_executable executable = find_executable(graphs, program, head);
-    if (!executable)
-        return moec_fail(err, MOEC_INTERNAL, "program %d with head %d was not loaded", program,
-                         head);
-    return CUDA_CALL(&graphs->session->driver, err, cuGraphLaunch, executable,
-                     graphs->session->stream);
-}
-
-moec_status graphs_launch(const cuda_graphs *graphs, int program, int head, moec_error *err)
-{
-    if (split_ranks(&graphs->plan->split) == 1 || head == EXECUTOR_NO_PROGRAM)
-        return launch_graph(graphs, program, head, err);
-    MOEC_TRY(launch_graph(graphs, program, EXECUTOR_NO_PROGRAM, err));
-    return launch_graph(graphs, head, EXECUTOR_NO_PROGRAM, err);
+    for (uint32_t done = 0; done < programs->count;) {
+        const int *next = programs->items + done;
+        const captured_graph *graph = find_longest(graphs, next, programs->count - done);
+        if (graph)
+            MOEC_TRY(CUDA_CALL(&graphs->session->driver, err, cuGraphLaunch, graph->executable,
+                               graphs->session->stream));
+        else if (!is_empty(graphs, *next))
+            return moec_fail(err, MOEC_INTERNAL, "program %d was not loaded", *next);
+        done += graph ? graph->programs.count : 1;
+    }
+    return MOEC_OK;
 }

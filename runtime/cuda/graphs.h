@@ -12,13 +12,9 @@ typedef struct {
 } loaded_kernel;
 
 typedef struct {
-    cuda_executable executable; /* NULL for a program that is not in use. */
-    /* A decode body has a further graph for each kind of head that may follow it. */
-    struct {
-        cuda_executable executable;
-        int head;
-    } with_heads[2];
-} program_graph;
+    program_list programs;
+    cuda_executable executable;
+} captured_graph;
 
 /* The caller sets the first five fields and zeroes the rest. */
 typedef struct {
@@ -28,17 +24,18 @@ typedef struct {
     bool no_overlap;
     const cuda_collectives *collectives; /* NULL with one rank. */
     loaded_kernel *kernels;
-    program_graph *programs;
+    captured_graph *captured;
+    size_t captured_count;
 } cuda_graphs;
 
-/* Loads the kernels of the programs in use and captures a graph for each. Close it even after a
- * failure, once the stream is idle. */
-MOEC_MUST_USE moec_status graphs_capture(cuda_graphs *graphs, const bool *program_used,
+/* Loads the kernels of the programs in use and captures a graph for each, and for each joined
+ * list. Close it even after a failure, once the stream is idle. */
+MOEC_MUST_USE moec_status graphs_capture(cuda_graphs *graphs, const executor_layout *layout,
                                          moec_error *err);
 void graphs_close(cuda_graphs *graphs);
 
-/* As executor_functions.run. */
-MOEC_MUST_USE moec_status graphs_launch(const cuda_graphs *graphs, int program, int head,
+/* As executor_functions.run, with as few graphs as will do. */
+MOEC_MUST_USE moec_status graphs_launch(const cuda_graphs *graphs, const program_list *programs,
                                         moec_error *err);
 
 #endif

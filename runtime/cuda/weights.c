@@ -28,6 +28,7 @@ typedef struct {
     const cuda_driver *driver;
     cuda_stream stream;
     size_t half_bytes;
+    size_t extent_count;
     atomic_uint_least64_t done_bytes;
     weight_reader readers[MAX_READERS];
 } weight_load;
@@ -95,8 +96,9 @@ static moec_status copy_extent(weight_load *load, weight_reader *reader, size_t 
 static moec_status report_progress(const weight_load *load, moec_error *err)
 {
     const executor_layout *layout = load->request->layout;
-    if (layout->progress && !layout->progress(layout->progress_context, load->done_bytes,
-                                              load->request->plan->header.weight_bytes))
+    if (layout->progress &&
+        !layout->progress(layout->progress_context, load->done_bytes,
+                          load->request->plan->extent_offsets[load->extent_count]))
         return moec_fail(err, MOEC_INTERRUPTED, "interrupted");
     return MOEC_OK;
 }
@@ -127,12 +129,14 @@ moec_status cuda_load_weights(const weight_request *request, moec_error *err)
     const plan_file *plan = request->plan;
     const cuda_driver *driver = &request->session->driver;
     weight_load load = {request, driver};
-    for (size_t i = 0; i < plan->extent_count; i++)
+    load.extent_count =
+        plan_extents_within(plan, request->layout->buffer_bytes[PLAN_BUFFER_WEIGHTS]);
+    for (size_t i = 0; i < load.extent_count; i++)
         load.half_bytes = MOEC_MAX(load.half_bytes, plan->extents[i].bytes);
     MOEC_TRY(CUDA_CALL(driver, err, cuStreamCreate, &load.stream, DRIVER_STREAM_NON_BLOCKING));
 
     moec_status status =
-        parallel_run(run_job, &load, 1 + plan->extent_count, reader_count(request), err);
+        parallel_run(run_job, &load, 1 + load.extent_count, reader_count(request), err);
     if (status == MOEC_OK)
         status = CUDA_CALL(driver, err, cuStreamSynchronize, load.stream);
     if (status == MOEC_OK)

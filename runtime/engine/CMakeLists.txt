@@ -1,9 +1,10 @@
 moec_part(moec_engine
   SOURCES device.c engine.c inbox.c load.c masks.c measure.c meter.c queued_step.c replicas.c
-          scheduler.c
+          scheduler.c step_staging.c
           cache/pages.c cache/prefix_cache.c cache/prefix_tree.c cache/state_copies.c
+          drafts/drafter.c drafts/step_cost.c
           interface/boundary.c interface/model.c
-          request/sampling.c request/sequence.c request/stops.c
+          request/lookup.c request/sampling.c request/sequence.c request/stops.c
           self_test/checker.c self_test/deviations.c self_test/verify.c
   USES moec_ranks moec_sizing moec_plan moec_cpu moec_cuda moec_chat moec_text moec_base dep::xxhash)
 

@@ -13,6 +13,9 @@ moec_status device_read_options(const moerun_load_options *given, moerun_load_op
     if (!(out_options->memory_fraction >= 0 && out_options->memory_fraction <= 1))
         return moec_fail(err, MOEC_BAD_ARGUMENT, "memory_fraction is from 0 to 1, not %g",
                          out_options->memory_fraction);
+    if ((unsigned)out_options->draft > MOERUN_DRAFT_OFF)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "draft is %d, which is no moerun_draft",
+                         (int)out_options->draft);
     return MOEC_OK;
 }
 
@@ -73,6 +76,9 @@ moec_status device_choose_sizes(const executor *device, const plan_file *file,
         .for_prefix_cache = !options->no_prefix_cache,
         .for_sketch = !options->no_sketch && !options->for_scoring,
         .overhead = device->overhead,
+        .looks_up_drafts = options->draft == MOERUN_DRAFT_LOOKUP && !options->for_scoring,
+        .takes_draft_model = options->draft == MOERUN_DRAFT_AUTO && !options->for_scoring,
+        .draft_tokens = options->draft_tokens,
     };
     moec_status status = sizing_choose(file, &wishes, out_sizes, err);
     if (status != MOEC_OK)

@@ -115,6 +115,21 @@ static moec_status queue_step(moerun_engine *engine, bool *out_queued, moec_erro
     return MOEC_OK;
 }
 
+static void make_masks(moerun_engine *engine, const queued_step *queued, uint32_t index,
+                       sequence *owner, mask_batch *masks)
+{
+    moec_error cause;
+    moec_status status = masks_add(masks, index, owner, &cause);
+    if (status != MOEC_OK) {
+        sequence_verdict failed = {.ended = true, .finish = MOERUN_FINISH_ERROR, .status = status};
+        end_sequence(engine, owner, failed, &cause);
+        return;
+    }
+    int32_t drafts[CHAIN_MAX_DRAFTS];
+    uint32_t count = queued_step_drafts(queued, index, drafts);
+    masks_add_drafts(masks, index, owner, drafts, count);
+}
+
 /* A mask depends on the token before it, so this comes after the step before has finished. The body
  * was queued earlier, and runs meanwhile. */
 static moec_status send_masks(moerun_engine *engine, queued_step *queued, step_staging *shared,
@@ -122,17 +137,52 @@ static moec_status send_masks(moerun_engine *engine, queued_step *queued, step_s
 {
     if (!queued->awaits_masks)
         return MOEC_OK;
-    mask_batch *masks = &shared->masks;
-    masks_clear(masks);
+    MOEC_TRY(queued_step_wait_for_drafts(queued, shared, err));
+    masks_clear(&shared->masks);
     for (uint32_t index = 0; index < queued->slice_count; index++) {
         sequence *owner = queued_step_mask_owner(queued, index);
-        moec_error cause;
-        moec_status status = owner ? masks_add(masks, index, owner, &cause) : MOEC_OK;
-        sequence_verdict failed = {.ended = true, .finish = MOERUN_FINISH_ERROR, .status = status};
-        if (status != MOEC_OK)
-            end_sequence(engine, owner, failed, &cause);
+        if (owner)
+            make_masks(engine, queued, index, owner, &shared->masks);
     }
     return queued_step_queue_masked_head(queued, shared, err);
+}
+
+static void count_chain(moerun_engine *engine, const step_part *part, uint32_t accepted)
+{
+    sequence *owner = part->owner;
+    owner->unsure -= part->draft_count;
+    owner->verify_steps++;
+    owner->drafted_tokens += part->draft_count;
+    engine->statistics.verify_steps++;
+    engine->statistics.drafted_tokens += part->draft_count;
+    drafter_observe(&engine->replicas.items[owner->replica].scheduler.drafter, part->draft_grade,
+                    part->draft_count, accepted);
+}
+
+/* Takes the token of a task that samples, and then one for each draft that stands. */
+static sequence_verdict deliver_tokens(moerun_engine *engine, const queued_step *finished,
+                                       const step_staging *shared, uint32_t index,
+                                       moec_error *cause)
+{
+    const step_part *part =
+        &finished->choice.parts[finished->tasks[finished->slice_start + index].part];
+    sequence *owner = part->owner;
+    uint32_t accepted = queued_step_accepted(finished, index);
+    if (part->draft_count > 0)
+        count_chain(engine, part, accepted);
+    for (uint32_t row = 0; !owner->cancelled; row++) {
+        /* A token is an accepted draft if the row after it counts. */
+        owner->accepted_tokens += row < accepted;
+        engine->statistics.accepted_tokens += row < accepted;
+        engine->statistics.decode_tokens += row < accepted;
+        engine->statistics.output_tokens++;
+        position_outcome outcome = queued_step_outcome(finished, shared, index + row);
+        sequence_verdict verdict = sequence_take_token(owner, &outcome, cause);
+        if (verdict.ended || row == accepted)
+            return verdict;
+        sequence_accept_draft(owner);
+    }
+    return CANCELLED;
 }
 
 static void deliver_slice(moerun_engine *engine, const queued_step *finished,
@@ -141,15 +191,14 @@ static void deliver_slice(moerun_engine *engine, const queued_step *finished,
     for (uint32_t index = 0; index < finished->slice_count; index++) {
         const head_task *task = &finished->tasks[finished->slice_start + index];
         sequence *owner = finished->choice.parts[task->part].owner;
-        if (!owner || task->purpose == HEAD_FILLS)
+        if (!owner || task->purpose == HEAD_FILLS || task->purpose == HEAD_VERIFIES)
             continue;
         moec_error cause;
-        position_outcome outcome = queued_step_outcome(finished, shared, index);
         sequence_verdict verdict = CANCELLED;
-        if (!owner->cancelled && task->purpose == HEAD_SAMPLES) {
-            verdict = sequence_take_token(owner, &outcome, &cause);
-            engine->statistics.output_tokens++;
+        if (task->purpose == HEAD_SAMPLES) {
+            verdict = deliver_tokens(engine, finished, shared, index, &cause);
         } else if (!owner->cancelled) {
+            position_outcome outcome = queued_step_outcome(finished, shared, index);
             verdict = sequence_take_score(owner, &outcome, &cause);
         }
         if (verdict.ended)
@@ -162,8 +211,8 @@ static void sample_step(moerun_engine *engine, const queued_step *finished,
 {
     step_sample sample = {
         .choice = &finished->choice,
-        .body = finished->body,
-        .head = finished->slice_start == 0 ? finished->head : EXECUTOR_NO_PROGRAM,
+        /* A step that scores in several slices counts as its body alone. */
+        .programs = finished->slice_start == 0 ? finished->programs : *ONE_PROGRAM(finished->body),
         .routing = finished->routing,
         .refined_parts = finished->refined_parts,
         .clocks = finished->clocks,
@@ -210,7 +259,7 @@ static moec_status finish_step(moerun_engine *engine, queued_step *finished, ste
     }
     step->finished_at = monotonic_seconds();
     step->queued_at = MOEC_MIN(step->queued_at, finished->queued_at);
-    step->rows += finished->choice.row_count;
+    step->rows += finished->choice.row_count - finished->choice.draft_count;
     step->prompt_rows += finished->choice.prompt_row_count;
     deliver_slice(engine, finished, shared);
     if (finished->is_sampled)

@@ -6,6 +6,7 @@
 #include "runtime/engine/interface/boundary.h"
 
 _Static_assert((int)MOERUN_PAGE_TOKENS == (int)PAGE_TOKENS, "moerun.h states the size of a page");
+_Static_assert((int)MOERUN_MAX_DRAFT_TOKENS == (int)CHAIN_MAX_DRAFTS, "and that of a chain");
 
 static const uint64_t DEFAULT_HOST_IDLE_BYTES = 2ULL << 30;
 
@@ -45,6 +46,13 @@ static void take_alarm(void *context, moec_status status, const moec_error *caus
         engine->on_rank_failure(engine->rank_failure_context, cause->message);
 }
 
+static const char *name_drafts(const moerun_plan *plan, draft_source source)
+{
+    if (source == DRAFT_NONE)
+        return NULL;
+    return source == DRAFT_LOOKUP ? "lookup" : plan->info.draft;
+}
+
 static moec_status set_up(moerun_engine *engine, const moerun_load_options *options,
                           moec_error *err)
 {
@@ -54,6 +62,9 @@ static moec_status set_up(moerun_engine *engine, const moerun_load_options *opti
     sizes.state_copies = limit_state_copies(file, options, sizes.state_copies);
     MOEC_TRY(replicas_open(&engine->replicas, file, engine->device, &sizes,
                            choose_idle_limit(file, options), err));
+    for (uint32_t index = 0; index < engine->replicas.count; index++)
+        MOEC_TRY(drafter_open(&engine->replicas.items[index].scheduler.drafter, file, &sizes,
+                              options->draft_tokens > 0, err));
     MOEC_TRY(device_fill(engine->device, file, &sizes, options, err));
     const plan_file *fullest = sizing_fullest_part(file, &sizes);
     engine->info = (moerun_engine_info){
@@ -66,6 +77,7 @@ static moec_status set_up(moerun_engine *engine, const moerun_load_options *opti
         .cache_bytes = sizing_role_bytes(fullest, &sizes, PLAN_BUFFER_CACHE),
         .scratch_bytes = sizing_role_bytes(fullest, &sizes, PLAN_BUFFER_SCRATCH),
         .sketch_bytes = sizing_role_bytes(fullest, &sizes, PLAN_BUFFER_SKETCH),
+        .draft = name_drafts(engine->plan, sizes.drafts.source),
     };
     engine_publish_statistics(engine);
     engine->on_rank_failure = options->on_rank_failure;

@@ -42,15 +42,22 @@ static bool allows_any(const uint32_t *allowed, uint32_t vocabulary)
     return last_bits > 0 && allowed[vocabulary / 32] << (32 - last_bits) != 0;
 }
 
-moec_status masks_add(mask_batch *self, uint32_t head_row, const sequence *owner, moec_error *err)
+static uint32_t *mask_at(const mask_batch *self, uint32_t index)
+{
+    return (uint32_t *)(self->buffer + 1) + index * mask_words(self);
+}
+
+static moec_status add_mask(mask_batch *self, uint32_t head_row, const sequence *owner,
+                            uint32_t draft_count, moec_error *err)
 {
     moerun_mask mask = {
         .request = owner->id,
         .tokens = owner->tokens.ids,
         .token_count = owner->tokens.count,
         .prompt_count = owner->prompt_count,
-        .allowed = (uint32_t *)(self->buffer + 1) + self->count * mask_words(self),
+        .allowed = mask_at(self, self->count),
         .word_count = mask_words(self),
+        .draft_count = draft_count,
     };
     memset(mask.allowed, 0, mask.word_count * sizeof *mask.allowed);
     moerun_error reason = {"the mask callback failed"};
@@ -62,4 +69,35 @@ moec_status masks_add(mask_batch *self, uint32_t head_row, const sequence *owner
                          mask.token_count - mask.prompt_count);
     self->buffer->mask_of_row[head_row] = (int)self->count++;
     return MOEC_OK;
+}
+
+moec_status masks_add(mask_batch *self, uint32_t head_row, sequence *owner, moec_error *err)
+{
+    owner->mask_failure.token_count = 0;
+    return add_mask(self, head_row, owner, 0, err);
+}
+
+static bool may_follow(const mask_batch *self, const sequence *owner, int32_t draft)
+{
+    bool is_allowed = mask_at(self, self->count - 1)[draft / 32] >> draft % 32 & 1;
+    return is_allowed && !stops_has_token(&owner->stops, draft);
+}
+
+void masks_add_drafts(mask_batch *self, uint32_t head_row, sequence *owner, const int32_t *drafts,
+                      uint32_t count)
+{
+    size_t true_count = owner->tokens.count;
+    moec_error *cause = &owner->mask_failure.cause;
+    for (uint32_t taken = 1; taken <= count && may_follow(self, owner, drafts[taken - 1]);
+         taken++) {
+        moec_status status = token_list_append(&owner->tokens, drafts[taken - 1], cause);
+        if (status == MOEC_OK)
+            status = add_mask(self, head_row + taken, owner, taken, cause);
+        if (status != MOEC_OK) {
+            owner->mask_failure.token_count = true_count + taken;
+            owner->mask_failure.status = status;
+            break;
+        }
+    }
+    owner->tokens.count = true_count;
 }

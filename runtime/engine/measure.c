@@ -28,6 +28,33 @@ moerun_status moerun_sample_steps(moerun_engine *engine, uint32_t period, bool t
     return boundary_status(status, &error, err);
 }
 
+static moec_status force(moerun_engine *engine, const moerun_forcing *given, moec_error *err)
+{
+    moerun_forcing forcing;
+    MOEC_TRY(boundary_read(given, "moerun_forcing", &forcing, sizeof forcing, err));
+    if (engine->replicas.items[0].scheduler.cache.is_on || moerun_has_work(engine, 0))
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "only an idle engine without a prefix cache can be forced");
+    if (!(forcing.acceptance >= 0 && forcing.acceptance <= 1))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "acceptance is from 0 to 1, not %g",
+                         forcing.acceptance);
+    if (forcing.forces_acceptance && !engine->info.draft)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "acceptance is forced, but nothing drafts");
+    if (forcing.text_routing && engine->plan->file->model->random_weights != PLAN_WEIGHTS_DRIFTING)
+        return moec_fail(err, MOEC_UNSUPPORTED,
+                         "routing can be forced only in a plan that this version has compiled "
+                         "with --weights random");
+    for (uint32_t index = 0; index < engine->replicas.count; index++)
+        engine->replicas.items[index].staging.forcing = forcing;
+    return MOEC_OK;
+}
+
+moerun_status moerun_force(moerun_engine *engine, const moerun_forcing *forcing, moerun_error *err)
+{
+    moec_error error;
+    return boundary_status(force(engine, forcing, &error), &error, err);
+}
+
 void moerun_watch_launches(moerun_engine *engine,
                            void (*on_launch)(void *context, const moerun_launch *launch),
                            void *context)
@@ -58,7 +85,7 @@ static moec_status time_runs(executor *device, int program, int runs, double *ou
 {
     double start = monotonic_seconds();
     for (int run = 0; run < runs; run++)
-        MOEC_TRY(device->call->run(device, program, EXECUTOR_NO_PROGRAM, err));
+        MOEC_TRY(device->call->run(device, ONE_PROGRAM(program), err));
     uint64_t mark = 0;
     MOEC_TRY(device->call->mark(device, &mark, err));
     MOEC_TRY(device->call->wait(device, mark, err));
@@ -86,7 +113,7 @@ static moec_status measure_bandwidth(moerun_engine *engine, double *out_bytes_pe
         return moec_fail(err, engine->failure, "%s", engine->failure_cause.message);
     if (moerun_has_work(engine, 0))
         return moec_fail(err, MOEC_BAD_ARGUMENT, "bandwidth is measured only on an idle engine");
-    int probe = sizing_find_program(file, PLAN_PROGRAM_PROBE, 0);
+    int probe = programs_find(file, PLAN_PROGRAM_PROBE, 0);
     if (probe < 0)
         return moec_fail(err, MOEC_UNSUPPORTED, "%s: the plan has no bandwidth probe", file->path);
     double seconds = 0;

@@ -94,7 +94,7 @@ static uint64_t keys_in_sight(const step_choice *choice, uint32_t window, bool c
         uint32_t earlier = part->first_position;
         if (window > 0)
             earlier = chunked ? earlier % window : MOEC_MIN(earlier, window - 1);
-        keys += part->row_count + earlier;
+        keys += part->row_count + part->draft_count + earlier;
     }
     return keys;
 }
@@ -117,15 +117,17 @@ static double launch_bytes(const meter *self, const plan_traffic *traffic,
     return bytes;
 }
 
-/* The clock entry that follows a program's last launch; out of range when there is none. */
-static uint64_t end_clock(const plan_file *plan, const step_sample *sample, int program)
+/* The clock entry that follows the last launch of the step's program at `place`. It is out of range
+ * when there is none. */
+static uint64_t end_clock(const plan_file *plan, const program_list *programs, uint32_t place)
 {
-    if (sample->head < 0 || plan->programs[sample->head].launch_count == 0)
+    const plan_program *own = &plan->programs[programs->items[place]];
+    if (plan_is_head(own->kind))
+        return (uint64_t)plan->launches[own->first_launch + own->launch_count - 1].clock + 1;
+    if (place + 1 == programs->count)
         return UINT64_MAX;
-    const plan_program *head = &plan->programs[sample->head];
-    if (program == sample->body)
-        return plan->launches[head->first_launch].clock;
-    return (uint64_t)plan->launches[head->first_launch + head->launch_count - 1].clock + 1;
+    const plan_program *next = &plan->programs[programs->items[place + 1]];
+    return next->launch_count > 0 ? plan->launches[next->first_launch].clock : UINT64_MAX;
 }
 
 /* A collective has no clock, so its time counts as that of the kernel before it. */
@@ -141,10 +143,14 @@ static moerun_phase phase_of(const step_sample *sample)
     return sample->choice->prompt_row_count > 0 ? MOERUN_PHASE_PREFILL : MOERUN_PHASE_DECODE;
 }
 
-static void add_program(const meter *self, const step_sample *sample, int program,
+static void add_program(const meter *self, const step_sample *sample, uint32_t place,
                         phase_totals *totals)
 {
     const plan_file *plan = self->plan;
+    const program_list *programs = &sample->programs;
+    int program = programs->items[place];
+    /* Of a program that runs several times, the clocks have the last. */
+    bool runs_again = place + 1 < programs->count && programs->items[place + 1] == program;
     const plan_launch *launches = plan->launches + plan->programs[program].first_launch;
     uint32_t count = plan->programs[program].launch_count;
     for (uint32_t index = next_kernel(launches, 0, count), next; index < count; index = next) {
@@ -156,8 +162,8 @@ static void add_program(const meter *self, const step_sample *sample, int progra
         kernel->launches++;
 
         uint64_t start = launches[index].clock;
-        uint64_t end = next < count ? launches[next].clock : end_clock(plan, sample, program);
-        if (start >= sample->clock_count || end >= sample->clock_count)
+        uint64_t end = next < count ? launches[next].clock : end_clock(plan, programs, place);
+        if (runs_again || start >= sample->clock_count || end >= sample->clock_count)
             continue;
         /* Signed, so that the times of launches that overlap still add up to the step's. */
         kernel->seconds += (double)(int64_t)(sample->clocks[end] - sample->clocks[start]) * 1e-9;
@@ -189,9 +195,8 @@ void meter_add(meter *self, const step_sample *sample)
         totals->experts += count_experts(self, sample);
         totals->uniform_experts += uniform_experts(self->plan, sample->choice->row_count);
     }
-    add_program(self, sample, sample->body, totals);
-    if (sample->head >= 0)
-        add_program(self, sample, sample->head, totals);
+    for (uint32_t place = 0; place < sample->programs.count; place++)
+        add_program(self, sample, place, totals);
 }
 
 static bool has_samples(const meter *self, moerun_phase phase)

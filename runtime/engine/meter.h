@@ -41,8 +41,7 @@ typedef struct {
 
 typedef struct {
     const step_choice *choice;
-    int body;
-    int head; /* -1 when none ran. */
+    program_list programs;
     const int32_t *routing;
     uint32_t refined_parts;
     const uint64_t *clocks;

@@ -5,37 +5,9 @@
 #include "runtime/base/numbers.h"
 #include "runtime/base/units.h"
 
-static size_t step_bytes(uint32_t rows)
-{
-    return sizeof(step_header) + rows * sizeof(step_row);
-}
-
 static size_t experts_per_row(const plan_model *model)
 {
     return (size_t)model->moe_layers * model->experts_per_token;
-}
-
-moec_status step_staging_open(step_staging *self, const plan_file *plan, executor *device,
-                              const engine_sizes *sizes, moec_error *err)
-{
-    *self = (step_staging){
-        .plan = plan,
-        .device = device,
-        .sizes = *sizes,
-        .clock_count = sizing_buffer_bytes(plan, sizes, PLAN_BUFFER_CLOCKS) / sizeof(uint64_t),
-        .step = calloc(1, step_bytes(sizing_step_rows(sizes))),
-        .token_states = calloc(plan->model->vocabulary, sizeof *self->token_states),
-    };
-    if (!self->step || !self->token_states)
-        return moec_out_of_memory(err);
-    return masks_open(&self->masks, plan->model->vocabulary, sizes->head_rows, err);
-}
-
-void step_staging_close(step_staging *self)
-{
-    free(self->step);
-    free(self->token_states);
-    masks_close(&self->masks);
 }
 
 moec_status queued_step_open(queued_step *self, const step_staging *shared, moec_error *err)
@@ -52,112 +24,6 @@ void queued_step_close(queued_step *self)
     free(self->clocks);
 }
 
-static moec_status write_slot(step_staging *shared, sequence *owner, moec_error *err)
-{
-    if (owner->slot_is_written)
-        return MOEC_OK;
-    owner->slot_is_written = true;
-    executor *device = shared->device;
-    const sampling_settings *sampling = &owner->sampling;
-    MOEC_TRY(device->call->write(device, PLAN_BUFFER_SLOTS, owner->slot * sizeof(step_slot),
-                                 &sampling->slot, sampling_slot_bytes(sampling), err));
-    if (!sampling->slot.adjusts)
-        return MOEC_OK;
-    uint32_t vocabulary = shared->plan->model->vocabulary;
-    size_t bytes = vocabulary * sizeof *shared->token_states;
-    sampling_fill_states(sampling, &owner->tokens, owner->prompt_count, vocabulary,
-                         shared->token_states);
-    return device->call->write(device, PLAN_BUFFER_TOKEN_STATES, owner->slot * bytes,
-                               shared->token_states, bytes, err);
-}
-
-/* Lifts the bans on stop tokens, before the first draw that may be one. It writes only the biases,
- * because the device owns the rest of the slot by now. */
-static moec_status lift_bans(const step_staging *shared, sequence *owner, moec_error *err)
-{
-    sampling_settings *sampling = &owner->sampling;
-    size_t drawn = owner->tokens.count + owner->unread - owner->prompt_count;
-    if (sampling->ban_count == 0 || drawn < owner->request.min_tokens)
-        return MOEC_OK;
-    sampling_lift_bans(sampling);
-    size_t start = offsetof(step_slot, biases);
-    return shared->device->call->write(
-        shared->device, PLAN_BUFFER_SLOTS, owner->slot * sizeof(step_slot) + start,
-        sampling->slot.biases, sampling_slot_bytes(sampling) - start, err);
-}
-
-/* The page-table buffer is i32 [kinds, slots, entries]. */
-static uint64_t table_start(const step_staging *shared, uint32_t kind, int slot)
-{
-    return ((uint64_t)kind * shared->sizes.sequences + slot) * sizing_table_entries(&shared->sizes);
-}
-
-static moec_status write_new_pages(step_staging *shared, page_pool *pools, int slot,
-                                   moec_error *err)
-{
-    executor *device = shared->device;
-    for (uint32_t kind = 0; kind < shared->plan->model->cache_kind_count; kind++) {
-        page_span *span = &pools[kind].spans[slot];
-        uint32_t first = span->written_end;
-        if (first == span->end)
-            continue;
-        span->written_end = span->end;
-        MOEC_TRY(device->call->write(device, PLAN_BUFFER_PAGE_TABLES,
-                                     (table_start(shared, kind, slot) + first) * sizeof(int32_t),
-                                     page_pool_table(&pools[kind], slot) + first,
-                                     (span->end - first) * sizeof(int32_t), err));
-    }
-    return MOEC_OK;
-}
-
-/* From one decode step to the next the places seldom change, and then nothing is written. */
-static moec_status write_state_places(step_staging *shared, prefix_cache *cache,
-                                      const step_choice *choice, moec_error *err)
-{
-    bool has_changed = choice->part_count > shared->known_places;
-    for (uint32_t index = 0; index < choice->part_count; index++) {
-        const step_part *part = &choice->parts[index];
-        state_places places =
-            prefix_cache_place_states(cache, part->owner, part->first_position + part->row_count);
-        has_changed |= memcmp(&places, &shared->places[index], sizeof places) != 0;
-        shared->places[index] = places;
-    }
-    if (!has_changed)
-        return MOEC_OK;
-    shared->known_places = choice->part_count;
-    return shared->device->call->write(shared->device, PLAN_STATE_PLACES_INDEX, 0, shared->places,
-                                       choice->part_count * sizeof(state_places), err);
-}
-
-static void add_rows(step_staging *shared, const page_pool *pools, const step_part *part)
-{
-    step_header *step = shared->step;
-    const sequence *owner = part->owner;
-    uint32_t kind_count = shared->plan->model->cache_kind_count;
-    step_sequence *entry = &step->sequences[step->sequence_count++];
-    *entry = (step_sequence){
-        .first_row = step->row_count,
-        .row_count = (int)part->row_count,
-        .first_position = (int)part->first_position,
-    };
-    for (uint32_t kind = 0; kind < kind_count; kind++)
-        entry->page_table[kind] = (int)table_start(shared, kind, owner->slot);
-
-    for (uint32_t offset = 0; offset < part->row_count; offset++) {
-        uint32_t position = part->first_position + offset;
-        step_row *row = (step_row *)(step + 1) + step->row_count++;
-        *row = (step_row){
-            .token = position < owner->tokens.count ? owner->tokens.ids[position] : STEP_LAST_TOKEN,
-            .position = (int)position,
-            .slot = owner->slot,
-        };
-        for (uint32_t kind = 0; kind < kind_count; kind++) {
-            int32_t page = page_pool_table(&pools[kind], owner->slot)[position / PAGE_TOKENS];
-            row->cache_place[kind] = page * PAGE_TOKENS + (int)(position % PAGE_TOKENS);
-        }
-    }
-}
-
 static void add_task(queued_step *self, uint32_t part_index, int first_row, uint32_t position,
                      head_purpose purpose)
 {
@@ -168,7 +34,7 @@ static void add_task(queued_step *self, uint32_t part_index, int first_row, uint
         .row = {.row = first_row + (int)(position - part->first_position),
                 .slot = owner->slot,
                 .position = (int)position,
-                .target = purpose == HEAD_SAMPLES ? STEP_NO_TARGET : target},
+                .target = purpose <= HEAD_VERIFIES ? STEP_NO_TARGET : target},
         .part = part_index,
         .purpose = purpose,
     };
@@ -188,6 +54,8 @@ static void add_tasks(queued_step *self, uint32_t part_index, int first_row)
         add_task(self, part_index, first_row, end - 1, HEAD_SAMPLES);
         owner->unread++;
     }
+    for (uint32_t draft = 0; draft < part->draft_count; draft++)
+        add_task(self, part_index, first_row, end + draft, HEAD_VERIFIES);
     if (!self->choice.uses_prefill_body && self->task_count == tasks_before)
         add_task(self, part_index, first_row, end - 1, HEAD_FILLS);
 }
@@ -229,8 +97,8 @@ static int choose_head(const queued_step *self, const step_staging *shared, uint
 {
     if (rows == 0)
         return EXECUTOR_NO_PROGRAM;
-    int head = sizing_find_program(shared->plan, PLAN_PROGRAM_HEAD, rows);
-    int sketched = sizing_find_sketched_head(shared->plan, &shared->sizes, head);
+    int head = programs_find(shared->plan, PLAN_PROGRAM_HEAD, rows);
+    int sketched = programs_find_sketched_head(shared->plan, &shared->sizes, head);
     return sketched >= 0 && slice_suits_sketch(self) ? sketched : head;
 }
 
@@ -282,27 +150,80 @@ static moec_status read_step(queued_step *self, const step_staging *shared, moec
     return read_slice(self, shared, err);
 }
 
-static moec_status run_head(queued_step *self, const step_staging *shared, moec_error *err)
+static moec_status run_programs(queued_step *self, const step_staging *shared, uint32_t first,
+                                moec_error *err)
 {
-    executor *device = shared->device;
+    program_list rest = {self->programs.count - first};
+    memcpy(rest.items, self->programs.items + first, rest.count * sizeof *rest.items);
+    return rest.count > 0 ? shared->device->call->run(shared->device, &rest, err) : MOEC_OK;
+}
+
+/* Runs the slice's head, together with the step's programs from `first` on. */
+static moec_status run_head(queued_step *self, const step_staging *shared, uint32_t first,
+                            moec_error *err)
+{
     if (self->head != EXECUTOR_NO_PROGRAM)
-        MOEC_TRY(device->call->run(device, self->head, EXECUTOR_NO_PROGRAM, err));
+        programs_add_head(shared->plan, self->head, self->choice.draft_count > 0, &self->programs);
+    MOEC_TRY(run_programs(self, shared, first, err));
     return self->slice_start == 0 ? read_step(self, shared, err) : read_slice(self, shared, err);
 }
 
-static moec_status run_step(queued_step *self, const step_staging *shared, moec_error *err)
+static bool must_be_placed(const step_choice *choice)
+{
+    bool is_unsure = false;
+    for (uint32_t index = 0; index < choice->part_count; index++)
+        is_unsure |= choice->parts[index].owner->unsure > 0;
+    return is_unsure || choice->draft_count > 0;
+}
+
+static void add_placing(queued_step *self, const step_staging *shared)
+{
+    const step_choice *choice = &self->choice;
+    uint32_t drafting = 0;
+    while (drafting < choice->part_count && choice->parts[drafting].draft_count > 0)
+        drafting++;
+    bool runs_model = shared->sizes.drafts.source == DRAFT_MODEL;
+    programs_add_placing(shared->plan, runs_model ? choice->parts[0].draft_count : 0, drafting,
+                         &self->programs);
+}
+
+static bool masks_need_drafts(const queued_step *self)
+{
+    for (uint32_t index = 0; index < self->choice.part_count; index++)
+        if (self->choice.parts[index].draft_count > 0 &&
+            self->choice.parts[index].owner->request.mask)
+            return true;
+    return false;
+}
+
+/* The rows are read as soon as they are placed, so that the masks can be made while the body runs.
+ */
+static moec_status run_placing(queued_step *self, const step_staging *shared, moec_error *err)
 {
     executor *device = shared->device;
-    size_t bytes = step_bytes(self->choice.row_count);
-    MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, bytes, err));
-    if (self->choice.part_count == 0)
-        return device->call->run(device, self->body, EXECUTOR_NO_PROGRAM, err);
-    if (!self->choice.uses_prefill_body && !self->awaits_masks) {
-        MOEC_TRY(device->call->run(device, self->body, self->head, err));
-        return read_step(self, shared, err);
-    }
-    MOEC_TRY(device->call->run(device, self->body, EXECUTOR_NO_PROGRAM, err));
-    return self->awaits_masks ? MOEC_OK : run_head(self, shared, err);
+    MOEC_TRY(run_programs(self, shared, 0, err));
+    MOEC_TRY(device->call->read(device, PLAN_BUFFER_STEP, sizeof(step_header),
+                                self->choice.row_count * sizeof(step_row), self->placed_rows, err));
+    return device->call->mark(device, &self->mark, err);
+}
+
+static moec_status run_step(queued_step *self, step_staging *shared, const page_pool *pools,
+                            moec_error *err)
+{
+    bool is_placed = must_be_placed(&self->choice);
+    MOEC_TRY(is_placed ? step_staging_write_chains(shared, &self->choice, err)
+                       : step_staging_write_rows(shared, pools, &self->choice, err));
+    self->programs.count = 0;
+    if (is_placed)
+        add_placing(self, shared);
+    self->awaits_rows = masks_need_drafts(self);
+    if (self->awaits_rows)
+        MOEC_TRY(run_placing(self, shared, err));
+    uint32_t first = self->awaits_rows ? self->programs.count : 0;
+    programs_add_body(shared->plan, &shared->sizes, self->body, &self->programs);
+    if (self->choice.part_count == 0 || self->awaits_masks)
+        return run_programs(self, shared, first, err);
+    return run_head(self, shared, first, err);
 }
 
 moec_status queued_step_queue(queued_step *self, step_staging *shared, prefix_cache *cache,
@@ -313,28 +234,18 @@ moec_status queued_step_queue(queued_step *self, step_staging *shared, prefix_ca
     self->task_count = 0;
     self->reads_logits = false;
     self->reads_routing = self->is_sampled;
-    shared->step->row_count = 0;
-    shared->step->sequence_count = 0;
-    for (uint32_t index = 0; index < choice->part_count; index++) {
-        sequence *owner = choice->parts[index].owner;
-        MOEC_TRY(write_slot(shared, owner, err));
-        MOEC_TRY(lift_bans(shared, owner, err));
-        MOEC_TRY(write_new_pages(shared, cache->pools, owner->slot, err));
-        add_tasks(self, index, shared->step->row_count);
-        add_rows(shared, cache->pools, &choice->parts[index]);
+    MOEC_TRY(step_staging_write_sequences(shared, cache, choice, err));
+    for (uint32_t index = 0, first_row = 0; index < choice->part_count; index++) {
+        add_tasks(self, index, (int)first_row);
+        first_row += choice->parts[index].row_count + choice->parts[index].draft_count;
     }
-    if (cache->has_states)
-        MOEC_TRY(write_state_places(shared, cache, choice, err));
-    /* Prefill attention finds its work from the last sequence, so there must be one. */
-    if (choice->part_count == 0 && choice->uses_prefill_body)
-        shared->step->sequences[shared->step->sequence_count++] = (step_sequence){0};
     self->reads_routing &= experts_per_row(shared->plan->model) > 0;
     self->reads_clocks &= shared->clock_count > 0;
     MOEC_TRY(allocate_landings(self, shared, err));
     plan_program_kind kind = choice->uses_prefill_body ? PLAN_PROGRAM_PREFILL : PLAN_PROGRAM_DECODE;
-    self->body = sizing_find_program(shared->plan, kind, choice->body_rows);
+    self->body = programs_find(shared->plan, kind, choice->body_rows);
     choose_slice(self, shared, 0);
-    return run_step(self, shared, err);
+    return run_step(self, shared, cache->pools, err);
 }
 
 bool queued_step_has_more_slices(const queued_step *self)
@@ -348,7 +259,33 @@ moec_status queued_step_queue_next_slice(queued_step *self, step_staging *shared
     choose_slice(self, shared, self->slice_start + self->slice_count);
     size_t bytes = offsetof(step_header, head_rows) + self->slice_count * sizeof(step_head_row);
     MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, shared->step, bytes, err));
-    return self->awaits_masks ? MOEC_OK : run_head(self, shared, err);
+    self->programs.count = 0;
+    return self->awaits_masks ? MOEC_OK : run_head(self, shared, 0, err);
+}
+
+moec_status queued_step_wait_for_drafts(queued_step *self, const step_staging *shared,
+                                        moec_error *err)
+{
+    return self->awaits_rows ? shared->device->call->wait(shared->device, self->mark, err)
+                             : MOEC_OK;
+}
+
+uint32_t queued_step_drafts(const queued_step *self, uint32_t index, int32_t *out_drafts)
+{
+    const head_task *task = &self->tasks[self->slice_start + index];
+    uint32_t count = self->choice.parts[task->part].draft_count;
+    for (uint32_t draft = 0; draft < count; draft++)
+        out_drafts[draft] = self->placed_rows[task->row.row + 1 + draft].token;
+    return count;
+}
+
+uint32_t queued_step_accepted(const queued_step *self, uint32_t index)
+{
+    uint32_t count = self->choice.parts[self->tasks[self->slice_start + index].part].draft_count;
+    uint32_t accepted = 0;
+    while (accepted < count && self->results[index + 1 + accepted].token != CHAIN_REJECTED)
+        accepted++;
+    return accepted;
 }
 
 moec_status queued_step_queue_masked_head(queued_step *self, step_staging *shared, moec_error *err)
@@ -357,16 +294,20 @@ moec_status queued_step_queue_masked_head(queued_step *self, step_staging *share
     self->awaits_masks = false;
     MOEC_TRY(device->call->write(device, PLAN_BUFFER_MASKS, 0, shared->masks.buffer,
                                  masks_bytes(&shared->masks), err));
-    return run_head(self, shared, err);
+    return run_head(self, shared, self->programs.count, err);
 }
 
 position_outcome queued_step_outcome(const queued_step *self, const step_staging *shared,
                                      uint32_t index)
 {
     const plan_model *model = shared->plan->model;
-    const step_head_row *row = &self->tasks[self->slice_start + index].row;
+    const head_task *task = &self->tasks[self->slice_start + index];
+    const step_head_row *row = &task->row;
+    /* When a chain was queued, its position may not have been known. */
+    size_t last_position = self->choice.parts[task->part].owner->tokens.count - 1;
     return (position_outcome){
-        .position = (uint32_t)row->position,
+        .position =
+            (uint32_t)(task->purpose == HEAD_SCORES ? (size_t)row->position : last_position),
         .result = &self->results[index],
         .logits = self->reads_logits ? self->logits + (size_t)index * model->vocabulary : NULL,
         .experts = self->reads_routing ? self->routing + row->row * experts_per_row(model) : NULL,

@@ -2,12 +2,11 @@
 #ifndef MOEC_ENGINE_QUEUED_STEP_H
 #define MOEC_ENGINE_QUEUED_STEP_H
 
-#include "runtime/engine/masks.h"
-#include "runtime/engine/scheduler.h"
-#include "runtime/executor/executor.h"
+#include "runtime/engine/step_staging.h"
 
 typedef enum {
     HEAD_SAMPLES,
+    HEAD_VERIFIES, /* It samples after a draft, which counts only if that stands. */
     HEAD_SCORES,
     HEAD_FILLS, /* Keeps a decode step's head row i on row i; the result is not used. */
 } head_purpose;
@@ -20,6 +19,7 @@ typedef struct {
 
 typedef struct {
     step_choice choice;
+    program_list programs; /* Those that have been queued for the current slice. */
     int body;
     int head; /* This is the head program of the current slice, or EXECUTOR_NO_PROGRAM. */
     head_task *tasks;
@@ -28,6 +28,7 @@ typedef struct {
     uint32_t slice_start;
     uint32_t slice_count;
     bool awaits_masks; /* The slice's head is not queued yet. */
+    bool awaits_rows;  /* The masks depend on drafts, which arrive in `placed_rows`. */
     bool reads_logits;
     bool reads_routing;
     bool reads_clocks;
@@ -35,6 +36,7 @@ typedef struct {
     uint64_t mark;
     double queued_at;
 
+    step_row placed_rows[STEP_MAX_SEQUENCES];
     step_result results[STEP_MAX_HEAD_ROWS];
     uint32_t refined_parts; /* Of a sampled step: what its sketched head read of the true one. */
     float *logits;          /* These three are allocated when first wanted. */
@@ -42,25 +44,7 @@ typedef struct {
     uint64_t *clocks;
 } queued_step;
 
-/* The host's buffers in which a step is put together. All queued steps use the same ones. */
-typedef struct {
-    const plan_file *plan;
-    executor *device;
-    engine_sizes sizes;
-    size_t clock_count;
-    step_header *step; /* The step's rows follow this header. */
-    uint32_t *token_states;
-    mask_batch masks;
-    /* The device has the first `known_places` of these. */
-    state_places places[STEP_MAX_SEQUENCES];
-    uint32_t known_places;
-} step_staging;
-
-/* Close these two after a failure too. */
-MOEC_MUST_USE moec_status step_staging_open(step_staging *self, const plan_file *plan,
-                                            executor *device, const engine_sizes *sizes,
-                                            moec_error *err);
-void step_staging_close(step_staging *self);
+/* Close it after a failure too. */
 MOEC_MUST_USE moec_status queued_step_open(queued_step *self, const step_staging *shared,
                                            moec_error *err);
 void queued_step_close(queued_step *self);
@@ -84,7 +68,15 @@ MOEC_MUST_USE moec_status queued_step_queue_masked_head(queued_step *self, step_
 /* Gives the sequence that task slice_start + index needs a mask from, or NULL. */
 sequence *queued_step_mask_owner(const queued_step *self, uint32_t index);
 
-/* Gives the outcome of task slice_start + index, once the mark has been waited for. */
+/* Call this before making a step's masks. */
+MOEC_MUST_USE moec_status queued_step_wait_for_drafts(queued_step *self, const step_staging *shared,
+                                                      moec_error *err);
+/* Gives the drafts that follow a task which needs a mask. */
+uint32_t queued_step_drafts(const queued_step *self, uint32_t index, int32_t *out_drafts);
+
+/* These two are for task slice_start + index, once the mark has been waited for. The first counts
+ * the drafts after it that stand. */
+uint32_t queued_step_accepted(const queued_step *self, uint32_t index);
 position_outcome queued_step_outcome(const queued_step *self, const step_staging *shared,
                                      uint32_t index);
 

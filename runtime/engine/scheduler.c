@@ -21,6 +21,7 @@ moec_status scheduler_open(scheduler *self, const plan_file *plan, const engine_
 void scheduler_close(scheduler *self)
 {
     prefix_cache_close(&self->cache);
+    drafter_close(&self->drafter);
 }
 
 void scheduler_add(scheduler *self, sequence *arrival)
@@ -50,7 +51,9 @@ static uint32_t prompt_rows_left(const sequence *candidate)
 
 static bool wants_one_row(const scheduler *self, const sequence *candidate)
 {
-    if (candidate->computed >= sequence_known_end(candidate) ||
+    bool may_have_ended = candidate->unsure > 0 &&
+                          candidate->computed + candidate->unsure + 1 >= candidate->token_limit;
+    if (candidate->computed >= sequence_known_end(candidate) || may_have_ended ||
         (self->stages > 1 && candidate->unread > 0))
         return false;
     return prompt_rows_left(candidate) == 0 || self->sizes.prefill_rows == 0;
@@ -61,15 +64,17 @@ static bool wants_chunk(const scheduler *self, const sequence *candidate)
     return prompt_rows_left(candidate) > 0 && self->sizes.prefill_rows > 0;
 }
 
-/* Takes pages for as many of the next `rows` as there is room for, and returns how many. */
+/* Takes pages for as many of the next `rows` as there is room for, and returns how many. They come
+ * after any drafts that may yet stand, which have their pages already. */
 static uint32_t take_pages(scheduler *self, const sequence *owner, uint32_t rows)
 {
-    uint64_t end = (uint64_t)owner->computed + rows;
+    uint32_t start = owner->computed + owner->unsure;
+    uint64_t end = (uint64_t)start + rows;
     for (uint32_t kind = 0; kind < self->cache.kind_count; kind++)
         end = MOEC_MIN(end, page_pool_reach(&self->cache.pools[kind], owner->slot));
     for (uint32_t kind = 0; kind < self->cache.kind_count; kind++)
         page_pool_extend(&self->cache.pools[kind], owner->slot, (uint32_t)end);
-    return (uint32_t)end - owner->computed;
+    return (uint32_t)end - start;
 }
 
 static sequence *pause_newest(scheduler *self)
@@ -191,6 +196,36 @@ static void add_chunks(scheduler *self, step_choice *choice)
     }
 }
 
+/* The draft model's later runs then serve only the first sequences. */
+static void put_longest_first(step_choice *choice)
+{
+    for (uint32_t index = 1; index < choice->part_count; index++) {
+        step_part moved = choice->parts[index];
+        uint32_t place = index;
+        for (; place > 0 && choice->parts[place - 1].draft_count < moved.draft_count; place--)
+            choice->parts[place] = choice->parts[place - 1];
+        choice->parts[place] = moved;
+    }
+}
+
+static void add_drafts(scheduler *self, step_choice *choice)
+{
+    draft_offer offers[STEP_MAX_SEQUENCES];
+    for (uint32_t index = 0; index < choice->part_count; index++) {
+        sequence *owner = choice->parts[index].owner;
+        offers[index] = (draft_offer){owner, sequence_draft_room(owner)};
+    }
+    drafter_choose(&self->drafter, offers, choice->part_count);
+    for (uint32_t index = 0; index < choice->part_count; index++) {
+        step_part *part = &choice->parts[index];
+        part->draft_count = take_pages(self, part->owner, 1 + offers[index].count) - 1;
+        part->draft_grade = offers[index].grade;
+        choice->draft_count += part->draft_count;
+    }
+    choice->row_count += choice->draft_count;
+    put_longest_first(choice);
+}
+
 void scheduler_choose(scheduler *self, step_choice *out_choice)
 {
     /* Prompts that came together find what the first of them has computed since. */
@@ -219,15 +254,18 @@ void scheduler_choose(scheduler *self, step_choice *out_choice)
 
     out_choice->uses_prefill_body = runs_chunks;
     out_choice->row_count = 0;
+    out_choice->draft_count = 0;
     out_choice->prompt_row_count = 0;
     out_choice->part_count = 0;
     for (sequence *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, queue_link)) {
         if (!self->decode_is_owed && out_choice->row_count < single_rows &&
-            wants_one_row(self, each))
+            wants_one_row(self, each) && !(runs_chunks && each->unsure > 0))
             add_part(self, each, 1, out_choice);
     }
     if (runs_chunks)
         add_chunks(self, out_choice);
+    else if (self->sizes.drafts.source != DRAFT_NONE && out_choice->part_count > 0)
+        add_drafts(self, out_choice);
     out_choice->body_rows = out_choice->row_count;
 }
 
@@ -244,6 +282,7 @@ void scheduler_advance(scheduler *self, const step_choice *choice)
     for (uint32_t index = 0; index < choice->part_count; index++) {
         sequence *owner = choice->parts[index].owner;
         owner->computed += choice->parts[index].row_count;
+        owner->unsure += choice->parts[index].draft_count;
         prefix_cache_advance(&self->cache, owner);
     }
 }

@@ -8,23 +8,31 @@
  * With several stages, a sampled token comes back through the host, so its sequence sits out until
  * then. A step takes only a share of the sequences, which leaves the others for the next ones.
  *
+ * In a decode step, drafts take only pages that are spare. Until the host has read how many of them
+ * stood, it knows a sequence's position only roughly, which is too little for a prefill body. So
+ * such a sequence sits out one step of those.
+ *
  * Slots and pages are reused as soon as their last step is queued, which is safe because the
  * executor keeps the order of its calls. */
 #ifndef MOEC_ENGINE_SCHEDULER_H
 #define MOEC_ENGINE_SCHEDULER_H
 
 #include "runtime/engine/cache/prefix_cache.h"
+#include "runtime/engine/drafts/drafter.h"
 
 /* Consecutive rows of one sequence. */
 typedef struct {
     sequence *owner; /* NULL once it has ended. */
     uint32_t first_position;
     uint32_t row_count;
+    uint32_t draft_count; /* So many further rows follow. */
+    uint32_t draft_grade;
 } step_part;
 
 typedef struct {
     bool uses_prefill_body;
-    uint32_t row_count;
+    uint32_t row_count; /* It includes the drafts. */
+    uint32_t draft_count;
     /* The body may be larger than the rows need, if another replica needs a larger bucket. */
     uint32_t body_rows;
     uint32_t prompt_row_count;
@@ -36,6 +44,7 @@ typedef struct {
     engine_sizes sizes;
     uint32_t stages;
     prefix_cache cache;
+    drafter drafter; /* Its owner opens it. */
     /* Both lists have the oldest first, and every running sequence is older than any waiting
      * one. */
     sequence_list waiting;

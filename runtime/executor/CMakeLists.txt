@@ -1,1 +1,1 @@
-moec_part(moec_sizing SOURCES sizing.c sizing_load.c USES moec_base)
+moec_part(moec_sizing SOURCES programs.c sizing.c sizing_load.c USES moec_base)

@@ -13,7 +13,17 @@ enum {
     EXECUTOR_NO_PROGRAM = -1,
     /* This many marks may be outstanding at once, and one more for each further stage. */
     EXECUTOR_MAX_MARKS = 4,
+    /* A step may run the draft model for each draft, and then five more programs. */
+    EXECUTOR_MAX_PROGRAMS = CHAIN_MAX_DRAFTS + 5,
 };
+
+/* Indices of programs, in the order in which they run. */
+typedef struct {
+    uint32_t count;
+    int items[EXECUTOR_MAX_PROGRAMS];
+} program_list;
+
+#define ONE_PROGRAM(index) (&(program_list){1, {index}})
 
 typedef struct {
     int device;
@@ -23,12 +33,16 @@ typedef struct {
 } executor_options;
 
 typedef struct {
-    const uint64_t *buffer_bytes; /* One per buffer. */
-    const bool *program_used;     /* One per program. */
+    /* One per buffer. The extents of the weights that do not fit theirs are left out. */
+    const uint64_t *buffer_bytes;
+    const bool *program_used; /* One per program. */
     /* May be NULL. Called on the loading thread; returning false gives MOEC_INTERRUPTED. */
     bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
     void *progress_context;
     const struct engine_sizes *sizes; /* buffer_bytes and program_used were made from these. */
+    /* These often run together, so they are worth preparing as one. */
+    const program_list *joined;
+    size_t joined_count;
 } executor_layout;
 
 /* What a load takes on the device beside the bytes of its buffers. */
@@ -49,8 +63,7 @@ typedef struct {
     /* `data` may be reused as soon as this returns. */
     moec_status (*write)(executor *self, uint32_t buffer, uint64_t offset, const void *data,
                          size_t size, moec_error *err);
-    /* Runs any one program, or a decode body together with a head of its size. */
-    moec_status (*run)(executor *self, int program, int head, moec_error *err);
+    moec_status (*run)(executor *self, const program_list *programs, moec_error *err);
     /* `out_data` is filled by the time that a later mark has been waited for. */
     moec_status (*read)(executor *self, uint32_t buffer, uint64_t offset, size_t size,
                         void *out_data, moec_error *err);

@@ -15,6 +15,8 @@ enum {
     /* Up to a third of spare memory buys more: two for each sequence, or else this many. */
     USEFUL_STATE_COPIES = 32,
     SPARE_MEMORY_PER_STATE_COPIES = 3,
+    /* Longer chains of a draft model seldom pay, and each length has graphs of its own. */
+    USUAL_MODEL_DRAFTS = 4,
     /* Kernels name a place in the cache with an int. */
     MOST_PAGES = INT_MAX / PAGE_TOKENS,
 };
@@ -27,22 +29,6 @@ static uint64_t add_scaled(uint64_t base, uint64_t each, uint64_t count)
         __builtin_add_overflow(result, base, &result))
         return UINT64_MAX;
     return result;
-}
-
-int sizing_find_program(const plan_file *plan, plan_program_kind kind, uint32_t rows)
-{
-    for (size_t index = 0; index < plan->program_count; index++) {
-        if (plan->programs[index].kind == kind && plan->programs[index].rows >= rows)
-            return (int)index;
-    }
-    return -1;
-}
-
-int sizing_find_sketched_head(const plan_file *plan, const engine_sizes *sizes, int program)
-{
-    uint32_t rows = plan->programs[program].rows;
-    int found = sizing_find_program(plan, PLAN_PROGRAM_SKETCHED_HEAD, rows);
-    return sizes->sketches > 0 && found >= 0 && plan->programs[found].rows == rows ? found : -1;
 }
 
 /* Gives the rows of the largest bucket up to `rows`, or 0 when there is none. */
@@ -59,7 +45,7 @@ static uint32_t largest_up_to(const plan_file *plan, plan_program_kind kind, uin
 /* Gives the rows of the smallest bucket that holds `rows`, or else of the largest. */
 static uint32_t bucket_for(const plan_file *plan, plan_program_kind kind, uint64_t rows)
 {
-    int program = sizing_find_program(plan, kind, (uint32_t)MOEC_MIN(rows, UINT32_MAX));
+    int program = programs_find(plan, kind, (uint32_t)MOEC_MIN(rows, UINT32_MAX));
     return program >= 0 ? plan->programs[program].rows : largest_up_to(plan, kind, rows);
 }
 
@@ -76,23 +62,6 @@ uint32_t sizing_most_sequences(const plan_file *plan)
 uint32_t sizing_all_sequences(const plan_file *plan, const engine_sizes *sizes)
 {
     return replicas_of(plan) * sizes->sequences;
-}
-
-bool sizing_uses_program(const engine_sizes *sizes, const plan_program *program)
-{
-    switch (program->kind) {
-    case PLAN_PROGRAM_DECODE:
-        return program->rows <= sizes->decode_rows;
-    case PLAN_PROGRAM_PREFILL:
-        return program->rows <= sizes->prefill_rows;
-    case PLAN_PROGRAM_HEAD:
-        return program->rows <= sizes->head_rows;
-    case PLAN_PROGRAM_SKETCHED_HEAD:
-    case PLAN_PROGRAM_MAKE_SKETCH:
-        return sizes->sketches > 0 && program->rows <= sizes->head_rows;
-    default:
-        return true;
-    }
 }
 
 uint32_t sizing_step_rows(const engine_sizes *sizes)
@@ -125,7 +94,7 @@ static uint64_t scratch_bytes(const plan_file *plan, const engine_sizes *sizes)
 {
     uint64_t largest = 0;
     for (size_t index = 0; index < plan->program_count; index++) {
-        if (sizing_uses_program(sizes, &plan->programs[index]))
+        if (programs_include(sizes, &plan->programs[index]))
             largest = MOEC_MAX(largest, plan->programs[index].scratch_bytes);
     }
     return largest;
@@ -146,6 +115,8 @@ static uint64_t scale_count(const engine_sizes *sizes, const plan_buffer *buffer
         return (uint64_t)sizes->sequences + sizes->state_copies;
     case PLAN_SCALE_SKETCHES:
         return sizes->sketches;
+    case PLAN_SCALE_CHAIN_ROWS:
+        return sizes->drafts.source == DRAFT_NONE ? 0 : sizes->decode_rows;
     default:
         return 0;
     }
@@ -156,12 +127,18 @@ uint64_t sizing_bytes_per_state(const plan_file *plan)
     return sizing_role_bytes(plan, &(engine_sizes){.sequences = 1}, PLAN_BUFFER_STATES);
 }
 
-uint64_t sizing_bytes_per_token(const plan_file *plan)
+static bool lacks_draft_model(const plan_file *plan, const engine_sizes *sizes)
+{
+    return plan->drafting && sizes->drafts.source != DRAFT_MODEL;
+}
+
+uint64_t sizing_bytes_per_token(const plan_file *plan, const engine_sizes *sizes)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < plan->buffer_count; i++) {
         const plan_buffer *buffer = &plan->buffers[i];
         if (buffer->scale == PLAN_SCALE_PAGES &&
+            !(buffer->is_of_draft && lacks_draft_model(plan, sizes)) &&
             plan->model->cache_kinds[buffer->cache_kind].window == 0)
             bytes += buffer->bytes_each / PAGE_TOKENS;
     }
@@ -173,6 +150,11 @@ uint64_t sizing_buffer_bytes(const plan_file *plan, const engine_sizes *sizes, s
     const plan_buffer *record = &plan->buffers[buffer];
     uint64_t bytes =
         add_scaled(record->fixed_bytes, record->bytes_each, scale_count(sizes, record));
+    if (record->is_of_draft && lacks_draft_model(plan, sizes))
+        return 0;
+    /* Weights are read in whole extents, and one may have both the model's and the draft's. */
+    if (record->role == PLAN_BUFFER_WEIGHTS && lacks_draft_model(plan, sizes))
+        return MOEC_MIN(bytes, plan->drafting->first_weight_byte + PLAN_MAX_EXTENT_BYTES);
     if (record->role == PLAN_BUFFER_SCRATCH)
         return MOEC_MAX(bytes, scratch_bytes(plan, sizes));
     if (record->role == PLAN_BUFFER_PAGE_TABLES)
@@ -191,20 +173,27 @@ uint64_t sizing_role_bytes(const plan_file *plan, const engine_sizes *sizes, pla
     return total;
 }
 
-/* A decode body is prepared without a head, with its head, and with any sketched head. */
+typedef struct {
+    const plan_file *plan;
+    uint64_t launches;
+} launch_count;
+
+static void count_launches(void *context, const program_list *list)
+{
+    launch_count *count = context;
+    for (uint32_t index = 0; index < list->count; index++)
+        count->launches += count->plan->programs[list->items[index]].launch_count;
+}
+
+/* Each program is prepared by itself, and again in each list that it is part of. */
 static uint64_t prepared_launches(const plan_file *plan, const engine_sizes *sizes)
 {
-    uint64_t count = 0;
-    for (size_t index = 0; index < plan->program_count; index++) {
-        const plan_program *program = &plan->programs[index];
-        if (!sizing_uses_program(sizes, program))
-            continue;
-        count += program->launch_count;
-        if (program->kind == PLAN_PROGRAM_DECODE)
-            count += (sizing_find_sketched_head(plan, sizes, (int)index) >= 0 ? 2ULL : 1ULL) *
-                     program->launch_count;
-    }
-    return count;
+    launch_count count = {plan};
+    for (size_t index = 0; index < plan->program_count; index++)
+        if (programs_include(sizes, &plan->programs[index]))
+            count.launches += plan->programs[index].launch_count;
+    programs_visit_joined(plan, sizes, count_launches, &count);
+    return count.launches;
 }
 
 uint64_t sizing_part_bytes(const plan_file *plan, const engine_sizes *sizes)
@@ -241,7 +230,8 @@ uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes)
 static uint64_t sliding_pages(const engine_sizes *sizes, uint32_t window, uint64_t full_pages,
                               bool with_landmarks)
 {
-    uint64_t window_pages = divide_up(window - 1, PAGE_TOKENS) + 1;
+    /* The drafts of two steps may lie beyond the last position that is certain. */
+    uint64_t window_pages = divide_up(window - 1 + 2 * sizes->drafts.most_tokens, PAGE_TOKENS) + 1;
     uint64_t pages = sizes->sequences * window_pages + divide_up(sizes->prefill_rows, PAGE_TOKENS);
     if (with_landmarks)
         pages += 2 * window_pages + full_pages / FULL_PAGES_PER_LANDMARK;
@@ -267,6 +257,7 @@ typedef struct {
     uint32_t scoring_rows;
     uint32_t state_copies;
     memory_overhead overhead;
+    draft_sizes drafts;
 } engine_shape;
 
 /* Gives sizes with a cache for one sequence of the whole context. That is the least with which no
@@ -277,12 +268,14 @@ static engine_sizes least_sizes(const plan_file *plan, engine_shape shape, uint3
     engine_sizes sizes = {
         .context = context,
         .sequences = shape.sequences,
-        .decode_rows = bucket_for(plan, PLAN_PROGRAM_DECODE, shape.sequences),
+        .decode_rows = bucket_for(plan, PLAN_PROGRAM_DECODE,
+                                  (uint64_t)shape.sequences * (1 + shape.drafts.most_tokens)),
         .prefill_rows =
             bucket_for(plan, PLAN_PROGRAM_PREFILL, MOEC_MIN(most_rows, shape.prefill_rows)),
         .head_rows = bucket_for(plan, PLAN_PROGRAM_HEAD, MOEC_MIN(most_rows, shape.scoring_rows)),
         .state_copies = shape.state_copies,
         .overhead = shape.overhead,
+        .drafts = shape.drafts,
     };
     sizes.head_rows = MOEC_MAX(sizes.head_rows, sizes.decode_rows);
     set_pages(plan, &sizes, sizing_table_entries(&sizes), false);
@@ -401,6 +394,35 @@ static void add_sketch(const plan_file *plan, const sizing_wishes *wishes, engin
         *sizes = least;
 }
 
+static moec_status check_draft_wishes(const plan_file *plan, const sizing_wishes *wishes,
+                                      moec_error *err)
+{
+    if (wishes->draft_tokens > CHAIN_MAX_DRAFTS)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "%u draft tokens are more than the limit of %d",
+                         wishes->draft_tokens, CHAIN_MAX_DRAFTS);
+    if (wishes->takes_draft_model && wishes->draft_tokens > 0 && !plan_has_draft_model(plan))
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "%u draft tokens are asked for, but the plan has no draft model; compile "
+                         "it with --draft MODEL, or run it with --draft lookup",
+                         wishes->draft_tokens);
+    if (!wishes->looks_up_drafts || plan->drafting)
+        return MOEC_OK;
+    const char *obstacle =
+        split_forbids_drafts(&plan->split, largest_up_to(plan, PLAN_PROGRAM_DECODE, UINT32_MAX));
+    return moec_fail(err, MOEC_UNSUPPORTED, "this plan cannot look up drafts: %s",
+                     obstacle ? obstacle : "an older moec wrote it, so compile it again");
+}
+
+static draft_sizes wished_drafts(const plan_file *plan, const sizing_wishes *wishes)
+{
+    uint32_t given = wishes->draft_tokens;
+    if (wishes->looks_up_drafts && plan->drafting)
+        return (draft_sizes){DRAFT_LOOKUP, given ? given : CHAIN_MAX_DRAFTS};
+    if (wishes->takes_draft_model && plan_has_draft_model(plan))
+        return (draft_sizes){DRAFT_MODEL, given ? given : USUAL_MODEL_DRAFTS};
+    return (draft_sizes){DRAFT_NONE};
+}
+
 static moec_status check_wishes(const plan_file *plan, const sizing_wishes *wishes, moec_error *err)
 {
     uint32_t most_sequences = sizing_most_sequences(plan);
@@ -424,7 +446,7 @@ static moec_status check_wishes(const plan_file *plan, const sizing_wishes *wish
         return moec_fail(err, MOEC_BAD_ARGUMENT,
                          "%u tokens a step are fewer than the plan's smallest prefill bucket, %u",
                          wishes->step_tokens, smallest_prefill);
-    return MOEC_OK;
+    return check_draft_wishes(plan, wishes, err);
 }
 
 static engine_shape fullest_shape(const plan_file *plan, const sizing_wishes *wishes)
@@ -437,7 +459,16 @@ static engine_shape fullest_shape(const plan_file *plan, const sizing_wishes *wi
         .scoring_rows = wishes->for_scoring ? STEP_MAX_HEAD_ROWS : 1,
         .state_copies = wishes->for_prefix_cache && plan_has_states(plan) ? FIRST_STATE_COPIES : 0,
         .overhead = wishes->overhead,
+        .drafts = wished_drafts(plan, wishes),
     };
+}
+
+/* Gives the wishes without a draft model, unless they insist on it. */
+static sizing_wishes without_optional_draft(const sizing_wishes *wishes)
+{
+    sizing_wishes plain = *wishes;
+    plain.takes_draft_model &= wishes->draft_tokens > 0;
+    return plain;
 }
 
 engine_sizes sizing_least(const plan_file *plan, const sizing_wishes *wishes)
@@ -445,7 +476,8 @@ engine_sizes sizing_least(const plan_file *plan, const sizing_wishes *wishes)
     uint32_t context = wishes->context;
     if (context == 0)
         context = MOEC_MIN(PAGE_TOKENS, plan->model->max_context);
-    engine_shape shape = fullest_shape(plan, wishes);
+    sizing_wishes plain = without_optional_draft(wishes);
+    engine_shape shape = fullest_shape(plan, &plain);
     bool can_shrink = true;
     while (can_shrink)
         can_shrink = shrink(plan, wishes, context, &shape);
@@ -475,10 +507,9 @@ static moec_status refuse(const plan_file *plan, const sizing_wishes *wishes, en
                      size_in_words(weights).text, size_in_words(wishes->memory).text);
 }
 
-moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
+static moec_status choose(const plan_file *plan, const sizing_wishes *wishes,
                           engine_sizes *out_sizes, moec_error *err)
 {
-    MOEC_TRY(check_wishes(plan, wishes, err));
     uint32_t longest = wishes->context ? wishes->context : plan->model->max_context;
     if (wishes->cache_tokens)
         longest = (uint32_t)MOEC_MIN(longest, wishes->cache_tokens);
@@ -500,5 +531,20 @@ moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
     grow_cache(plan, wishes, out_sizes);
     if (wishes->for_sketch && plan_has_sketch(plan))
         add_sketch(plan, wishes, least, out_sizes);
+    return MOEC_OK;
+}
+
+moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
+                          engine_sizes *out_sizes, moec_error *err)
+{
+    MOEC_TRY(check_wishes(plan, wishes, err));
+    sizing_wishes plain = without_optional_draft(wishes);
+    MOEC_TRY(choose(plan, &plain, out_sizes, err));
+    engine_sizes drafting;
+    moec_error unused;
+    if (wished_drafts(plan, wishes).source != out_sizes->drafts.source &&
+        choose(plan, wishes, &drafting, &unused) == MOEC_OK &&
+        drafting.context >= MOEC_MIN(out_sizes->context, USEFUL_CONTEXT))
+        *out_sizes = drafting;
     return MOEC_OK;
 }

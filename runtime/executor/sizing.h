@@ -8,7 +8,7 @@
 
 #include <stdbool.h>
 
-#include "runtime/executor/executor.h"
+#include "runtime/executor/programs.h"
 
 /* Zero leaves a choice open, except for `memory`. */
 typedef struct {
@@ -24,20 +24,12 @@ typedef struct {
     bool for_sketch; /* Adds the sketch of the head, if the plan has one and nothing must give way.
                       */
     memory_overhead overhead;
+    bool looks_up_drafts;
+    /* The plan's draft model is used if it has one. Unless the number of its tokens is given, it
+     * gives way to a useful context. */
+    bool takes_draft_model;
+    uint32_t draft_tokens;
 } sizing_wishes;
-
-typedef struct engine_sizes {
-    uint32_t context;
-    uint32_t sequences;
-    /* The largest program in use of each kind; all smaller ones are in use too. */
-    uint32_t decode_rows;
-    uint32_t prefill_rows; /* 0 in a plan without prefill buckets. */
-    uint32_t head_rows;
-    uint32_t pages[STEP_MAX_CACHE_KINDS];
-    uint32_t state_copies; /* The recurrent states that the prefix cache may keep. */
-    uint32_t sketches;     /* It is 1 with the sketch of the head. */
-    memory_overhead overhead;
-} engine_sizes;
 
 /* On MOEC_NO_MEMORY, the message says what would fit. */
 MOEC_MUST_USE moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
@@ -51,12 +43,6 @@ engine_sizes sizing_least(const plan_file *plan, const sizing_wishes *wishes);
 uint32_t sizing_most_sequences(const plan_file *plan);
 uint32_t sizing_all_sequences(const plan_file *plan, const engine_sizes *sizes);
 
-/* Finds the smallest program of a kind with at least `rows`, or gives -1. */
-int sizing_find_program(const plan_file *plan, plan_program_kind kind, uint32_t rows);
-/* Finds the sketched head of the same size as a head or a decode body, or gives -1. */
-int sizing_find_sketched_head(const plan_file *plan, const engine_sizes *sizes, int program);
-bool sizing_uses_program(const engine_sizes *sizes, const plan_program *program);
-
 /* Gives the rows of the largest body in use. */
 uint32_t sizing_step_rows(const engine_sizes *sizes);
 /* Gives the number of entries in one sequence's page table of one kind. */
@@ -65,7 +51,7 @@ uint64_t sizing_cache_tokens(const plan_file *plan, const engine_sizes *sizes);
 
 /* The next five are about one part. The first is what a token takes in its full layers' caches, and
  * the second what a sequence or a copy takes in its recurrent layers. */
-uint64_t sizing_bytes_per_token(const plan_file *plan);
+uint64_t sizing_bytes_per_token(const plan_file *plan, const engine_sizes *sizes);
 uint64_t sizing_bytes_per_state(const plan_file *plan);
 uint64_t sizing_buffer_bytes(const plan_file *plan, const engine_sizes *sizes, size_t buffer);
 uint64_t sizing_role_bytes(const plan_file *plan, const engine_sizes *sizes, plan_buffer_role role);

@@ -99,6 +99,7 @@ typedef struct {
     uint32_t stop_token_count;
     uint64_t rank_weight_bytes; /* The most that one rank has of `weight_bytes`. */
     uint32_t ranks; /* The GPUs that it runs on, each with a process of its own; 1 for the CPU. */
+    const char *draft; /* The name of its draft model, or NULL. */
 } moerun_plan_info;
 
 /* The file stays open until moerun_close, since each load reads the weights from it. */
@@ -166,6 +167,18 @@ enum {
     MOERUN_PAGE_TOKENS = 64 /* The KV cache is given out, and prefixes are reused, in such pages. */
 };
 
+enum {
+    MOERUN_MAX_DRAFT_TOKENS = 7
+};
+
+/* Where guesses of a sequence's next tokens come from. A step checks several of them at once, and
+ * keeps those that the model would have drawn anyway. So they change only the speed. */
+typedef enum {
+    MOERUN_DRAFT_AUTO,   /* The plan's draft model, if it has one and there is room for it. */
+    MOERUN_DRAFT_LOOKUP, /* What followed the same tokens earlier in the sequence. */
+    MOERUN_DRAFT_OFF
+} moerun_draft;
+
 typedef struct {
     size_t size;
     /* Tokens in one sequence, prompt and output together. 0: the model's maximum, reduced to what
@@ -203,6 +216,10 @@ typedef struct {
     double memory_fraction;
     /* Leaves out the 8-bit sketch of the head, which serves only requests with `no_logprobs`. */
     bool no_sketch;
+
+    moerun_draft draft; /* An engine that is `for_scoring` never drafts. */
+    /* The guesses for each sequence in a step. 0: as many as are likely to pay, or none. */
+    uint32_t draft_tokens;
 } moerun_load_options;
 
 typedef struct {
@@ -217,6 +234,7 @@ typedef struct {
     uint64_t cache_bytes;
     uint64_t scratch_bytes;
     uint64_t sketch_bytes; /* 0 if the plan has no sketch of its head, or it was left out. */
+    const char *draft;     /* The draft model's name, "lookup", or NULL if it does not draft. */
 } moerun_engine_info;
 
 /* `options` may be NULL. The plan must outlive the engine. */
@@ -328,6 +346,12 @@ typedef struct {
     double gap_seconds;     /* Between its two latest tokens. */
 
     uint32_t stop_text; /* DONE: which of `stop_texts` ended the content, from 1, or else 0. */
+
+    /* So far: the request's steps that had drafts, those drafts, and the ones that became tokens.
+     */
+    uint32_t verify_steps;
+    uint32_t drafted_tokens;
+    uint32_t accepted_tokens;
 } moerun_event;
 
 /* Which tokens may come next. It and all that it points to are valid only during the callback. */
@@ -338,6 +362,7 @@ typedef struct {
     size_t prompt_count;
     uint32_t *allowed; /* Comes zeroed. Bit id % 32 of word id / 32 allows a token. */
     size_t word_count;
+    size_t draft_count; /* With `mask_takes_drafts`: so many of the last `tokens` are guesses. */
 } moerun_mask;
 
 typedef struct {
@@ -387,6 +412,11 @@ typedef struct {
     /* The `logprob` of TOKEN events is not wanted, and is 0. The same tokens can then often be
      * drawn without reading all of the head. It does not go with `top_logprobs`. */
     bool no_logprobs;
+    /* Without this, a request with a mask is never drafted for. With it, the call for the next
+     * token may be followed by calls with a `draft_count` of 1, 2 and so on, each for a guess that
+     * the mask before allowed. The next call with a count of 0 has the true tokens again, which may
+     * be others and more. */
+    bool mask_takes_drafts;
 } moerun_request;
 
 /* Any thread. Copies what it needs. A refused request gets no event. `out_id` may be NULL. */
@@ -427,6 +457,10 @@ typedef struct {
     double decode_seconds;
     uint64_t cached_tokens; /* Prompt tokens that the prefix cache supplied. */
     uint64_t idle_pages;    /* Not among the used ones: they hold a prefix until they are needed. */
+    /* The sums of what moerun_event has under these names. */
+    uint64_t verify_steps;
+    uint64_t drafted_tokens;
+    uint64_t accepted_tokens;
 } moerun_statistics;
 
 /* Any thread. As of the end of the last step. Set out_statistics->size first. */
@@ -488,6 +522,19 @@ MOERUN_API void moerun_watch_launches(moerun_engine *engine,
  * The engine must have no unfinished request. */
 MOERUN_API moerun_status moerun_measure_bandwidth(moerun_engine *engine, double *out_bytes_per_s,
                                                   moerun_error *err);
+
+/* Random weights show neither how often drafts stand nor how real text shares experts. A benchmark
+ * can force both while every kernel still runs. The answers then mean nothing. */
+typedef struct {
+    size_t size;
+    bool forces_acceptance;
+    double acceptance; /* The chance that a draft stands, if those before it did. */
+    bool text_routing; /* A sequence's tokens share experts as they do in real text. */
+} moerun_forcing;
+
+/* The engine must have no prefix cache and no unfinished request. */
+MOERUN_API moerun_status moerun_force(moerun_engine *engine, const moerun_forcing *forcing,
+                                      moerun_error *err);
 
 /* ---- Verification. ---- */
 

@@ -22,7 +22,8 @@ static moec_status cut_part(const plan_file *whole, moec_arena *arena, plan_file
     if (!programs || !buffers)
         return moec_out_of_memory(err);
     for (size_t i = 0; i < whole->buffer_count; i++)
-        if (buffers[i].role == PLAN_BUFFER_CACHE || buffers[i].role == PLAN_BUFFER_STATES)
+        if (buffers[i].role == PLAN_BUFFER_CACHE || buffers[i].role == PLAN_BUFFER_STATES ||
+            buffers[i].role == PLAN_BUFFER_DRAFT_UPDATES)
             buffers[i].bytes_each = 0;
     for (size_t i = 0; i < whole->check_count; i++) {
         programs[i] = whole->checks[i].program;

@@ -25,8 +25,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "runtime/plan/chains.h"
 #include "runtime/plan/state_places.h"
-#include "runtime/plan/step.h"
 
 #define PLAN_MAGIC "MOECPLAN"
 
@@ -82,6 +82,7 @@ typedef enum {
     PLAN_SECTION_CHECKS,      /* plan_check; present with the answers. */
     PLAN_SECTION_SPLIT,       /* One plan_split. This and the next are absent with one rank. */
     PLAN_SECTION_SHARE,       /* One plan_share. */
+    PLAN_SECTION_DRAFTING,    /* One plan_drafting, in a plan that can verify drafts. */
     PLAN_SECTION_KINDS,
 } plan_section_kind;
 
@@ -105,10 +106,17 @@ typedef struct {
     uint32_t reserved;
 } plan_cache_kind;
 
+enum {
+    PLAN_WEIGHTS_REAL,
+    PLAN_WEIGHTS_RANDOM,
+    /* They are random, and tokens with neighbouring ids route as those of a real text do. */
+    PLAN_WEIGHTS_DRIFTING,
+};
+
 typedef struct {
     plan_string name;
-    plan_string family; /* Only for people. */
-    uint32_t random_weights;
+    plan_string family;      /* Only for people. */
+    uint32_t random_weights; /* One of the three above. */
     uint32_t layers;
     uint32_t vocabulary;
     uint32_t max_context;
@@ -150,6 +158,17 @@ typedef struct {
     uint32_t experts;
 } plan_share;
 
+typedef struct {
+    plan_string name;           /* Of the draft model. These two are empty without one, */
+    plan_string sources;        /* and only for people. */
+    uint64_t first_weight_byte; /* The weights from here on are the draft model's alone. */
+    /* The compiler's estimates, by which the length of chains is chosen. */
+    float seconds_per_launch;
+    float seconds_per_byte;
+    float seconds_per_row; /* For the products of a body and a head. */
+    uint32_t reserved;
+} plan_drafting;
+
 /* Extents follow one another and cover the weights. */
 typedef struct {
     uint64_t bytes;
@@ -172,11 +191,14 @@ typedef enum {
     PLAN_BUFFER_MASKS,        /* step_masks, then u32 [head rows, mask words]. */
     PLAN_BUFFER_CACHE,        /* One layer's keys and values. Any number of these. */
     PLAN_BUFFER_CARRIED,      /* What a body leaves for the head. Any number of these. */
-    PLAN_BUFFER_STATE_PLACES, /* state_places [slots], if any part has the next role. */
+    PLAN_BUFFER_STATE_PLACES, /* state_places [head rows], if any part has the next role. */
     PLAN_BUFFER_STATES,       /* One layer's recurrent states. Any number of these. */
     /* The sketch of the head, as the last buffer. It starts with a u32: the number of parts of the
      * true head that the last sketched head read. */
     PLAN_BUFFER_SKETCH,
+    PLAN_BUFFER_CHAINS,        /* step_chains. At most one. */
+    PLAN_BUFFER_DRAFT_UPDATES, /* What drafted rows would do to one layer's recurrent states. */
+    PLAN_BUFFER_HIDDEN_STATES, /* Those from which a draft model goes on. */
     PLAN_BUFFER_ROLES,
 } plan_buffer_role;
 
@@ -191,9 +213,10 @@ typedef enum {
     PLAN_SCALE_ROWS,      /* It grows with the rows of the largest body in use. */
     PLAN_SCALE_HEAD_ROWS, /* It grows with the rows of the largest head in use. */
     PLAN_SCALE_SLOTS,
-    PLAN_SCALE_PAGES,    /* It grows with the pages of `cache_kind`. */
-    PLAN_SCALE_STATES,   /* It grows with the slots and the prefix cache's copies. */
-    PLAN_SCALE_SKETCHES, /* This is 1 if the load has room for the sketch, and otherwise 0. */
+    PLAN_SCALE_PAGES,      /* It grows with the pages of `cache_kind`. */
+    PLAN_SCALE_STATES,     /* It grows with the slots and the prefix cache's copies. */
+    PLAN_SCALE_SKETCHES,   /* This is 1 if the load has room for the sketch, and otherwise 0. */
+    PLAN_SCALE_CHAIN_ROWS, /* It grows with the rows of the largest body that verifies drafts. */
     PLAN_SCALES,
 } plan_scale;
 
@@ -201,7 +224,7 @@ typedef struct {
     uint32_t role;
     uint32_t scale;
     uint32_t cache_kind;
-    uint32_t reserved;
+    uint32_t is_of_draft; /* It is empty unless the draft model is in use. */
     uint64_t fixed_bytes;
     uint64_t bytes_each;
 } plan_buffer;
@@ -219,20 +242,34 @@ typedef struct {
 } plan_kernel;
 
 typedef enum {
-    PLAN_PROGRAM_DECODE,  /* A body for at most `rows` sequences of one row each. */
+    PLAN_PROGRAM_DECODE,  /* A body for at most `rows` sequences of one row each; see chains.h. */
     PLAN_PROGRAM_PREFILL, /* A body for at most `rows` rows of any sequences. */
     PLAN_PROGRAM_HEAD,    /* Logits and sampling. Each decode body has a head of its size. */
     PLAN_PROGRAM_PROBE,   /* Only reads weights, to measure bandwidth. At most one. */
     /* It may stand in for the head of its size where only the sampled tokens are wanted, and each
      * row is greedy, has a top-k or has no filter. Its logits are not all exact. */
     PLAN_PROGRAM_SKETCHED_HEAD,
-    PLAN_PROGRAM_MAKE_SKETCH, /* It runs once, before any sketched head. At most one. */
+    PLAN_PROGRAM_MAKE_SKETCH,  /* It runs once, before any sketched head. At most one. */
+    PLAN_PROGRAM_PLACE_CHAINS, /* It makes a step from the chains. At most one. */
+    /* It follows the head of its size. It judges the drafts, and commits those that stand. */
+    PLAN_PROGRAM_ACCEPT,
+    /* One run of the draft model, for at most `rows` chains. It uses the step buffer itself. */
+    PLAN_PROGRAM_DRAFT,
+    /* Each comes between the body of its size and a head, and shows the draft model those rows. */
+    PLAN_PROGRAM_FOLLOW_DECODE,
+    PLAN_PROGRAM_FOLLOW_PREFILL,
     PLAN_PROGRAM_KINDS,
 } plan_program_kind;
 
 static inline bool plan_is_head(uint32_t kind)
 {
     return kind == PLAN_PROGRAM_HEAD || kind == PLAN_PROGRAM_SKETCHED_HEAD;
+}
+
+static inline bool plan_runs_draft_model(uint32_t kind)
+{
+    return kind == PLAN_PROGRAM_DRAFT || kind == PLAN_PROGRAM_FOLLOW_DECODE ||
+           kind == PLAN_PROGRAM_FOLLOW_PREFILL;
 }
 
 /* Sorted by kind, then by rows. */

@@ -246,6 +246,14 @@ plan_collective plan_collective_of(const plan_file *plan, const plan_launch *lau
     return collective;
 }
 
+size_t plan_extents_within(const plan_file *plan, uint64_t bytes)
+{
+    size_t count = plan->extent_count;
+    while (count > 0 && plan->extent_offsets[count] > bytes)
+        count--;
+    return count;
+}
+
 moec_status plan_read_extent(const plan_file *plan, size_t extent, void *out_data, moec_error *err)
 {
     uint64_t start = PLAN_HEADER_BYTES + plan->extent_offsets[extent];

@@ -29,7 +29,8 @@ typedef struct plan_file {
     const plan_model *model;
     plan_split split;
     plan_share share;
-    struct plan_file *next; /* The next part, in a plan that has several. */
+    const plan_drafting *drafting; /* NULL if the plan cannot verify drafts. */
+    struct plan_file *next;        /* The next part, in a plan that has several. */
     const char *strings;
     size_t string_bytes;
     const plan_extent *extents;
@@ -79,6 +80,9 @@ plan_collective plan_collective_of(const plan_file *plan, const plan_launch *lau
 MOEC_MUST_USE moec_status plan_cut_to_checks(const plan_file *whole, moec_arena *arena,
                                              plan_file *out_cut, moec_error *err);
 
+/* Counts the extents that lie within the first `bytes` of the weights. */
+size_t plan_extents_within(const plan_file *plan, uint64_t bytes);
+
 /* Reads one extent of the weights and checks its checksum. Thread-safe. */
 MOEC_MUST_USE moec_status plan_read_extent(const plan_file *plan, size_t extent, void *out_data,
                                            moec_error *err);
@@ -95,6 +99,21 @@ static inline bool plan_has_states(const plan_file *plan)
 {
     return plan->buffer_count > PLAN_STATE_PLACES_INDEX &&
            plan->buffers[PLAN_STATE_PLACES_INDEX].role == PLAN_BUFFER_STATE_PLACES;
+}
+
+/* Gives the index of the first buffer with a role, or -1. */
+static inline int plan_find_buffer(const plan_file *plan, plan_buffer_role role)
+{
+    for (size_t index = 0; index < plan->buffer_count; index++)
+        if (plan->buffers[index].role == role)
+            return (int)index;
+    return -1;
+}
+
+static inline bool plan_has_draft_model(const plan_file *plan)
+{
+    return plan->program_count > 0 &&
+           plan_runs_draft_model(plan->programs[plan->program_count - 1].kind);
 }
 
 static inline bool plan_has_sketch(const plan_file *plan)

@@ -27,6 +27,7 @@ static const struct {
     [PLAN_SECTION_CHECKS] = {"checks", sizeof(plan_check)},
     [PLAN_SECTION_SPLIT] = {"split", sizeof(plan_split)},
     [PLAN_SECTION_SHARE] = {"share", sizeof(plan_share)},
+    [PLAN_SECTION_DRAFTING] = {"drafting", sizeof(plan_drafting)},
 };
 
 typedef struct {
@@ -120,6 +121,7 @@ static void point_at_sections(plan_file *plan, const found_section *found)
         plan->share = *(const plan_share *)found[PLAN_SECTION_SHARE].records;
     if (found[PLAN_SECTION_SPLIT].count > 0)
         plan->split = *(const plan_split *)found[PLAN_SECTION_SPLIT].records;
+    plan->drafting = found[PLAN_SECTION_DRAFTING].records;
     plan->answer_bytes = blob_of(found[PLAN_SECTION_ANSWERS]);
     plan->cubins = blob_of(found[PLAN_SECTION_CUBINS]);
     plan->arguments = blob_of(found[PLAN_SECTION_ARGUMENTS]);

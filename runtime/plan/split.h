@@ -7,6 +7,8 @@
 
 #include <stdbool.h>
 
+#include <stddef.h>
+
 #include "runtime/plan/format.h"
 
 /* The number of ranks along one axis. A zeroed split has one. */
@@ -71,6 +73,16 @@ static inline const char *plan_collective_name(plan_launch_kind kind)
         [PLAN_LAUNCH_RECEIVE] = "receive",
     };
     return names[kind];
+}
+
+/* Says why a plan with this split and largest decode bucket cannot verify drafts, or gives NULL. */
+static inline const char *split_forbids_drafts(const plan_split *split, uint32_t most_rows)
+{
+    if (split_size(split, PLAN_AXIS_STAGE) > 1)
+        return "under --pp, tokens return through the host";
+    if (split_talks_along(split, PLAN_AXIS_REPLICA))
+        return "under --dp with --ep, all replicas must run the same programs";
+    return most_rows < 2 ? "that needs a decode bucket of 2 or more" : NULL;
 }
 
 #endif

@@ -22,7 +22,7 @@ typedef struct {
     int token; /* STEP_LAST_TOKEN: the one that the head last sampled for `slot`. */
     int position;
     int slot;
-    int reserved;
+    int chain_row; /* Its number in a chain with drafts (chains.h), from 1, and otherwise 0. */
     /* Where its keys and values go, per cache kind: page * PAGE_TOKENS + position % PAGE_TOKENS. */
     int cache_place[STEP_MAX_CACHE_KINDS];
 } step_row;
@@ -33,7 +33,8 @@ typedef struct {
     int first_row;
     int row_count;
     int first_position;
-    int reserved;
+    /* In the first row of a chain: the drafts that follow it, and in the end those that stood. */
+    int draft_count;
     /* Per cache kind: entry page_table[kind] + position / PAGE_TOKENS of the page-table buffer is
      * the page that holds `position`. Entries before a row's window are never read. */
     int page_table[STEP_MAX_CACHE_KINDS];
@@ -68,7 +69,7 @@ typedef struct {
 /* A sequence's sampling settings, written when it is admitted. In order: the mask, bias, penalties,
  * temperature, top-k, top-p over what top-k left, min-p. Tokens tied at a cut are all kept. */
 typedef struct {
-    int last_token;    /* Written by the head. */
+    int last_token;    /* Written by the head, or for a chain when its drafts are judged. */
     float temperature; /* 0 takes the highest logit, and the lowest id among equals. */
     int top_k;         /* 0 is off. */
     float top_p;       /* 1 is off. */

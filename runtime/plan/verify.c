@@ -199,7 +199,8 @@ static moec_status verify_program(const plan_file *plan, size_t index, moec_erro
     const plan_program *program = &plan->programs[index];
     MOEC_TRY(check_known("kind of program", program->kind, PLAN_PROGRAM_KINDS, err));
     bool is_probe = program->kind == PLAN_PROGRAM_PROBE;
-    bool is_small = program->kind == PLAN_PROGRAM_DECODE || plan_is_head(program->kind);
+    bool is_small = program->kind == PLAN_PROGRAM_DECODE || program->kind == PLAN_PROGRAM_DRAFT ||
+                    plan_is_head(program->kind);
     MOEC_TRY(check_count("a program's number of rows", program->rows, is_probe ? 0 : 1,
                          is_small ? STEP_MAX_HEAD_ROWS : max_rows, err));
     if (index > 0) {
@@ -232,6 +233,39 @@ static moec_status verify_heads(const plan_file *plan, moec_error *err)
     }
     if (plan_has_sketch(plan) != has_program(plan, PLAN_PROGRAM_MAKE_SKETCH, 1))
         return plan_damaged(err, "it has only one of a sketch and the program that makes it");
+    return MOEC_OK;
+}
+
+static moec_status verify_companions(const plan_file *plan, const plan_program *body,
+                                     moec_error *err)
+{
+    bool is_decode = body->kind == PLAN_PROGRAM_DECODE;
+    plan_program_kind follower =
+        is_decode ? PLAN_PROGRAM_FOLLOW_DECODE : PLAN_PROGRAM_FOLLOW_PREFILL;
+    bool is_whole = !is_decode || has_program(plan, PLAN_PROGRAM_ACCEPT, body->rows);
+    if (plan_has_draft_model(plan))
+        is_whole = is_whole && has_program(plan, follower, body->rows) &&
+                   (!is_decode || has_program(plan, PLAN_PROGRAM_DRAFT, body->rows));
+    if (is_whole)
+        return MOEC_OK;
+    return plan_damaged(err, "the bucket of %u lacks a program that drafts need", body->rows);
+}
+
+static moec_status verify_drafting(const plan_file *plan, moec_error *err)
+{
+    const plan_drafting *drafting = plan->drafting;
+    bool places_chains = has_program(plan, PLAN_PROGRAM_PLACE_CHAINS, 1);
+    if (!drafting && !places_chains && !plan_has_draft_model(plan))
+        return MOEC_OK;
+    if (!drafting || !places_chains || plan_find_buffer(plan, PLAN_BUFFER_CHAINS) < 0)
+        return plan_damaged(err, "it has only a part of what drafts need");
+    MOEC_TRY(check_index("the draft's name", drafting->name, plan->string_bytes, err));
+    MOEC_TRY(check_index("the draft's sources", drafting->sources, plan->string_bytes, err));
+    MOEC_TRY(check_count("the start of the draft's weights", drafting->first_weight_byte, 0,
+                         plan->header.weight_bytes, err));
+    for (size_t i = 0; i < plan->program_count; i++)
+        if (plan->programs[i].kind <= PLAN_PROGRAM_PREFILL)
+            MOEC_TRY(verify_companions(plan, &plan->programs[i], err));
     return MOEC_OK;
 }
 
@@ -291,6 +325,7 @@ moec_status plan_verify_tables(plan_file *plan, moec_error *err)
     for (size_t i = 0; i < plan->program_count; i++)
         MOEC_TRY(verify_program(plan, i, err));
     MOEC_TRY(verify_heads(plan, err));
+    MOEC_TRY(verify_drafting(plan, err));
     for (size_t i = 0; i < plan->check_count; i++)
         MOEC_TRY(verify_check(plan, i, err));
     return verify_answers(plan, err);
@@ -302,6 +337,8 @@ static bool are_alike(const plan_file *first, const plan_file *other)
     if (memcmp(&first->split, &other->split, sizeof first->split) != 0 ||
         memcmp(first->model, other->model, offsetof(plan_model, temperature)) != 0 ||
         plan_has_states(first) != plan_has_states(other) ||
+        plan_find_buffer(first, PLAN_BUFFER_CHAINS) !=
+            plan_find_buffer(other, PLAN_BUFFER_CHAINS) ||
         first->program_count != other->program_count || first->check_count != other->check_count)
         return false;
     for (size_t i = 0; i < first->program_count; i++) {

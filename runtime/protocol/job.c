@@ -173,6 +173,7 @@ static void submit(openai_choice *choice)
             (thought_budget){job->service->vocabulary, settings->reasoning_budget};
     if (choice->guide.layout || choice->guide.budget.vocabulary) {
         request.mask = guide_mask;
+        request.mask_takes_drafts = true;
         request.mask_context = &choice->guide;
     }
     moerun_error error;

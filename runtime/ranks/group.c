@@ -83,18 +83,21 @@ static moec_status group_write(executor *base, uint32_t buffer, uint64_t offset,
     return MOEC_OK;
 }
 
-static moec_status send_to_all(const group_view *view, message head, moec_error *err)
+/* `payload` is NULL for a message that has none. */
+static moec_status send_to_all(const group_view *view, message head, const void *payload,
+                               moec_error *err)
 {
     for (uint32_t rank = 0; rank < split_ranks(split_of(view)); rank++) {
         if (includes(view, rank))
-            rank_links_queue(view->group->links, rank, head, NULL);
+            rank_links_queue(view->group->links, rank, head, payload);
     }
     return rank_links_flush(view->group->links, err);
 }
 
-static moec_status group_run(executor *base, int program, int head, moec_error *err)
+static moec_status group_run(executor *base, const program_list *programs, moec_error *err)
 {
-    return send_to_all((group_view *)base, (message){MESSAGE_RUN, program, head}, err);
+    message head = {MESSAGE_RUN, .payload_bytes = sizeof *programs};
+    return send_to_all((group_view *)base, head, programs, err);
 }
 
 static moec_status ask(rank_group *self, uint32_t rank, message head, open_read read,
@@ -171,7 +174,7 @@ static moec_status group_wait(executor *base, uint64_t mark, moec_error *err)
     group_view *view = (group_view *)base;
     for (; view->marks_passed <= mark && view->marks_passed < view->marks_made;
          view->marks_passed++) {
-        MOEC_TRY(send_to_all(view, (message){MESSAGE_WAIT}, err));
+        MOEC_TRY(send_to_all(view, (message){MESSAGE_WAIT}, NULL, err));
         for (uint32_t rank = 0; rank < split_ranks(split_of(view)); rank++) {
             if (includes(view, rank))
                 MOEC_TRY(take_answer(view->group, rank, err));

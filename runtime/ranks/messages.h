@@ -19,7 +19,7 @@ typedef enum {
     /* The next ones go to a rank. */
     MESSAGE_LOAD, /* It carries a rank_orders, and is answered. */
     MESSAGE_WRITE,
-    MESSAGE_RUN, /* The item is the program, and the offset its head. */
+    MESSAGE_RUN, /* It carries a program_list. */
     MESSAGE_READ,
     MESSAGE_MARK,
     /* It waits for the oldest mark, and is answered with what was read before that. */

@@ -118,6 +118,15 @@ static moec_status answer_wait(rank_worker *self, moec_error *err)
     return MOEC_OK;
 }
 
+static moec_status run(executor *device, const message *head, const char *payload, moec_error *err)
+{
+    program_list programs = {0};
+    memcpy(&programs, payload, MOEC_MIN(head->payload_bytes, sizeof programs));
+    if (head->payload_bytes != sizeof programs || programs.count > EXECUTOR_MAX_PROGRAMS)
+        return moec_fail(err, MOEC_INTERNAL, "a list of programs is malformed");
+    return device->call->run(device, &programs, err);
+}
+
 static moec_status obey(rank_worker *self, const message *head, const char *payload,
                         moec_error *err)
 {
@@ -129,7 +138,7 @@ static moec_status obey(rank_worker *self, const message *head, const char *payl
         return device->call->write(device, (uint32_t)head->item, (uint64_t)head->offset, payload,
                                    head->payload_bytes, err);
     case MESSAGE_RUN:
-        return device->call->run(device, head->item, (int)head->offset, err);
+        return run(device, head, payload, err);
     case MESSAGE_READ:
     case MESSAGE_MARK:
         return queue_read_or_mark(self, head, err);

@@ -160,6 +160,9 @@ static void print_own_names(const server *self, moerun_statistics engine, moec_b
         {"prefill_seconds_total", "counter", engine.prefill_seconds, "Time in those steps."},
         {"decode_steps_total", "counter", engine.decode_steps, "Steps that held no prompt."},
         {"decode_seconds_total", "counter", engine.decode_seconds, "Time in those steps."},
+        {"verify_steps_total", "counter", engine.verify_steps, "Steps of a sequence with drafts."},
+        {"drafted_tokens_total", "counter", engine.drafted_tokens, "Tokens guessed in those."},
+        {"accepted_tokens_total", "counter", engine.accepted_tokens, "Guesses that stood."},
         {"requests_accepted_total", "counter", own->accepted, "Requests given to the engine."},
         {"requests_answered_total", "counter", own->answered, "Accepted, and answered in full."},
         {"requests_failed_total", "counter", own->failed, "Accepted, and ended by an error."},
@@ -210,6 +213,10 @@ static void print_vllm_names(const server *self, moerun_statistics engine, moec_
         {"prefix_cache_queries_total", "counter", prompt_tokens, "Prompt tokens looked for."},
         {"prefix_cache_hits_total", "counter", engine.cached_tokens, "Prompt tokens found cached."},
         {"generation_tokens_total", "counter", engine.output_tokens, "Tokens generated."},
+        {"spec_decode_num_drafts_total", "counter", engine.verify_steps, "Steps with drafts."},
+        {"spec_decode_num_draft_tokens_total", "counter", engine.drafted_tokens, "Tokens guessed."},
+        {"spec_decode_num_accepted_tokens_total", "counter", engine.accepted_tokens,
+         "Guesses that stood."},
     };
     moec_bytes labels = {0};
     append_vllm_labels(self->service.model_name, &labels);

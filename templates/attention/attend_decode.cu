@@ -1,13 +1,15 @@
 /* Attention for one new token of each sequence, over paged keys.
  *
  * Computes  softmax(scale * q k, sink) v over the row's window. With FINISHES_HEADS it first does
- *           the work of head_part.cuh, each block for itself, which saves a launch.
+ *           the work of head_part.cuh, each block for itself, which saves a launch. With CHAINS,
+ *           the rows before a sequence's own may hold its latest keys.
  * Layout    See attention.cuh. The grid is (split, KV head x head tile x part, sequence).
  *           A sequence's keys are cut into as many splits as give each warp SPLIT_CHUNKS chunks
  *           of 16, as in flash-decoding. Warps take chunks in turn through rings of their own. The
  *           block merges its warps, and the last block of a head merges the splits, in their order.
  * Bound by  Latency at short contexts, so old keys are requested before the query exists; DRAM at
  *           long ones. */
+#include "runtime/plan/chains.h"
 #include "templates/attention/head_part.cuh"
 
 CONSTANT(WARPS, 8);
@@ -15,6 +17,7 @@ CONSTANT(STAGES, 2);
 CONSTANT(SPLITS, 16);
 CONSTANT(SPLIT_CHUNKS, 1);
 CONSTANT(FINISHES_HEADS, 1);
+CONSTANT(CHAINS, 1);
 
 constexpr int THREADS = WARPS * WARP;
 constexpr int HEAD_TILES = (GROUP + QUERY_TILE - 1) / QUERY_TILE;
@@ -23,6 +26,8 @@ constexpr int VALUE_PAIRS = VALUE_SIZE / 2;
 /* A block finishes its queries, then a key and a value. */
 constexpr int BLOCK_PARTS = (TILE_HEADS + 2) * PART_LANES;
 constexpr int THREAD_PARTS = FINISHES_HEADS ? (BLOCK_PARTS + THREADS - 1) / THREADS : 1;
+
+constexpr bool FINISHES_EARLIER = FINISHES_HEADS && CHAINS;
 
 /* Wide queries would leave too few registers. */
 constexpr bool STAGES_QUERIES = VALUE_PARTS > 1;
@@ -54,6 +59,9 @@ struct Shared {
     bool is_last;
     /* The padding spreads heads over the banks. */
     alignas(16) bf16 finished[FINISHES_HEADS || STAGES_QUERIES ? TILE_HEADS + 2 : 1][HEAD_SIZE + 8];
+    /* The keys and values of the chain's earlier rows, the nearest first. */
+    alignas(16)
+        bf16 earlier[FINISHES_EARLIER ? CHAIN_MAX_DRAFTS : 1][2][FINISHES_EARLIER ? HEAD_SIZE : 8];
 };
 
 /* One pair of columns of a Partial. */
@@ -100,6 +108,8 @@ struct Block {
     int head_count = HEAD_TILES == 1 ? GROUP : min(QUERY_TILE, GROUP - first_in_group);
     const AttentionData &data = arguments.data;
     int position = data.step->sequences[row].first_position;
+    int earlier_rows = CHAINS ? drafts_up_to(rows_of(data.step)[row]) : 0;
+    int first_new_key = position - earlier_rows;
     const int *pages = data.page_tables + data.step->sequences[row].page_table[CACHE_KIND];
     int first_chunk = first_visible_key(position) / KEY_CHUNK;
     int chunks = position / KEY_CHUNK + 1 - first_chunk;
@@ -111,11 +121,11 @@ struct Block {
     {
         if (chunk < end_chunk) {
             int page = pages[chunk / (PAGE_TOKENS / KEY_CHUNK)];
-            if (!FINISHES_HEADS && chunk == position / KEY_CHUNK)
-                /* The previous launch writes this chunk's last key. */
+            if (!FINISHES_HEADS && chunk >= first_new_key / KEY_CHUNK)
+                /* The previous launch writes some of this chunk's keys. */
                 wait_for_previous_launch();
             slot.request<WARP>(data.cache, page, kv_head, first_value, chunk * KEY_CHUNK,
-                               FINISHES_HEADS ? position : position + 1);
+                               FINISHES_HEADS ? first_new_key : position + 1);
         }
         commit_copies();
     }
@@ -137,6 +147,24 @@ struct Block {
         }
     }
 
+    /* Their own blocks append them, but perhaps too late for this one. */
+    DEVICE void finish_earlier_rows() const
+    {
+        if (end_chunk <= first_new_key / KEY_CHUNK)
+            return;
+        for (int index = 0; index * THREADS < earlier_rows * 2 * PART_LANES; index++) {
+            int is_value = finished_place(index) % 2;
+            int back = finished_place(index) / 2 + 1;
+            bool exists = back <= earlier_rows;
+            HeadPart part;
+            part.start(arguments.heads, exists ? row - back : row,
+                       exists ? QUERY_HEADS + is_value * KV_HEADS + kv_head : HEADS);
+            part.fetch(arguments.heads);
+            part.finish(arguments.heads, position - back);
+            part.store(arguments.heads, shared.earlier[exists ? back - 1 : 0][is_value]);
+        }
+    }
+
     DEVICE void finish_heads(HeadPart (&parts)[THREAD_PARTS], int cache_place) const
     {
         bool appends = split == splits - 1 && first_in_group == 0 && first_value == 0;
@@ -151,22 +179,33 @@ struct Block {
             if (appends && !parts[i].is_query())
                 parts[i].store(arguments.heads, parts[i].in_cache(arguments.heads, cache_place));
         }
+        if constexpr (FINISHES_EARLIER)
+            finish_earlier_rows();
         sync_block();
     }
 
-    /* The newest key and value did not exist when their chunk was requested. */
-    DEVICE void add_newest(KeyTile<KEY_CHUNK> &slot) const
+    /* Half of a warp takes the key, and the other half the value. */
+    DEVICE void add_new_key(KeyTile<KEY_CHUNK> &slot, int key, const bf16 *finished) const
     {
         int is_value = lane_index() / HEAD_LANES;
-        CacheElement *newest =
-            is_value ? slot.values[position % KEY_CHUNK] : slot.keys[position % KEY_CHUNK];
-        const CacheElement *finished =
-            reinterpret_cast<const CacheElement *>(shared.finished[TILE_HEADS + is_value]) +
-            is_value * first_value;
+        CacheElement *place = is_value ? slot.values[key % KEY_CHUNK] : slot.keys[key % KEY_CHUNK];
+        const CacheElement *source =
+            reinterpret_cast<const CacheElement *>(finished) + is_value * first_value;
         for (int column = lane_index() % HEAD_LANES * PIECE_ELEMENTS;
              column < (is_value ? VALUE_SIZE : HEAD_SIZE); column += HEAD_LANES * PIECE_ELEMENTS)
-            *reinterpret_cast<Words *>(newest + column) =
-                *reinterpret_cast<const Words *>(finished + column);
+            *reinterpret_cast<Words *>(place + column) =
+                *reinterpret_cast<const Words *>(source + column);
+    }
+
+    /* This step's keys and values did not exist when their chunk was requested. */
+    DEVICE void add_new_keys(KeyTile<KEY_CHUNK> &slot, int chunk) const
+    {
+        int is_value = lane_index() / HEAD_LANES;
+        if (chunk == position / KEY_CHUNK)
+            add_new_key(slot, position, shared.finished[TILE_HEADS + is_value]);
+        for (int back = 1; back <= earlier_rows; back++)
+            if (chunk == (position - back) / KEY_CHUNK)
+                add_new_key(slot, position - back, shared.earlier[back - 1][is_value]);
         sync_warp();
     }
 
@@ -206,8 +245,8 @@ struct Block {
         for (int chunk = own_chunk; chunk < end_chunk; chunk += WARPS) {
             wait_for_copies<STAGES - 1>();
             sync_warp();
-            if (FINISHES_HEADS && chunk == position / KEY_CHUNK)
-                add_newest(ring[stage]);
+            if (FINISHES_HEADS && chunk >= first_new_key / KEY_CHUNK)
+                add_new_keys(ring[stage], chunk);
             softmax.attend(ring[stage], chunk * KEY_CHUNK, positions, false, data.scale);
             sync_warp();
             request(ring[stage], chunk + STAGES * WARPS);

@@ -15,9 +15,10 @@
 CONSTANT(HEAD_SIZE, 64);
 CONSTANT(VALUE_SIZE, 64);
 CONSTANT(KV_HEADS, 8);
-CONSTANT(GROUP, 8);    /* Query heads for each KV head. */
-CONSTANT(WINDOW, 128); /* Keys that a query sees, its own included; 0 for all. */
-CONSTANT(CHUNKED, 0);  /* Whether the window starts at a multiple of its size. */
+CONSTANT(GROUP, 8);       /* Query heads for each KV head. */
+CONSTANT(WINDOW, 128);    /* Keys that a query sees, its own included; 0 for all. */
+CONSTANT(CHUNKED, 0);     /* Whether the window starts at a multiple of its size. */
+CONSTANT(SKIPS_FIRST, 0); /* Whether only position 0 sees its key. */
 CONSTANT(CACHE_KIND, 0);
 CONSTANT(FP8_CACHE, 0);
 CONSTANT(GATE_PITCH, 0); /* Unless it is 0, the result is multiplied by the gates' sigmoids. */
@@ -49,6 +50,8 @@ DEVICE int first_visible_key(int position)
 {
     if constexpr (CHUNKED)
         return position - position % max(WINDOW, 1);
+    if constexpr (SKIPS_FIRST)
+        return min(position, 1);
     return WINDOW == 0 ? 0 : max(0, position - WINDOW + 1);
 }
 

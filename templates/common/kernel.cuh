@@ -74,6 +74,12 @@ DEVICE const step_row *rows_of(const step_header *step)
     return reinterpret_cast<const step_row *>(step + 1);
 }
 
+/* Counts the drafts in a row's chain, up to and including the row. */
+DEVICE int drafts_up_to(const step_row &row)
+{
+    return row.chain_row > 0 ? row.chain_row - 1 : 0;
+}
+
 /* A head has a list of the body's rows. */
 template <int SOURCE>
 DEVICE int live_rows(const step_header *step)

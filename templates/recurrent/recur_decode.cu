@@ -1,36 +1,33 @@
 /* A recurrent layer for one new token of each sequence.
  *
- * Computes  The convolution, the state's update and its output, and then gated_norm.cuh.
- * Layout    See recurrence.cuh. The grid is (value head, sequence). A block keeps the head's
- *           state in registers, with ROW_LANES lanes for each value's row. Where a norm spans
- *           several heads, the last of their blocks to finish does it.
+ * Computes  The convolution, the state's update and its output, and then gated_norm.cuh. With
+ *           CHAINS, the block of a chain's first row goes on through its drafts. It stores no state
+ *           after those, only what recur_commit.cu needs to repeat them.
+ * Layout    See recurrence.cuh and state_rows.cuh. The grid is (value head, sequence). Where a norm
+ *           spans several heads, the last of their blocks to finish does it.
  * Bound by  DRAM for many sequences: each state is read and written once. Latency for few, so the
  *           state and all else from earlier steps is read before the wait. */
 #include "templates/ptx/copy.cuh"
 #include "templates/recurrent/gated_norm.cuh"
+#include "templates/recurrent/state_rows.cuh"
 
-CONSTANT(WARPS, 8);
 CONSTANT(BLOCKS, 2);     /* On a multiprocessor. */
 CONSTANT(ROWS_AHEAD, 4); /* The distance of the state that a block prefetches, or 0 for none. */
+CONSTANT(CHAINS, 1);
 
-constexpr int THREADS = WARPS * WARP;
 constexpr int NO_PLACE = -1;
-constexpr int ROW_LANES = 8;
-constexpr int LANE_FOURS = KEY_SIZE / (4 * ROW_LANES);
-constexpr int PASS_ROWS = THREADS / ROW_LANES;
-constexpr int PASSES = VALUE_SIZE / PASS_ROWS;
 constexpr int CHANNELS = 2 * KEY_SIZE + VALUE_SIZE;
 constexpr int THREAD_CHANNELS = (CHANNELS + THREADS - 1) / THREADS;
 constexpr bool SPANS_HEADS = NORM_SIZE > VALUE_SIZE;
-static_assert(VALUE_SIZE % PASS_ROWS == 0 && VALUE_SIZE <= THREADS, "the threads cover a head");
 
 struct Arguments {
     u64 *clock;
     RecurrenceData data;
     GatedNormData gating;
-    float *unnormed; /* [rows, WIDTH]. These two are only for a norm that spans heads. */
-    u32 *counters;   /* [rows, WIDTH / NORM_SIZE] */
-    bf16 *output;    /* [rows, WIDTH] */
+    float *unnormed;     /* [rows, WIDTH]. These two are only for a norm that spans heads. */
+    u32 *counters;       /* [rows, WIDTH / NORM_SIZE] */
+    bf16 *output;        /* [rows, WIDTH] */
+    DraftUpdate *drafts; /* [rows] */
 };
 
 struct Shared {
@@ -88,49 +85,6 @@ struct Channel {
     }
 };
 
-/* A lane's elements of a query, a key or a row of the state. */
-struct KeyPart {
-    FourFloats fours[LANE_FOURS];
-
-    static DEVICE int first_of(int four)
-    {
-        return (four * ROW_LANES + thread_index() % ROW_LANES) * 4;
-    }
-
-    DEVICE void load(const float *whole, bool exists = true)
-    {
-#pragma unroll
-        for (int i = 0; i < LANE_FOURS; i++)
-            fours[i] = exists ? four_at(whole + first_of(i)) : FourFloats{};
-    }
-
-    DEVICE void store(float *whole) const
-    {
-#pragma unroll
-        for (int i = 0; i < LANE_FOURS; i++)
-            *reinterpret_cast<FourFloats *>(whole + first_of(i)) = fours[i];
-    }
-
-    /* Of the whole vectors. All 32 lanes must call it. */
-    DEVICE float dot(const KeyPart &other) const
-    {
-        float sum = 0;
-#pragma unroll
-        for (int i = 0; i < 4 * LANE_FOURS; i++)
-            sum += fours[i / 4].value[i % 4] * other.fours[i / 4].value[i % 4];
-        return sum_lanes<1, ROW_LANES>(sum);
-    }
-
-    DEVICE void decay_and_add(float decay, const KeyPart &other, float amount)
-    {
-#pragma unroll
-        for (int i = 0; i < 4 * LANE_FOURS; i++) {
-            float &own = fours[i / 4].value[i % 4];
-            own = decay * own + amount * other.fours[i / 4].value[i % 4];
-        }
-    }
-};
-
 struct Block {
     const Arguments &arguments;
     Shared &shared;
@@ -146,11 +100,6 @@ struct Block {
     int column = head * VALUE_SIZE + thread_index();
     KeyPart state[PASSES];
     Channel channels[THREAD_CHANNELS];
-
-    static DEVICE int value_of(int pass)
-    {
-        return pass * PASS_ROWS + thread_index() / ROW_LANES;
-    }
 
     /* One token can reach only one of the copies' positions. */
     DEVICE int find_copy() const
@@ -203,7 +152,8 @@ struct Block {
         sync_block();
     }
 
-    DEVICE void update(TokenGates gates)
+    /* `kept` is null unless the row is a draft. */
+    DEVICE void update(TokenGates gates, HeadUpdate *kept)
     {
         KeyPart key;
         key.load(shared.convolved + KEY_SIZE);
@@ -213,8 +163,15 @@ struct Block {
         for (int pass = 0; pass < PASSES; pass++) {
             float value = shared.convolved[2 * KEY_SIZE + value_of(pass)];
             float held = CORRECTS ? decay * key_scale * state[pass].dot(key) : 0;
-            state[pass].decay_and_add(decay, key, key_scale * gates.strength * (value - held));
+            float amount = key_scale * gates.strength * (value - held);
+            state[pass].decay_and_add(decay, key, amount);
+            if (kept && thread_index() % ROW_LANES == 0)
+                kept->amounts[value_of(pass)] = amount;
         }
+        if (kept && thread_index() < ROW_LANES)
+            key.store(kept->key);
+        if (kept && thread_index() == 0)
+            kept->decay = decay;
     }
 
     DEVICE void read_state(float skip)
@@ -236,12 +193,41 @@ struct Block {
     }
 
     /* Of the heads that share a query and a key, the first keeps those inputs. */
+    DEVICE bool keeps(const Channel &channel) const
+    {
+        return channel.exists() && (channel.index >= 2 * KEY_SIZE || head % GROUP == 0);
+    }
+
     DEVICE void store_inputs(int place) const
     {
 #pragma unroll
         for (int i = 0; i < THREAD_CHANNELS; i++)
-            if (channels[i].exists() && (channels[i].index >= 2 * KEY_SIZE || head % GROUP == 0))
+            if (keeps(channels[i]))
                 channels[i].store(data, place, position, place != start_place);
+    }
+
+    DEVICE void go_to_draft()
+    {
+        row++;
+#pragma unroll
+        for (Channel &channel : channels)
+#pragma unroll
+            for (int tap = 0; tap < TAPS - 1; tap++)
+                channel.inputs[tap] = channel.inputs[tap + 1];
+        fetch_inputs();
+    }
+
+    DEVICE void keep_draft_inputs() const
+    {
+#pragma unroll
+        for (const Channel &channel : channels)
+            if (keeps(channel))
+                arguments.drafts[row].inputs[channel.column] = channel.inputs[TAPS - 1];
+    }
+
+    DEVICE float fetch_gate() const
+    {
+        return NORM_SIZE > 0 && has_column ? *gates_at(arguments.gating, row, column) : 0;
     }
 
     DEVICE void norm_within_head(float gate, float weight) const
@@ -292,11 +278,36 @@ struct Block {
                 arguments.output[row * WIDTH + first + i * THREADS + thread_index()] =
                     round_to_bf16(results[i] * scale * weights[i]);
     }
+
+    DEVICE void write_output(float skip, float gate, float weight)
+    {
+        read_state(CORRECTS ? 0 : skip);
+        sync_block();
+        if (SPANS_HEADS)
+            norm_across_heads(gate);
+        else if (NORM_SIZE > 0)
+            norm_within_head(gate, weight);
+        else if (has_column)
+            arguments.output[row * WIDTH + column] = round_to_bf16(shared.results[thread_index()]);
+    }
+
+    DEVICE void take_draft(const HeadTerms &terms, float weight)
+    {
+        go_to_draft();
+        float gate = fetch_gate();
+        TokenGates gates = terms.gates(data, row, head);
+        convolve();
+        keep_draft_inputs();
+        update(gates, &arguments.drafts[row].heads[head]);
+        write_output(terms.skip, gate, weight);
+    }
 };
 
 KERNEL(recur_decode, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
 {
-    if (static_cast<int>(blockIdx.y) >= arguments.data.step->sequence_count) {
+    const step_header *step = arguments.data.step;
+    if (static_cast<int>(blockIdx.y) >= step->sequence_count ||
+        (CHAINS && rows_of(step)[blockIdx.y].chain_row > 1)) {
         wait_for_inputs(arguments.clock);
         return;
     }
@@ -310,23 +321,17 @@ KERNEL(recur_decode, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
     let_next_launch_start();
     block.fetch_inputs();
     block.prefetch_later_state();
-    float gate = is_gated ? *gates_at(arguments.gating, block.row, block.column) : 0;
+    float gate = block.fetch_gate();
     TokenGates gates = terms.gates(arguments.data, block.row, block.head);
     block.convolve();
     block.store_inputs(block.own_place);
     if (block.copy_place != NO_PLACE)
         block.store_inputs(block.copy_place);
-    block.update(gates);
+    block.update(gates, nullptr);
     block.store_state(block.own_place);
     if (block.copy_place != NO_PLACE)
         block.store_state(block.copy_place);
-    block.read_state(CORRECTS ? 0 : terms.skip);
-    sync_block();
-    if (SPANS_HEADS)
-        block.norm_across_heads(gate);
-    else if (NORM_SIZE > 0)
-        block.norm_within_head(gate, weight);
-    else if (block.has_column)
-        arguments.output[block.row * WIDTH + block.column] =
-            round_to_bf16(block.shared.results[thread_index()]);
+    block.write_output(terms.skip, gate, weight);
+    for (int left = CHAINS ? step->sequences[blockIdx.y].draft_count : 0; left > 0; left--)
+        block.take_draft(terms, weight);
 }

@@ -163,13 +163,6 @@ struct Picker {
     }
 };
 
-DEVICE void record_choice(const SamplingData &data, const Distribution &row, int slot, int token)
-{
-    data.slots[slot].last_token = token;
-    if (row.adjusts && (row.states[token] & TOKEN_STATE_COUNT_MASK) != TOKEN_STATE_COUNT_MASK)
-        row.states[token]++;
-}
-
 KERNEL(sample_pick, THREADS, 64, sizeof(Shared))
 {
     int index = static_cast<int>(blockIdx.x);
@@ -180,6 +173,9 @@ KERNEL(sample_pick, THREADS, 64, sizeof(Shared))
     }
     step_head_row head_row = step->head_rows[index];
     Distribution row(arguments.data, index, head_row);
+    bool samples = head_row.target == STEP_NO_TARGET;
+    /* A chain's tokens count once its drafts are judged. */
+    bool records = samples && row.own_row->chain_row == 0;
     wait_for_inputs(arguments.clock);
 
     Shared &shared = shared_as<Shared>();
@@ -191,7 +187,6 @@ KERNEL(sample_pick, THREADS, 64, sizeof(Shared))
         shared.reducer.sum(slice.logit_mass * fast_exp2((slice.highest_logit - highest) * LOG2_E));
     float log_mass = highest + logf(mass);
     Picker picker = {row, shared, shared.reducer.highest(slice.highest_adjusted)};
-    bool samples = head_row.target == STEP_NO_TARGET;
     bool valid = mass > 0 && (!samples || picker.highest > negative_infinity());
     int token = samples ? token_of(shared.reducer.best(slice.winner)) : head_row.target;
     if (valid && samples && row.temperature > 0)
@@ -204,7 +199,7 @@ KERNEL(sample_pick, THREADS, 64, sizeof(Shared))
         return;
     result.token = valid ? token : -1;
     result.logprob = valid ? row.logits[token] - log_mass : 0;
-    if (samples)
-        record_choice(arguments.data, row, head_row.slot, valid ? token : 0);
+    if (records)
+        record_token(arguments.data.slots[head_row.slot], row.states, valid ? token : 0);
     record_time(arguments.clock + 1);
 }

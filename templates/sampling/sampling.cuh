@@ -1,4 +1,4 @@
-/* What the two sampling kernels share.
+/* What the sampling kernels share.
  *
  * The token drawn is the one with the highest logit + temperature * Gumbel noise among those that
  * the filters keep, which is an exact draw from their softmax. The noise depends only on the seed,
@@ -82,13 +82,17 @@ struct Distribution {
     /* A row without penalties, biases or a mask then pays for only one test a token. */
     bool is_plain = !adjusts && !mask;
     u64 key;
+    const step_row *own_row;
+    /* To a row of a chain, so many drafts up to its own are output already. */
+    int drafts = adjusts ? drafts_up_to(*own_row) : 0;
 
     DEVICE Distribution(const SamplingData &data, int index, const step_head_row &row)
         : logits(data.logits + static_cast<u64>(index) * VOCABULARY), slot(data.slots[row.slot]),
           states(data.token_states + static_cast<u64>(row.slot) * VOCABULARY),
           mask(find_mask(data, index)),
           key(mix_bits(mix_bits(static_cast<u64>(slot.seed_high) << 32 | slot.seed_low) +
-                       GOLDEN_RATIO * (static_cast<u64>(row.position) + 1)))
+                       GOLDEN_RATIO * (static_cast<u64>(row.position) + 1))),
+          own_row(rows_of(data.step) + row.row)
     {
     }
 
@@ -99,6 +103,9 @@ struct Distribution {
         if (mask && !(mask[token >> 5] >> (token & 31) & 1))
             return negative_infinity();
         u32 state = adjusts ? states[token] : 0;
+#pragma unroll 1
+        for (int back = 0; back < drafts; back++)
+            state += own_row[-back].token == token;
         if (state == 0)
             return logit;
         u32 count = state & TOKEN_STATE_COUNT_MASK;
@@ -138,6 +145,13 @@ struct Distribution {
         }
     }
 };
+
+DEVICE void record_token(step_slot &slot, u32 *states, int token)
+{
+    slot.last_token = token;
+    if (slot.adjusts && (states[token] & TOKEN_STATE_COUNT_MASK) != TOKEN_STATE_COUNT_MASK)
+        states[token]++;
+}
 
 /* Reduces over a block in a fixed order, so that the bits are repeatable. Every thread calls these
  * functions, and every thread gets the result. */

@@ -137,7 +137,7 @@ static void a_run_writes_its_clocks_in_order_and_keeps_to_its_buffers(void **sta
     if (open_and_load(&sample, &self) != MOEC_OK)
         abort();
     const executor_functions *call = self.cpu->call;
-    assert_int_equal(call->run(self.cpu, 0, 1, &self.err), MOEC_OK);
+    assert_int_equal(call->run(self.cpu, &(program_list){2, {0, 1}}, &self.err), MOEC_OK);
     uint64_t clocks[3];
     assert_int_equal(call->read(self.cpu, PLAN_BUFFER_CLOCKS, 0, sizeof clocks, clocks, &self.err),
                      MOEC_OK);
@@ -147,7 +147,7 @@ static void a_run_writes_its_clocks_in_order_and_keeps_to_its_buffers(void **sta
     int rows = 2;
     assert_int_equal(call->write(self.cpu, PLAN_BUFFER_STEP, 0, &rows, sizeof rows, &self.err),
                      MOEC_OK);
-    assert_int_equal(call->run(self.cpu, 0, 1, &self.err), MOEC_INTERNAL);
+    assert_int_equal(call->run(self.cpu, &(program_list){2, {0, 1}}, &self.err), MOEC_INTERNAL);
     close_session(&self);
 }
 

@@ -15,9 +15,15 @@ moerun_status client_mask(void *context, const moerun_mask *mask, moerun_error *
     client *self = context;
     assert_int_equal(self->done_count, 0);
     assert_int_equal(mask->request, self->id);
-    assert_int_equal(self->masks++, self->outputs);
+    if (!self->request.mask_takes_drafts)
+        assert_int_equal(self->masks++, self->outputs);
+    assert_true(self->request.mask_takes_drafts || mask->draft_count == 0);
+    assert_memory_equal(mask->tokens, self->tokens,
+                        (mask->token_count - mask->draft_count) * sizeof(int32_t));
+    for (size_t at = mask->token_count - mask->draft_count; at < mask->token_count; at++)
+        assert_true(may_follow(mask->tokens[at - 1], mask->tokens[at]));
     assert_int_equal(mask->prompt_count, self->request.token_count);
-    assert_int_equal(mask->token_count, mask->prompt_count + self->outputs);
+    assert_int_equal(mask->token_count, mask->prompt_count + self->outputs + mask->draft_count);
     for (int32_t token = 0; token < MOCK_POISON_TOKEN; token++) {
         if (may_follow(mask->tokens[mask->token_count - 1], token))
             mask->allowed[token / 32] |= 1U << token % 32;
@@ -80,6 +86,8 @@ static void on_event(void *context, const moerun_event *event)
     assert_int_equal(event->output_tokens, self->outputs);
     assert_true(event->cached_tokens < self->request.token_count);
     self->cached_tokens = event->cached_tokens;
+    self->drafted_tokens = event->drafted_tokens;
+    self->accepted_tokens = event->accepted_tokens;
 }
 
 void client_prepare(client *self, const mock_plan *plan, uint32_t seed, uint32_t prompt_tokens,

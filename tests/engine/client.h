@@ -20,6 +20,8 @@ typedef struct {
     uint32_t masks;
     uint32_t scores;
     uint32_t cached_tokens;
+    uint32_t drafted_tokens;
+    uint32_t accepted_tokens;
     int done_count;
     moerun_finish finish;
     moerun_status status;

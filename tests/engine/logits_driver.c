@@ -1,14 +1,17 @@
 /* Runs requests one after another on one engine, for tests that need the logits of cached prompts.
  *
- *   logits_driver PLAN CONTEXT LOGITS
+ *   logits_driver PLAN CONTEXT LOGITS [DRAFTS]
  *
  * A line of standard input is a token limit, a count of tokens after which to cancel (0: never),
- * and a prompt's ids. The line that answers it has the generated ids, then the count of cached
- * tokens. The file LOGITS then holds a row of f32 for each generated id. */
+ * the prompt's length, and ids. The line that answers it has the generated ids, then the count of
+ * cached tokens. The file LOGITS then holds a row of f32 for each generated id.
+ *
+ * With DRAFTS, steps have three drafts, and that file gets what draft_tap_save() writes. If the ids
+ * go on after the prompt, they are the guesses. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/include/moerun.h"
+#include "tests/engine/draft_tap.h"
 
 enum {
     MOST_NUMBERS = 8192
@@ -19,6 +22,7 @@ typedef struct {
     uint32_t vocabulary;
     uint32_t cancel_after;
     FILE *logits;
+    const char *drafts_path; /* May be NULL. */
 } driver;
 
 static void require(bool condition, const char *message)
@@ -49,14 +53,14 @@ static void answer(driver *self, char *line, const char *logits_path)
     size_t count = 0;
     while (*line != '\n' && count < MOST_NUMBERS)
         numbers[count++] = (int32_t)strtol(line, &line, 10);
-    require(count > 2 && *line == '\n', "a line is malformed");
+    require(count > 3 && *line == '\n', "a line is malformed");
     self->cancel_after = numbers[1];
     self->logits = fopen(logits_path, "wb");
     require(self->logits, "the logits cannot be written");
     moerun_request request = {
         .size = sizeof request,
-        .tokens = numbers + 2,
-        .token_count = count - 2,
+        .tokens = numbers + 3,
+        .token_count = numbers[2],
         .on_event = on_event,
         .context = self,
         .sampling = &(moerun_sampling){.size = sizeof(moerun_sampling)},
@@ -64,16 +68,19 @@ static void answer(driver *self, char *line, const char *logits_path)
         .ignore_stop_tokens = true,
         .want_logits = true,
     };
+    draft_tap_dictate(request.tokens, count - 3 > request.token_count ? count - 3 : 0);
     moerun_error error;
     require(moerun_submit(self->engine, &request, NULL, &error) == MOERUN_OK, error.message);
     require(moerun_run(self->engine, &error) == MOERUN_OK, error.message);
     fclose(self->logits);
+    require(!self->drafts_path || draft_tap_save(self->drafts_path),
+            "the drafts cannot be written");
     fflush(stdout);
 }
 
 int main(int count, char **arguments)
 {
-    require(count == 4, "usage: logits_driver PLAN CONTEXT LOGITS");
+    require(count == 4 || count == 5, "usage: logits_driver PLAN CONTEXT LOGITS [DRAFTS]");
     moerun_error error;
     moerun_plan *plan = NULL;
     require(moerun_open(arguments[1], &plan, &error) == MOERUN_OK, error.message);
@@ -81,9 +88,14 @@ int main(int count, char **arguments)
         .size = sizeof options,
         .context = (uint32_t)strtoul(arguments[2], NULL, 10),
         .max_sequences = 1,
+        .draft = arguments[4] ? MOERUN_DRAFT_AUTO : MOERUN_DRAFT_OFF,
+        .draft_tokens = arguments[4] ? 3 : 0,
     };
-    driver self = {.vocabulary = moerun_describe_plan(plan)->vocabulary};
+    driver self = {.vocabulary = moerun_describe_plan(plan)->vocabulary,
+                   .drafts_path = arguments[4]};
     require(moerun_load(plan, &options, &self.engine, &error) == MOERUN_OK, error.message);
+    if (self.drafts_path)
+        draft_tap_attach(self.engine);
     char *line = NULL;
     size_t capacity = 0;
     while (getline(&line, &capacity, stdin) > 0)

@@ -23,7 +23,8 @@ enum {
     MOCK_POISON_TOKEN = MOCK_VOCABULARY - 1, /* Never sampled; gives NaN logits after it. */
     MOCK_MAX_CONTEXT = 16384,
     MOCK_EXPERTS = 8,
-    MOCK_MOST_PROGRAMS = 32,
+    MOCK_MOST_PROGRAMS = 64,
+    MOCK_MOST_BUFFERS = PLAN_BUFFER_CACHE + 7,
     MOCK_MOST_REPLICAS = 4,
     MOCK_WEIGHT_BYTES = 1 << 20,
     MOCK_SCRATCH_BYTES_A_ROW = 1024,
@@ -47,6 +48,7 @@ typedef struct {
     uint32_t first_window; /* At least 2, since a key is made from the one before it. */
     plan_split split;      /* Each replica is an executor, which stands for all of its ranks. */
     bool has_states;
+    draft_source drafts; /* The best that the plan can do. */
 } mock_shape;
 
 /* Not to be moved once built. */
@@ -54,7 +56,8 @@ typedef struct {
     moerun_plan plan;
     plan_file file;
     plan_model model;
-    plan_buffer buffers[PLAN_BUFFER_CACHE + 5];
+    plan_drafting drafting;
+    plan_buffer buffers[MOCK_MOST_BUFFERS];
     uint32_t
         first_cache; /* The index of kind 0's buffer. Kind 1's, the rows and the states follow. */
     plan_program programs[MOCK_MOST_PROGRAMS];
@@ -66,6 +69,7 @@ void mock_plan_build(mock_plan *self, const mock_shape *shape);
 
 typedef struct {
     uint64_t body_history; /* A hash of the bodies that ran, in order. */
+    double draft_quality;  /* The share of the draft model's guesses that are right, masks aside. */
     int writes;
     int runs;
     int reads;

@@ -8,7 +8,7 @@ static void add_programs(mock_plan *self, plan_program_kind kind, const uint32_t
             .kind = kind,
             .rows = *rows,
             .first_launch = kind == PLAN_PROGRAM_HEAD,
-            .launch_count = 1,
+            .launch_count = kind <= PLAN_PROGRAM_HEAD,
             .scratch_bytes = (uint64_t)*rows * MOCK_SCRATCH_BYTES_A_ROW,
         };
     }
@@ -41,10 +41,31 @@ static void add_buffers(mock_plan *self, bool has_states)
     };
     memcpy(self->buffers, records, sizeof records);
     self->buffers[PLAN_STATE_PLACES_INDEX] = (plan_buffer){
-        PLAN_BUFFER_STATE_PLACES, PLAN_SCALE_SLOTS, .bytes_each = sizeof(state_places)};
+        PLAN_BUFFER_STATE_PLACES, PLAN_SCALE_HEAD_ROWS, .bytes_each = sizeof(state_places)};
     self->first_cache = PLAN_BUFFER_CACHE + has_states;
     memcpy(self->buffers + self->first_cache, others, sizeof others);
     self->file.buffer_count = self->first_cache + MOEC_COUNT(others) - !has_states;
+}
+
+/* Its programs have no launches, so a step with drafts costs more only by its rows and experts. */
+static void add_drafting(mock_plan *self, const mock_shape *shape)
+{
+    self->drafting = (plan_drafting){.first_weight_byte = MOCK_WEIGHT_BYTES,
+                                     .seconds_per_byte = 1e-9F,
+                                     .seconds_per_row = 1e-6F};
+    self->file.drafting = &self->drafting;
+    self->buffers[self->file.buffer_count++] = (plan_buffer){
+        PLAN_BUFFER_DRAFT_UPDATES, PLAN_SCALE_CHAIN_ROWS, .bytes_each = sizeof(uint32_t)};
+    self->buffers[self->file.buffer_count++] =
+        (plan_buffer){PLAN_BUFFER_CHAINS, .fixed_bytes = sizeof(step_chains)};
+    add_programs(self, PLAN_PROGRAM_PLACE_CHAINS, (const uint32_t[]){1, 0});
+    add_programs(self, PLAN_PROGRAM_ACCEPT, shape->decode);
+    if (shape->drafts != DRAFT_MODEL)
+        return;
+    self->plan.info.draft = "mock";
+    add_programs(self, PLAN_PROGRAM_DRAFT, shape->decode);
+    add_programs(self, PLAN_PROGRAM_FOLLOW_DECODE, shape->decode);
+    add_programs(self, PLAN_PROGRAM_FOLLOW_PREFILL, shape->prefill);
 }
 
 void mock_plan_build(mock_plan *self, const mock_shape *shape)
@@ -82,6 +103,8 @@ void mock_plan_build(mock_plan *self, const mock_shape *shape)
     add_programs(self, PLAN_PROGRAM_DECODE, shape->decode);
     add_programs(self, PLAN_PROGRAM_PREFILL, shape->prefill);
     add_programs(self, PLAN_PROGRAM_HEAD, shape->decode);
+    if (shape->drafts != DRAFT_NONE)
+        add_drafting(self, shape);
 }
 
 uint32_t mock_key(uint32_t previous, int32_t token, uint32_t kind)

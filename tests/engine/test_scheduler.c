@@ -120,16 +120,36 @@ static void check_that_no_copy_is_pinned(const copy_pool *pool)
     }
 }
 
-static moerun_statistics run_round(uint32_t round, plan_split split, bool has_states,
-                                   client *clients)
+/* What sets the rounds of one test apart. */
+typedef struct {
+    plan_split split;
+    bool has_states;
+    draft_source drafts;
+} round_kind;
+
+static void draw_drafts(draft_source source, moerun_load_options *options, mock_log *logs,
+                        uint64_t *random)
+{
+    if (source == DRAFT_NONE)
+        return;
+    options->for_scoring = false;
+    options->draft = source == DRAFT_LOOKUP ? MOERUN_DRAFT_LOOKUP : MOERUN_DRAFT_AUTO;
+    options->draft_tokens = draw(random, 0, MOERUN_MAX_DRAFT_TOKENS);
+    double quality = draw(random, 0, 10) / 10.0;
+    for (int index = 0; index < MOCK_MOST_REPLICAS; index++)
+        logs[index].draft_quality = quality;
+}
+
+static moerun_statistics run_round(uint32_t round, round_kind kind, client *clients)
 {
     static const uint32_t WINDOWS[] = {1, 5, 64, 65, 128, 1000};
     uint64_t random = (uint64_t)round << 32;
     mock_shape shape = SHAPES[round % MOEC_COUNT(SHAPES)];
     shape.window = WINDOWS[draw(&random, 0, MOEC_COUNT(WINDOWS) - 1)];
     shape.first_window = draw(&random, 0, 5) ? 0 : draw(&random, 2, 150);
-    shape.split = split;
-    shape.has_states = has_states;
+    shape.split = kind.split;
+    shape.has_states = kind.has_states;
+    shape.drafts = kind.drafts;
     mock_plan plan;
     mock_plan_build(&plan, &shape);
     bool favours_hits = round % 2 == 1;
@@ -142,6 +162,7 @@ static moerun_statistics run_round(uint32_t round, plan_split split, bool has_st
         .no_prefix_cache = draw(&random, 0, 7) == 0,
     };
     mock_log logs[MOCK_MOST_REPLICAS] = {0};
+    draw_drafts(kind.drafts, &options, logs, &random);
     moerun_engine *engine = mock_load(&plan, &options, logs);
 
     /* With so few, copies are evicted all the time, and often none is free. */
@@ -159,6 +180,8 @@ static moerun_statistics run_round(uint32_t round, plan_split split, bool has_st
             draw_client(&clients[submitted], other, &plan, context, &random);
             clients[submitted].request.score_prompt &= !favours_hits;
             clients[submitted].request.score_only &= !favours_hits;
+            clients[submitted].request.mask_takes_drafts =
+                kind.drafts != DRAFT_NONE && submitted % 4 > 0;
             client_submit(&clients[submitted], engine);
         }
         uint32_t victim = draw(&random, 0, 60 * CLIENTS);
@@ -171,12 +194,15 @@ static moerun_statistics run_round(uint32_t round, plan_split split, bool has_st
             check_pages(&engine->replicas.items[0].scheduler.cache.pools[step / 16 % 2]);
     }
     uint64_t cached_tokens = 0;
+    uint64_t accepted_tokens = 0;
     for (uint32_t index = 0; index < CLIENTS; index++) {
         check_ending(&clients[index], cancelled[index], context);
         cached_tokens += clients[index].cached_tokens;
+        accepted_tokens += clients[index].accepted_tokens;
     }
     moerun_statistics statistics = statistics_of(engine);
     assert_int_equal(statistics.cached_tokens, cached_tokens);
+    assert_int_equal(statistics.accepted_tokens, accepted_tokens);
     if (options.no_prefix_cache)
         assert_int_equal(cached_tokens + statistics.idle_pages, 0);
     assert_int_equal(statistics.used_pages, 0);
@@ -184,7 +210,7 @@ static moerun_statistics run_round(uint32_t round, plan_split split, bool has_st
     assert_int_equal(statistics.running + statistics.waiting, 0);
     if (options.cache_tokens == 0)
         assert_int_equal(statistics.pauses, 0);
-    for (uint32_t index = 1; split.spreads_experts && index < engine->replicas.count; index++)
+    for (uint32_t index = 1; kind.split.spreads_experts && index < engine->replicas.count; index++)
         assert_int_equal(logs[index].body_history, logs[0].body_history);
     moerun_unload(engine);
     return statistics;
@@ -199,7 +225,9 @@ static void random_traffic_does_the_same_over_replicas_and_stages(void **state)
     uint64_t pauses = 0;
     for (uint32_t round = 0; round < 150; round++)
         pauses +=
-            run_round(round, SPLITS[mix_bits(round) % MOEC_COUNT(SPLITS)], round % 3 == 0, clients)
+            run_round(round,
+                      (round_kind){SPLITS[mix_bits(round) % MOEC_COUNT(SPLITS)], round % 3 == 0},
+                      clients)
                 .pauses;
     assert_true(pauses > 0);
     free(clients);
@@ -212,7 +240,7 @@ static void random_traffic_gives_each_request_its_own_answer_and_frees_every_pag
     uint64_t pauses = 0;
     uint64_t cached_pages = 0;
     for (uint32_t round = 0; round < ROUNDS; round++) {
-        moerun_statistics statistics = run_round(round, (plan_split){0}, false, clients);
+        moerun_statistics statistics = run_round(round, (round_kind){0}, clients);
         pauses += statistics.pauses;
         cached_pages += statistics.cached_tokens / PAGE_TOKENS;
     }
@@ -228,13 +256,37 @@ static void random_traffic_never_resumes_from_a_wrong_recurrent_state(void **sta
     uint64_t pauses = 0;
     uint64_t cached_pages = 0;
     for (uint32_t round = 0; round < ROUNDS; round++) {
-        moerun_statistics statistics = run_round(round, (plan_split){0}, true, clients);
+        moerun_statistics statistics = run_round(round, (round_kind){.has_states = true}, clients);
         pauses += statistics.pauses;
         cached_pages += statistics.cached_tokens / PAGE_TOKENS;
     }
     free(clients);
     assert_true(pauses > ROUNDS / 2);
     assert_true(cached_pages > (uint64_t)2 * ROUNDS);
+}
+
+/* A rejected token that stayed in a page or a state would change the answer of whoever reuses it.
+ */
+static void random_traffic_with_random_acceptance_gives_the_same_answers(void **state)
+{
+    (void)state;
+    client *clients = calloc(CLIENTS, sizeof *clients);
+    moerun_statistics sums = {0};
+    for (uint32_t round = 0; round < 2 * ROUNDS; round++) {
+        uint64_t choice = mix_bits(round);
+        round_kind kind = {
+            {{1, choice % 7 ? 1 : 2, 1}}, choice % 3 == 0, choice % 5 ? DRAFT_MODEL : DRAFT_LOOKUP};
+        moerun_statistics statistics = run_round(round, kind, clients);
+        sums.pauses += statistics.pauses;
+        sums.cached_tokens += statistics.cached_tokens;
+        sums.drafted_tokens += statistics.drafted_tokens;
+        sums.accepted_tokens += statistics.accepted_tokens;
+    }
+    free(clients);
+    assert_true(sums.pauses > ROUNDS);
+    assert_true(sums.cached_tokens / PAGE_TOKENS > (uint64_t)5 * ROUNDS);
+    assert_in_range(sums.accepted_tokens, sums.drafted_tokens / 5, sums.drafted_tokens * 4 / 5);
+    assert_true(sums.drafted_tokens > (uint64_t)500 * ROUNDS);
 }
 
 static void a_running_sequence_gets_a_token_in_each_step_of_a_long_prompt(void **state)
@@ -374,6 +426,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_traffic_gives_each_request_its_own_answer_and_frees_every_page),
         cmocka_unit_test(random_traffic_never_resumes_from_a_wrong_recurrent_state),
+        cmocka_unit_test(random_traffic_with_random_acceptance_gives_the_same_answers),
         cmocka_unit_test(a_running_sequence_gets_a_token_in_each_step_of_a_long_prompt),
         cmocka_unit_test(a_short_prompt_does_not_wait_for_a_long_one),
         cmocka_unit_test(sequences_that_outnumber_the_prefill_bucket_take_turns_with_prompts),

@@ -29,7 +29,7 @@ static void read_last_element(const stored_tensor *stored, uint64_t file_bytes)
     if (view.dtype == DTYPE_OTHER || stored->origin.elements == 0)
         return;
     uint64_t last = stored->origin.elements - 1;
-    uint8_t bytes[sizeof(int32_t)];
+    uint8_t bytes[sizeof(int64_t)];
     uint16_t value = 0;
     moec_error err;
     moec_status status = !tensor_holds_numbers(&view)

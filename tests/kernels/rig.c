@@ -88,6 +88,7 @@ static void size_buffers(test_rig *rig)
         scratch_bytes = MOEC_MAX(scratch_bytes, program->scratch_bytes);
     }
     counts[PLAN_SCALE_SLOTS] = MOEC_MAX(counts[PLAN_SCALE_HEAD_ROWS], REFERENCE_MAX_SEQUENCES);
+    counts[PLAN_SCALE_CHAIN_ROWS] = counts[PLAN_SCALE_HEAD_ROWS];
     counts[PLAN_SCALE_STATES] = counts[PLAN_SCALE_SLOTS];
     assert_in_range(plan->buffer_count, 0, MOEC_COUNT(rig->buffer_bytes));
     for (size_t i = 0; i < plan->buffer_count; i++)
@@ -123,6 +124,27 @@ static void compile(test_rig *rig, const char *path)
     output_close(&file);
 }
 
+static program_list with_head(const test_rig *rig, const plan_program *program)
+{
+    const plan_program *programs = rig->plan->programs;
+    program_list list = {1, {(int)(program - programs)}};
+    if (program->kind == PLAN_PROGRAM_DECODE)
+        list.items[list.count++] =
+            (int)(rig_find(rig, PLAN_PROGRAM_HEAD, (int)program->rows) - programs);
+    return list;
+}
+
+static void load_programs(const test_rig *rig)
+{
+    bool used[MAX_PROGRAMS];
+    memset(used, true, sizeof used);
+    program_list joined[MODULE_MAX_BUCKETS];
+    executor_layout layout = {rig->buffer_bytes, used, .joined = joined};
+    for (const plan_program *body = rig->plan->programs; body->kind == PLAN_PROGRAM_DECODE; body++)
+        joined[layout.joined_count++] = with_head(rig, body);
+    assert_ok(rig->runner->call->load(rig->runner, &layout, &err));
+}
+
 void rig_load(test_rig *rig, bucket_list decode, bucket_list prefill, const char *moe_backend)
 {
     char path[sizeof device.folder + 16];
@@ -140,10 +162,7 @@ void rig_load(test_rig *rig, bucket_list decode, bucket_list prefill, const char
     assert_ok((target_is_cpu(&rig->target) ? cpu_executor_open : cuda_executor_open)(
         rig->plan, &(executor_options){.threads = 1}, &rig->runner, &err));
     size_buffers(rig);
-    bool used[MAX_PROGRAMS];
-    memset(used, true, sizeof used);
-    assert_ok(
-        rig->runner->call->load(rig->runner, &(executor_layout){rig->buffer_bytes, used}, &err));
+    load_programs(rig);
 
     for (size_t i = PLAN_BUFFER_CACHE; i < rig->plan->buffer_count; i++)
         rig_poison(rig, i);
@@ -216,9 +235,6 @@ const plan_program *rig_find(const test_rig *rig, plan_program_kind kind, int ro
 
 void rig_run(const test_rig *rig, const plan_program *program)
 {
-    const plan_program *programs = rig->plan->programs;
-    int head = program->kind == PLAN_PROGRAM_DECODE
-                   ? (int)(rig_find(rig, PLAN_PROGRAM_HEAD, (int)program->rows) - programs)
-                   : EXECUTOR_NO_PROGRAM;
-    assert_ok(rig->runner->call->run(rig->runner, (int)(program - programs), head, &err));
+    program_list list = with_head(rig, program);
+    assert_ok(rig->runner->call->run(rig->runner, &list, &err));
 }

@@ -51,7 +51,7 @@ typedef struct {
     reference expected;
     plan_file *plan;
     executor *runner;
-    uint64_t buffer_bytes[PLAN_BUFFER_CACHE + 8];
+    uint64_t buffer_bytes[PLAN_BUFFER_CACHE + 16];
     int skipped_pages; /* Unused ones, between the bait page and the sequences' pages. */
     int positions[REFERENCE_MAX_SEQUENCES]; /* Of each sequence's next row. */
 } test_rig;

@@ -75,9 +75,10 @@ static void skip_without_cuda(void)
 static void buckets_are_sorted_and_each_decode_body_has_a_head(void **state)
 {
     (void)state;
-    static const int expected[][2] = {{PLAN_PROGRAM_DECODE, 1},   {PLAN_PROGRAM_DECODE, 6},
-                                      {PLAN_PROGRAM_PREFILL, 70}, {PLAN_PROGRAM_HEAD, 1},
-                                      {PLAN_PROGRAM_HEAD, 6},     {PLAN_PROGRAM_PROBE, 1}};
+    static const int expected[][2] = {
+        {PLAN_PROGRAM_DECODE, 1},       {PLAN_PROGRAM_DECODE, 6}, {PLAN_PROGRAM_PREFILL, 70},
+        {PLAN_PROGRAM_HEAD, 1},         {PLAN_PROGRAM_HEAD, 6},   {PLAN_PROGRAM_PROBE, 1},
+        {PLAN_PROGRAM_PLACE_CHAINS, 1}, {PLAN_PROGRAM_ACCEPT, 1}, {PLAN_PROGRAM_ACCEPT, 6}};
     moec_module module = make_module("cpu");
     module.options.decode_buckets = (bucket_list){{6, 1, 6}, 3};
     module.options.prefill_buckets = (bucket_list){{70}, 1};

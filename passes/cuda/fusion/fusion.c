@@ -21,7 +21,7 @@ static ir_type type_for_matrix(const ir_graph *graph, ir_id state)
     int width = graph->states.items[state].type.width;
     ir_type normed = ir_type_in(FORM_NORMED, width);
     for (int i = 0; i < graph->function_count; i++) {
-        if (graph->functions[i].role == IR_HEAD)
+        if (graph->functions[i].role != IR_BODY && graph->functions[i].role != IR_CHECK)
             continue;
         const ir_op *norm = carried_norm(&graph->functions[i], state);
         if (!norm || (normed.epsilon != 0 && normed.epsilon != norm->as.norm.epsilon))

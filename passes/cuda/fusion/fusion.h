@@ -8,8 +8,9 @@
 
 /* What may differ from program to program. */
 typedef struct {
-    /* Each block of attention finishes the heads that it needs. That saves a launch, but with more
-     * than one row for a sequence, blocks would need each other's keys. */
+    /* Each block of attention finishes the heads that it needs. That saves a launch, but each
+     * would also have to finish the keys of its sequence's earlier rows, so it suits only decode.
+     */
     bool attention_finishes_heads;
 } fusion_wishes;
 

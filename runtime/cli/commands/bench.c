@@ -222,6 +222,16 @@ static moec_status load_for(program *self, workload work, moec_error *err)
     return program_load(self, (uint32_t)needed, work.concurrency, err);
 }
 
+static moec_status force(program *self, moec_error *err)
+{
+    const cli_options *options = &self->options;
+    moerun_forcing forcing = {sizeof forcing, options->acceptance.given, options->acceptance.value,
+                              options->text_routing};
+    if (!forcing.forces_acceptance && !forcing.text_routing)
+        return MOEC_OK;
+    return program_check(self, moerun_force(self->engine, &forcing, &self->library_error), err);
+}
+
 static moec_status bench(program *self, bench_trace *trace, moec_error *err)
 {
     const cli_options *options = &self->options;
@@ -234,6 +244,7 @@ static moec_status bench(program *self, bench_trace *trace, moec_error *err)
     work.requests = (uint32_t)option_or(options->requests, work.concurrency);
     work.concurrency = MOEC_MIN(work.concurrency, work.requests);
     MOEC_TRY(load_for(self, work, err));
+    MOEC_TRY(force(self, err));
 
     bench_results results = {
         .work = work,

@@ -109,9 +109,17 @@ static void add_rates(cJSON *root, const program *self, const bench_results *res
     moerun_step_profile steps = {.size = sizeof steps};
     moerun_read_step_profile(self->engine, MOERUN_PHASE_DECODE, &steps);
     double bandwidth = results->read_bytes_per_s > 0 ? results->read_bytes_per_s : NAN;
-    double sequences = ratio(decoded, (double)(after->decode_steps - before->decode_steps));
-    /* The profile has only rank 0's rows, and the other replicas run theirs in the same time. */
-    double floor_rows = self->info->ranks > 1 ? sequences : steps.tokens_per_step;
+    double accepted = (double)(after->accepted_tokens - before->accepted_tokens);
+    double drafted = (double)(after->drafted_tokens - before->drafted_tokens);
+    double sequence_steps = decoded - accepted;
+    double step_count = (double)(after->decode_steps - before->decode_steps);
+    double sequences = ratio(sequence_steps, step_count);
+    /* The profile has only rank 0's rows, and the other replicas run theirs in the same time. Of
+     * drafted rows, only some give a token. */
+    double floor_rows =
+        self->info->ranks > 1 || drafted > 0 ? ratio(decoded, step_count) : steps.tokens_per_step;
+    add(root, "tokens_per_step", ratio(decoded, sequence_steps));
+    add(root, "draft_tokens", ratio(drafted, sequence_steps));
     double floor_rate = ratio(bandwidth, steps.bytes_per_step) * floor_rows;
     add(root, "decode_sequences_per_step", sequences);
     add(root, "decode_bytes_per_step", steps.steps ? steps.bytes_per_step : NAN);
@@ -131,6 +139,10 @@ static cJSON *as_json(const program *self, bench_results *results)
     cJSON_AddStringToObject(root, "model", self->info->name);
     cJSON_AddBoolToObject(root, "random_weights", self->info->random_weights);
     cJSON_AddStringToObject(root, "device", loaded->device);
+    cJSON_AddItemToObject(root, "draft",
+                          loaded->draft ? cJSON_CreateString(loaded->draft) : cJSON_CreateNull());
+    add(root, "forced_acceptance", round(1e6 * real_or(self->options.acceptance, NAN)) / 1e6);
+    cJSON_AddBoolToObject(root, "forced_text_routing", self->options.text_routing);
     add(root, "input", results->work.input);
     add(root, "output", results->work.output);
     add(root, "concurrency", results->work.concurrency);
@@ -193,8 +205,13 @@ static void print_table(const program *self, const workload *work, const cJSON *
 {
     printf("%s%s on %s\n", self->info->name, self->info->random_weights ? " (random weights)" : "",
            moerun_describe_engine(self->engine)->device);
-    printf("%u tokens in, %u out; %u at a time, %u in all\n\n", work->input, work->output,
+    printf("%u tokens in, %u out; %u at a time, %u in all\n", work->input, work->output,
            work->concurrency, work->requests);
+    if (self->options.acceptance.given)
+        printf("Forced: each draft stands with a chance of %g\n", self->options.acceptance.value);
+    if (self->options.text_routing)
+        puts("Forced: a sequence's tokens share experts as in real text");
+    putchar('\n');
     print_figure("load", get(root, "load_s"), "s");
     print_figure("output", get(root, "output_tokens_per_s"), "tokens/s");
     print_figure("input and output", get(root, "total_tokens_per_s"), "tokens/s");
@@ -202,6 +219,10 @@ static void print_table(const program *self, const workload *work, const cJSON *
     if (work->turns > 1)
         print_figure("  taken from the cache", get(root, "cached_tokens"), "tokens");
     print_figure("decode", get(root, "decode_tokens_per_s"), "tokens/s");
+    if (moerun_describe_engine(self->engine)->draft) {
+        print_figure("  drafted for a sequence", get(root, "draft_tokens"), "tokens/step");
+        print_figure("  gained by a sequence", get(root, "tokens_per_step"), "tokens/step");
+    }
     print_figure("  its floor", get(root, "floor_tokens_per_s"), "tokens/s");
     print_figure("  share of the floor reached", get(root, "floor_share") * 100, "%");
     print_figure("  bytes to read", get(root, "decode_bytes_per_step") / 1e6, "MB/step");

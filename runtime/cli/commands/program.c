@@ -92,6 +92,8 @@ moerun_load_options program_wishes(program *self, uint32_t context, uint32_t seq
         .rank_sockets = self->processes.sockets,
         .rank_socket_count = self->info->ranks - 1,
         .no_sketch = options->sizing.no_sketch,
+        .draft = options->draft,
+        .draft_tokens = (uint32_t)options->sizing.draft_tokens.value,
         .on_rank_failure = rank_processes_on_failure,
         .rank_failure_context = &self->processes,
     };
@@ -115,6 +117,9 @@ moec_status program_load(program *self, uint32_t context, uint32_t sequences, mo
     if (wishes.context == 0 && loaded < self->info->max_context)
         fprintf(stderr, "moerun: the context is reduced from %u to %u tokens, to fit in memory\n",
                 self->info->max_context, loaded);
+    if (wishes.draft == MOERUN_DRAFT_AUTO && !wishes.for_scoring && self->info->draft &&
+        !moerun_describe_engine(self->engine)->draft)
+        fputs("moerun: the draft model is left out, to fit in memory\n", stderr);
     return MOEC_OK;
 }
 

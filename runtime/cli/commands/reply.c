@@ -6,6 +6,9 @@ void reply_take(reply *self, const moerun_event *event)
 {
     self->prompt_tokens = event->prompt_tokens;
     self->output_tokens = event->output_tokens;
+    self->verify_steps = event->verify_steps;
+    self->drafted_tokens = event->drafted_tokens;
+    self->accepted_tokens = event->accepted_tokens;
     switch (event->kind) {
     case MOERUN_EVENT_TOKEN:
         bytes_append(&self->token_ids, &event->token, sizeof event->token);

@@ -11,6 +11,9 @@ typedef struct {
     moec_bytes token_ids; /* int32_t */
     uint32_t prompt_tokens;
     uint32_t output_tokens;
+    uint32_t verify_steps;
+    uint32_t drafted_tokens;
+    uint32_t accepted_tokens;
     double first_token_at;
     double last_token_at;
     bool has_call;

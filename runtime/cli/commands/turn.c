@@ -130,6 +130,9 @@ static moec_status print_object(const reply *answer, moec_error *err)
     cJSON_AddItemToObject(root, "reasoning", text_or_null(&answer->reasoning));
     cJSON_AddItemToObject(root, "token_ids", reply_token_ids(answer));
     cJSON_AddStringToObject(root, "finish_reason", reply_finish_reason(answer));
+    cJSON_AddNumberToObject(root, "verify_steps", answer->verify_steps);
+    cJSON_AddNumberToObject(root, "drafted_tokens", answer->drafted_tokens);
+    cJSON_AddNumberToObject(root, "accepted_tokens", answer->accepted_tokens);
     return print_json(root, err);
 }
 
@@ -154,6 +157,7 @@ moec_status turn_answer(program *self, const prompt_ids *prompt, const volatile 
         .max_tokens = (uint32_t)self->options.max_tokens.value,
         .mask = self->options.json_schema ? guide_mask : NULL,
         .mask_context = &output.guide,
+        .mask_takes_drafts = true,
         .no_logprobs = true,
     };
     moerun_request_id id = 0;

@@ -81,6 +81,32 @@ static moec_status parse_log_style(const char *flag, const char *text, void *fie
     return MOEC_OK;
 }
 
+static moec_status parse_draft(const char *flag, const char *text, void *field, moec_error *err)
+{
+    static const char *const SOURCES[] = {[MOERUN_DRAFT_AUTO] = "auto",
+                                          [MOERUN_DRAFT_LOOKUP] = "lookup",
+                                          [MOERUN_DRAFT_OFF] = "off",
+                                          NULL};
+    int source = 0;
+    if (parse_one_of(flag, text, SOURCES, &source, err) != MOEC_OK)
+        return moec_fail(
+            err, MOEC_BAD_ARGUMENT,
+            "%s takes auto, lookup or off, not '%s'; a draft model is compiled in: run "
+            "'moerun $(moec prepare MODEL --draft DRAFT)'",
+            flag, text);
+    *(moerun_draft *)field = (moerun_draft)source;
+    return MOEC_OK;
+}
+
+static moec_status parse_routing(const char *flag, const char *text, void *field, moec_error *err)
+{
+    static const char *const KINDS[] = {"uniform", "text", NULL};
+    int kind = 0;
+    MOEC_TRY(parse_one_of(flag, text, KINDS, &kind, err));
+    *(bool *)field = kind == 1;
+    return MOEC_OK;
+}
+
 #define FIELD(name) offsetof(cli_options, name)
 
 static const option_row GENERATE_ROWS[] = {
@@ -154,6 +180,10 @@ static const option_row BENCH_ROWS[] = {
     {"--requests", "N", parse_count, FIELD(requests), "requests in all"},
     {"--turns", "N", parse_count, FIELD(turns),
      "conversations, whose later turns use the prefix cache"},
+    {"--accept", "P", parse_fraction, FIELD(acceptance),
+     "force each draft to stand with chance P, if those before it did"},
+    {"--routing", "uniform|text", parse_routing, FIELD(text_routing),
+     "text forces random weights to share experts as real text does"},
     {"--profile", NULL, parse_switch, FIELD(profile),
      "each kernel's time, bytes and share of the floor"},
     {"--trace", "FILE", parse_text, FIELD(trace), "write a timeline of the kernels, for Perfetto"},
@@ -178,6 +208,8 @@ static const option_row LENGTH_ROWS[] = {
 };
 
 static const option_row LOADING_ROWS[] = {
+    {"--draft", "auto|lookup|off", parse_draft, FIELD(draft),
+     "guess tokens with the plan's draft model, if any, or from the sequence's own text"},
     {"--device", "N", parse_index, FIELD(device),
      "the GPU. A plan with several ranks takes GPUs from this one on, or runs under torchrun, srun "
      "or mpirun"},

@@ -3,6 +3,7 @@
 #define MOEC_OPTIONS_OPTIONS_H
 
 #include "runtime/command_line/sizing_options.h"
+#include "runtime/include/moerun.h"
 #include "runtime/server/request_log.h"
 
 typedef enum {
@@ -55,6 +56,8 @@ typedef struct {
     whole_option requests;
     whole_option turns;
     const char *trace;
+    real_option acceptance;
+    bool text_routing;
 
     const char *host;
     whole_option port;
@@ -68,6 +71,7 @@ typedef struct {
     real_option stall_timeout;
 
     sizing_options sizing;
+    moerun_draft draft;
     whole_option device;
     whole_option threads;
 } cli_options;

@@ -8,8 +8,8 @@
 #define MOEC_KERNELS_ARGUMENTS_H
 
 #include "runtime/cpu/vector/panel.h"
+#include "runtime/plan/chains.h"
 #include "runtime/plan/state_places.h"
-#include "runtime/plan/step.h"
 
 #define CPU_KERNELS(ROW)                                                                           \
     ROW(embed)                                                                                     \
@@ -30,6 +30,14 @@
     ROW(combine)                                                                                   \
     ROW(select)                                                                                    \
     ROW(sample)                                                                                    \
+    ROW(place_chains)                                                                              \
+    ROW(accept)                                                                                    \
+    ROW(keep_drafts)                                                                               \
+    ROW(commit_inputs)                                                                             \
+    ROW(commit_states)                                                                             \
+    ROW(recall)                                                                                    \
+    ROW(remember)                                                                                  \
+    ROW(pick)                                                                                      \
     ROW(probe)
 
 _Static_assert(sizeof(void *) == 8, "relocations are eight bytes");
@@ -67,7 +75,7 @@ typedef struct {
     int kind;
     int kv_heads;
     int head_size;
-    int reserved;
+    int skips_first; /* As in ir_state (passes/ir/types.h). */
 } cpu_cache;
 
 typedef struct {
@@ -170,6 +178,19 @@ typedef struct {
     int grouped;
     int reserved;
 } cpu_recur_arguments;
+
+/* Those two leave a state as it is after a chain's first row. These take it on through the drafts
+ * that stand, from inputs that `keep_drafts` has copied, and have no output. */
+typedef cpu_convolve_arguments cpu_commit_inputs_arguments;
+typedef cpu_recur_arguments cpu_commit_states_arguments;
+
+typedef struct {
+    const step_header *step;
+    const float *input;
+    float *output;
+    int width;
+    int reserved;
+} cpu_keep_drafts_arguments;
 
 typedef enum {
     CPU_SOFTMAX_OF_CHOSEN,
@@ -275,6 +296,47 @@ typedef struct {
     int reserved;
     const step_masks *masks;
 } cpu_sample_arguments;
+
+typedef struct {
+    step_chains *chains;
+    const int *page_tables;
+    step_header *step;
+    int for_draft; /* It places the draft model's next run, and not the whole chains. */
+    int reserved;
+} cpu_place_chains_arguments;
+
+typedef struct {
+    step_chains *chains;
+    step_header *step;
+    step_slot *slots;
+    uint32_t *token_states;
+    step_result *results;
+    int vocabulary;
+    int reserved;
+} cpu_accept_arguments;
+
+/* The state of position p is in row p % CHAIN_MAX_ROWS of its slot's latest ones. */
+typedef struct {
+    const step_header *step;
+    const int *page_tables;
+    const float *input; /* For `recall` it may be NULL. */
+    float *latest;      /* [slots, CHAIN_MAX_ROWS, width] */
+    float *of_pages;    /* [pages, width] */
+    float *output;      /* Only `recall` has one. */
+    int width;
+    int cache_kind;
+} cpu_recall_arguments;
+
+typedef cpu_recall_arguments cpu_remember_arguments;
+
+typedef struct {
+    const step_header *step;
+    const float *logits;
+    const float *tokens; /* [width], or NULL if logit i is that of token i. */
+    step_chains *chains;
+    int width;
+    int reserved;
+} cpu_pick_arguments;
 
 typedef struct {
     const uint8_t *data;

@@ -134,7 +134,7 @@ typedef struct {
 static int first_visible_key(const cpu_attend_arguments *arguments, int position)
 {
     if (arguments->window == 0)
-        return 0;
+        return MOEC_MIN(position, arguments->cache.skips_first);
     return arguments->chunked ? position - position % arguments->window
                               : MOEC_MAX(0, position - arguments->window + 1);
 }

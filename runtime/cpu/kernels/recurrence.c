@@ -6,7 +6,9 @@
 
 enum {
     TASK_COLUMNS = 256,
-    VALUE_RUN = 128, /* The columns of a head's state are independent, and go in runs. */
+    VALUE_RUN = 128,    /* The columns of a head's state are independent, and go in runs. */
+    DRAFT_RUN = 32,     /* Drafts work on a copy of so many. */
+    MAX_KEY_SIZE = 512, /* The compiler takes no larger one. */
 };
 
 static const float LENGTH_EPSILON = 1e-6F;
@@ -65,36 +67,90 @@ static float softplus(float value)
     return fmaxf(value, 0) + log1pf(expf(-fabsf(value)));
 }
 
-static void convolve_columns(const void *context, size_t task)
+/* The first row of a chain does the work of its drafts. */
+static bool has_no_work(const step_header *step, const step_sequence *sequence)
 {
-    const cpu_convolve_arguments *arguments = context;
+    return sequence->row_count == 0 || cpu_step_rows(step)[sequence->first_row].chain_row > 1;
+}
+
+/* Some columns of the input, and of a sequence's recent rows. */
+typedef struct {
+    const cpu_convolve_arguments *arguments;
+    const step_sequence *sequence;
+    state_part part;
+    part_shape shape;
+} column_run;
+
+static column_run column_run_of(const cpu_convolve_arguments *arguments, size_t task)
+{
     size_t width = arguments->width;
-    size_t taps = arguments->taps;
     size_t runs = divide_up(width, TASK_COLUMNS);
     size_t first = task % runs * TASK_COLUMNS;
-    const step_sequence *sequence = &arguments->step->sequences[task / runs];
-    state_part part = {&arguments->states, &arguments->states.places[task / runs], first};
-    part_shape shape = {taps, MOEC_MIN(TASK_COLUMNS, width - first), width};
-    if (sequence->row_count == 0)
-        return;
-    float *recent = start_part(&part, shape, sequence->first_position);
-    const float *weights = arguments->weights + first;
-    for (int offset = 0; offset < sequence->row_count; offset++) {
-        size_t position = (size_t)sequence->first_position + offset;
-        size_t at = (size_t)(sequence->first_row + offset) * width + first;
-        float *sums = arguments->output + at;
-        memcpy(recent + position % taps * width, arguments->input + at,
-               shape.count * sizeof(float));
-        memcpy(sums, weights + taps * width, shape.count * sizeof(float));
-        for (size_t tap = 0; tap < taps; tap++) {
-            const float *row = recent + (position + 1 + tap) % taps * width;
-            for (size_t i = 0; i < shape.count; i++)
-                sums[i] += weights[tap * width + i] * row[i];
-        }
-        for (size_t i = 0; i < shape.count; i++)
-            sums[i] *= sigmoid(sums[i]);
-        write_copies(&part, shape, (int)position + 1);
+    return (column_run){arguments,
+                        &arguments->step->sequences[task / runs],
+                        {&arguments->states, &arguments->states.places[task / runs], first},
+                        {arguments->taps, MOEC_MIN(TASK_COLUMNS, width - first), width}};
+}
+
+static size_t start_of_row(const column_run *run, int offset)
+{
+    return (size_t)(run->sequence->first_row + offset) * run->shape.pitch + run->part.first_float;
+}
+
+static void store_input(const column_run *run, float *recent, int offset)
+{
+    size_t position = (size_t)run->sequence->first_position + offset;
+    memcpy(recent + position % run->shape.rows * run->shape.pitch,
+           run->arguments->input + start_of_row(run, offset), run->shape.count * sizeof(float));
+}
+
+/* The rows of this step come from the input, and the earlier ones from `recent`. */
+static void convolve_row(const column_run *run, const float *recent, int offset)
+{
+    const cpu_convolve_arguments *arguments = run->arguments;
+    const float *weights = arguments->weights + run->part.first_float;
+    size_t width = run->shape.pitch;
+    int taps = arguments->taps;
+    float *sums = arguments->output + start_of_row(run, offset);
+    memcpy(sums, weights + taps * width, run->shape.count * sizeof(float));
+    for (int tap = 0; tap < taps; tap++) {
+        int earlier = offset + 1 + tap - taps;
+        const float *row =
+            earlier >= 0 ? arguments->input + start_of_row(run, earlier)
+                         : recent + (run->sequence->first_position + earlier + taps) % taps * width;
+        for (size_t i = 0; i < run->shape.count; i++)
+            sums[i] += weights[tap * width + i] * row[i];
     }
+    for (size_t i = 0; i < run->shape.count; i++)
+        sums[i] *= sigmoid(sums[i]);
+}
+
+static void convolve_columns(const void *context, size_t task)
+{
+    column_run run = column_run_of(context, task);
+    const step_sequence *sequence = run.sequence;
+    if (has_no_work(run.arguments->step, sequence))
+        return;
+    float *recent = start_part(&run.part, run.shape, sequence->first_position);
+    for (int offset = 0; offset < sequence->row_count + sequence->draft_count; offset++)
+        convolve_row(&run, recent, offset);
+    for (int offset = 0; offset < sequence->row_count; offset++) {
+        store_input(&run, recent, offset);
+        write_copies(&run.part, run.shape, sequence->first_position + offset + 1);
+    }
+}
+
+static void commit_columns(const void *context, size_t task)
+{
+    column_run run = column_run_of(context, task);
+    for (int offset = 1; offset <= run.sequence->draft_count; offset++)
+        store_input(&run, part_at(&run.part, run.part.places->own), offset);
+}
+
+void cpu_commit_inputs(const cpu_machine *machine, const cpu_commit_inputs_arguments *arguments)
+{
+    pool_run(machine->pool, commit_columns, arguments,
+             arguments->step->sequence_count * divide_up(arguments->width, TASK_COLUMNS));
 }
 
 void cpu_convolve(const cpu_machine *machine, const cpu_convolve_arguments *arguments)
@@ -165,14 +221,14 @@ static head_update read_update(const cpu_recur_arguments *arguments, size_t row,
     return update;
 }
 
-/* Takes `shape.count` columns, from `first` on. */
+/* Takes `shape.count` columns, from `first` on, at which `state` points. `output` may be NULL. */
 static void apply_update(const head_update *update, float *state, part_shape shape, size_t first,
                          float *output)
 {
     float change[VALUE_RUN] = {0};
     float sums[VALUE_RUN] = {0};
     for (size_t key = 0; key < shape.rows && update->corrects; key++) {
-        const float *row = state + key * shape.pitch + first;
+        const float *row = state + key * shape.pitch;
         for (size_t i = 0; i < shape.count; i++)
             change[i] += update->key[key] * row[i];
     }
@@ -181,7 +237,7 @@ static void apply_update(const head_update *update, float *state, part_shape sha
         change[i] = update->key_scale * update->strength * (update->value[first + i] - held);
     }
     for (size_t key = 0; key < shape.rows; key++) {
-        float *row = state + key * shape.pitch + first;
+        float *row = state + key * shape.pitch;
         float decay = update->decay;
         float key_element = update->key[key];
         float query_element = update->query[key];
@@ -190,34 +246,93 @@ static void apply_update(const head_update *update, float *state, part_shape sha
             sums[i] += query_element * row[i];
         }
     }
-    for (size_t i = 0; i < shape.count; i++)
+    for (size_t i = 0; output && i < shape.count; i++)
         output[first + i] = update->query_scale * sums[i] + update->skip * update->value[first + i];
 }
 
-static void recur_head(const void *context, size_t task)
+/* One head of one sequence. */
+typedef struct {
+    const cpu_recur_arguments *arguments;
+    const step_sequence *sequence;
+    size_t head;
+    state_part part;
+} head_task;
+
+static head_task head_task_of(const cpu_recur_arguments *arguments, size_t task)
 {
-    const cpu_recur_arguments *arguments = context;
     size_t heads = arguments->value_heads;
-    size_t head = task % heads;
-    size_t size = arguments->value_size;
-    size_t head_floats = arguments->key_size * size;
-    const step_sequence *sequence = &arguments->step->sequences[task / heads];
-    state_part part = {&arguments->states, &arguments->states.places[task / heads],
-                       arguments->states.floats - (heads - head) * head_floats};
-    part_shape whole = {1, head_floats};
-    if (sequence->row_count == 0)
-        return;
-    float *state = start_part(&part, whole, sequence->first_position);
-    for (int offset = 0; offset < sequence->row_count; offset++) {
-        size_t row = (size_t)sequence->first_row + offset;
-        head_update update = read_update(arguments, row, head);
-        for (size_t first = 0; first < size; first += VALUE_RUN) {
-            part_shape run = {arguments->key_size, MOEC_MIN(VALUE_RUN, size - first), size};
-            apply_update(&update, state, run, first,
-                         arguments->output + (row * heads + head) * size);
-        }
-        write_copies(&part, whole, sequence->first_position + offset + 1);
+    size_t head_floats = (size_t)arguments->key_size * arguments->value_size;
+    return (head_task){arguments,
+                       &arguments->step->sequences[task / heads],
+                       task % heads,
+                       {&arguments->states, &arguments->states.places[task / heads],
+                        arguments->states.floats - (heads - task % heads) * head_floats}};
+}
+
+static float *output_of(const head_task *task, size_t row)
+{
+    const cpu_recur_arguments *arguments = task->arguments;
+    size_t start = (row * arguments->value_heads + task->head) * arguments->value_size;
+    return arguments->output ? arguments->output + start : NULL;
+}
+
+static void take_row(const head_task *task, float *state, int offset)
+{
+    size_t size = task->arguments->value_size;
+    size_t row = (size_t)task->sequence->first_row + offset;
+    head_update update = read_update(task->arguments, row, task->head);
+    for (size_t first = 0; first < size; first += VALUE_RUN) {
+        part_shape run = {task->arguments->key_size, MOEC_MIN(VALUE_RUN, size - first), size};
+        apply_update(&update, state + first, run, first, output_of(task, row));
     }
+}
+
+static void try_drafts(const head_task *task, const float *state)
+{
+    size_t size = task->arguments->value_size;
+    size_t first_row = (size_t)task->sequence->first_row + 1;
+    int count = task->sequence->draft_count;
+    head_update updates[CHAIN_MAX_DRAFTS];
+    for (int draft = 0; draft < count; draft++)
+        updates[draft] = read_update(task->arguments, first_row + draft, task->head);
+    float copy[MAX_KEY_SIZE][DRAFT_RUN];
+    for (size_t first = 0; first < size; first += DRAFT_RUN) {
+        part_shape run = {task->arguments->key_size, MOEC_MIN(DRAFT_RUN, size - first), DRAFT_RUN};
+        for (size_t key = 0; key < run.rows; key++)
+            memcpy(copy[key], state + key * size + first, run.count * sizeof(float));
+        for (int draft = 0; draft < count; draft++)
+            apply_update(&updates[draft], (float *)copy, run, first,
+                         output_of(task, first_row + draft));
+    }
+}
+
+static void recur_head(const void *context, size_t index)
+{
+    head_task task = head_task_of(context, index);
+    const step_sequence *sequence = task.sequence;
+    part_shape whole = {1, (size_t)task.arguments->key_size * task.arguments->value_size};
+    if (has_no_work(task.arguments->step, sequence))
+        return;
+    float *state = start_part(&task.part, whole, sequence->first_position);
+    for (int offset = 0; offset < sequence->row_count; offset++) {
+        take_row(&task, state, offset);
+        write_copies(&task.part, whole, sequence->first_position + offset + 1);
+    }
+    if (sequence->draft_count > 0)
+        try_drafts(&task, state);
+}
+
+static void commit_head(const void *context, size_t index)
+{
+    head_task task = head_task_of(context, index);
+    for (int offset = 1; offset <= task.sequence->draft_count; offset++)
+        take_row(&task, part_at(&task.part, task.part.places->own), offset);
+}
+
+void cpu_commit_states(const cpu_machine *machine, const cpu_commit_states_arguments *arguments)
+{
+    pool_run(machine->pool, commit_head, arguments,
+             (size_t)arguments->step->sequence_count * arguments->value_heads);
 }
 
 void cpu_recur(const cpu_machine *machine, const cpu_recur_arguments *arguments)

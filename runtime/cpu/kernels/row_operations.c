@@ -360,6 +360,27 @@ static void glu_row(const cpu_machine *machine, const void *context, size_t row)
         glu_chunk(machine, arguments, row * width + done, MOEC_MIN(GLU_CHUNK, width - done));
 }
 
+typedef struct {
+    const int *rows;
+    const float *first;
+    const float *second;
+    float *output;
+    int width;
+    int first_width;
+} join_arguments;
+
+static void join_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const join_arguments *arguments = context;
+    size_t first_width = arguments->first_width;
+    size_t second_width = arguments->width - first_width;
+    float *output = arguments->output + row * arguments->width;
+    memcpy(output, arguments->first + row * first_width, first_width * sizeof(float));
+    memcpy(output + first_width, arguments->second + row * second_width,
+           second_width * sizeof(float));
+}
+
 #define ROW(kernel)                                                                                \
     {                                                                                              \
         .name = #kernel, .argument_bytes = sizeof(kernel##_arguments), .run_row = kernel##_row,    \
@@ -367,22 +388,8 @@ static void glu_row(const cpu_machine *machine, const void *context, size_t row)
     }
 
 const cpu_kernel cpu_row_operations[] = {
-    ROW(norm),
-    ROW(head_norm),
-    ROW(group_norm),
-    ROW(rotate),
-    ROW(rotate_adjacent),
-    ROW(rotate_first),
-    ROW(temper),
-    ROW(add),
-    ROW(multiply),
-    ROW(soft_cap),
-    ROW(gate),
-    ROW(gate_rows),
-    ROW(glu),
-    ROW(gelu_glu),
-    ROW(squared_relu),
-    ROW(permute),
-    ROW(hadamard),
-    {0},
+    ROW(norm),         ROW(head_norm), ROW(group_norm), ROW(rotate),   ROW(rotate_adjacent),
+    ROW(rotate_first), ROW(temper),    ROW(add),        ROW(multiply), ROW(soft_cap),
+    ROW(gate),         ROW(gate_rows), ROW(glu),        ROW(gelu_glu), ROW(squared_relu),
+    ROW(permute),      ROW(hadamard),  ROW(join),       {0},
 };

@@ -60,6 +60,18 @@ static float adjust(const step_slot *slot, uint32_t state, float logit)
     return score;
 }
 
+/* To a row of a chain, the drafts up to its own are output already. */
+static void count_drafts(const step_row *own, const step_slot *slot, const uint32_t *states,
+                         const float *logits, float *scores)
+{
+    for (const step_row *draft = own; draft->chain_row > 1; draft--) {
+        uint32_t state = states[draft->token];
+        for (const step_row *other = own; other->chain_row > 1; other--)
+            state += other->token == draft->token;
+        scores[draft->token] = adjust(slot, state, logits[draft->token]);
+    }
+}
+
 /* Gives an unsigned number that compares as the score does. */
 static uint32_t sort_key_of(float score)
 {
@@ -175,6 +187,7 @@ static void sample_row(const cpu_machine *machine, const void *context, size_t r
     step_slot *slot = &arguments->slots[head_row->slot];
     size_t vocabulary = arguments->vocabulary;
     uint32_t *states = arguments->token_states + head_row->slot * vocabulary;
+    const step_row *own = &cpu_step_rows(arguments->step)[head_row->row];
     const float *logits = arguments->logits + row * vocabulary;
     float *scores = arguments->workspace + row * 2 * vocabulary;
     candidates tokens = {machine->vector, arguments->vocabulary, logits, scores + vocabulary};
@@ -186,6 +199,7 @@ static void sample_row(const cpu_machine *machine, const void *context, size_t r
     if (samples && slot->adjusts) {
         for (size_t token = 0; token < vocabulary; token++)
             scores[token] = adjust(slot, states[token], logits[token]);
+        count_drafts(own, slot, states, logits, scores);
         tokens.scores = scores;
     }
     const uint32_t *mask = find_mask(arguments, row);
@@ -204,7 +218,7 @@ static void sample_row(const cpu_machine *machine, const void *context, size_t r
                         MOEC_MIN(slot->top_logprobs, STEP_MAX_TOP_LOGPROBS), log_total, &result);
     }
     arguments->results[row] = result;
-    if (!samples)
+    if (!samples || own->chain_row > 0) /* A chain's tokens count once its drafts are judged. */
         return;
     slot->last_token = MOEC_MAX(result.token, 0);
     if (slot->adjusts)

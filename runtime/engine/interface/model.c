@@ -33,6 +33,7 @@ static void describe(moerun_plan *plan)
         .stop_tokens = file->model->stop_tokens,
         .stop_token_count = file->model->stop_token_count,
         .ranks = split_ranks(&file->split),
+        .draft = plan_has_draft_model(file) ? file->strings + file->drafting->name : NULL,
     };
     for (const plan_file *part = file; part; part = part->next)
         plan->info.rank_weight_bytes =

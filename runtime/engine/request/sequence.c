@@ -139,6 +139,7 @@ void sequence_free(sequence *self)
         reply_parser_close(self->parser);
     sampling_free(&self->sampling);
     stops_free(&self->stops);
+    lookup_free(&self->lookup);
     token_list_free(&self->tokens);
     free(self);
 }
@@ -149,6 +150,35 @@ uint32_t sequence_known_end(const sequence *self)
         return self->prompt_count;
     /* The last token that the limit allows is sampled but never fed back. */
     return MOEC_MIN((uint32_t)self->tokens.count + self->unread, self->token_limit - 1);
+}
+
+uint32_t sequence_draft_room(const sequence *self)
+{
+    const moerun_request *request = &self->request;
+    uint32_t known = (uint32_t)self->tokens.count + self->unread;
+    if (request->score_only || self->computed + 1 != known ||
+        (request->mask && !request->mask_takes_drafts))
+        return 0;
+    /* The last row gives at most the last token. */
+    int64_t room = (int64_t)self->token_limit - 1 - known - self->unsure;
+    /* The bans on stop tokens are lifted for a whole step, so the next one must be sure to start
+     * before they end. */
+    int64_t banned = (int64_t)self->prompt_count + request->min_tokens - known;
+    if (self->sampling.ban_count > 0 && banned > 0)
+        room = MOEC_MIN(room, banned - self->unsure - 2);
+    return (uint32_t)MOEC_MAX(room, 0);
+}
+
+void sequence_accept_draft(sequence *self)
+{
+    self->unread++;
+    if (self->slot != NO_SLOT) {
+        self->computed++;
+        return;
+    }
+    /* It has been paused meanwhile. */
+    self->prefill_end = MOEC_MAX(self->prefill_end, (uint32_t)self->tokens.count);
+    self->paused_at = MOEC_MAX(self->paused_at, self->prefill_end);
 }
 
 static void send(const sequence *self, moerun_event *event)
@@ -162,6 +192,9 @@ static void send(const sequence *self, moerun_event *event)
         self->first_token_at > 0 ? self->first_token_at - self->admitted_at : 0;
     event->decode_seconds = self->last_token_at - self->first_token_at;
     event->gap_seconds = self->gap_seconds;
+    event->verify_steps = self->verify_steps;
+    event->drafted_tokens = self->drafted_tokens;
+    event->accepted_tokens = self->accepted_tokens;
     self->request.on_event(self->request.context, event);
 }
 
@@ -248,6 +281,10 @@ sequence_verdict sequence_take_token(sequence *self, const position_outcome *out
 {
     int32_t token = outcome->result->token;
     self->unread--;
+    if (self->mask_failure.token_count == self->tokens.count) {
+        *err = self->mask_failure.cause;
+        return failed(self->mask_failure.status);
+    }
     moec_status status = check_outcome(self, outcome, err);
     if (status == MOEC_OK)
         status = token_list_append(&self->tokens, token, err);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "runtime/engine/request/lookup.h"
 #include "runtime/engine/request/sampling.h"
 #include "runtime/engine/request/stops.h"
 
@@ -28,7 +29,7 @@ typedef struct sequence {
     uint32_t token_limit; /* This limits prompt and output together. */
     uint32_t score_end;   /* Positions below this get a SCORE event. */
 
-    /* These count what is queued on the device, done or not. */
+    /* These count what is queued on the device, done or not, as if no draft there will stand. */
     uint32_t computed;    /* This many positions have keys and values. A pause resets it. */
     uint32_t scored;      /* This many have been scored. A pause does not reset it. */
     uint32_t unread;      /* Sampled tokens that the host has yet to read. */
@@ -39,6 +40,21 @@ typedef struct sequence {
     int replica;
     int slot;
     bool slot_is_written;
+
+    uint32_t unsure; /* The drafts on the device whose fate the host has yet to read. */
+    lookup_index lookup;
+    /* What lookup expects after `tokens`, starting with any token that is unread. */
+    int32_t guesses[2 * CHAIN_MAX_ROWS];
+    uint32_t verify_steps; /* These three are as in moerun_event. */
+    uint32_t drafted_tokens;
+    uint32_t accepted_tokens;
+    /* Making a mask has failed for the token after so many, of which the last were drafts. That
+     * matters only if they stand. */
+    struct {
+        size_t token_count;
+        moec_status status;
+        moec_error cause;
+    } mask_failure;
 
     /* These times come from monotonic_seconds, and are 0 until then. They are only reported, and
      * decide nothing. A sequence that is paused keeps the time of its first admission. */
@@ -64,6 +80,11 @@ void sequence_free(sequence *self);
 
 /* Gives the position below which rows can be queued now. */
 uint32_t sequence_known_end(const sequence *self);
+
+/* Gives how many drafts may follow its next row, which is 0 unless that row samples. */
+uint32_t sequence_draft_room(const sequence *self);
+/* Counts a drafted row as computed, before its token is taken. */
+void sequence_accept_draft(sequence *self);
 
 /* Whether a sketched head can draw its tokens. */
 bool sequence_suits_sketch(const sequence *self);

@@ -134,7 +134,8 @@ static moec_status run_body(const checker *self, int body, int head, moec_error 
     if (plan_has_states(self->plan))
         MOEC_TRY(device->call->write(device, PLAN_STATE_PLACES_INDEX, 0, self->places,
                                      self->step->sequence_count * sizeof(state_places), err));
-    MOEC_TRY(device->call->run(device, body, head, err));
+    program_list programs = {head == EXECUTOR_NO_PROGRAM ? 1 : 2, {body, head}};
+    MOEC_TRY(device->call->run(device, &programs, err));
     return device->call->read(device, PLAN_BUFFER_ROUTING, 0,
                               rows * experts_per_row(self->plan) * sizeof(int32_t), self->routing,
                               err);
@@ -175,13 +176,13 @@ static moec_status judge_head(checker *self, deviations *total, moec_error *err)
 /* Runs the sketched head, if there is one, on the rows that `head` has just taken. */
 static moec_status judge_sketch(checker *self, int head, deviations *total, moec_error *err)
 {
-    int sketched = sizing_find_sketched_head(self->plan, &self->sizes, head);
+    int sketched = programs_find_sketched_head(self->plan, &self->sizes, head);
     if (sketched < 0)
         return MOEC_OK;
     int tokens[STEP_MAX_HEAD_ROWS] = {0};
     for (int row = 0; row < self->step->head_row_count; row++)
         tokens[row] = self->results[row].token;
-    MOEC_TRY(self->device->call->run(self->device, sketched, EXECUTOR_NO_PROGRAM, err));
+    MOEC_TRY(self->device->call->run(self->device, ONE_PROGRAM(sketched), err));
     MOEC_TRY(read_head(self, err));
     for (int row = 0; row < self->step->head_row_count; row++)
         total->has_wrong_sketch |= self->results[row].token != tokens[row];
@@ -199,9 +200,9 @@ static moec_status score_rows(checker *self, deviations *total, moec_error *err)
         step->head_row_count = 0;
         for (; row >= 0 && (uint32_t)step->head_row_count < self->sizes.head_rows; row -= stride)
             step_add_head_row(step, row);
-        int head = sizing_find_program(self->plan, PLAN_PROGRAM_HEAD, step->head_row_count);
+        int head = programs_find(self->plan, PLAN_PROGRAM_HEAD, step->head_row_count);
         MOEC_TRY(device->call->write(device, PLAN_BUFFER_STEP, 0, step, sizeof *step, err));
-        MOEC_TRY(device->call->run(device, head, EXECUTOR_NO_PROGRAM, err));
+        MOEC_TRY(device->call->run(device, ONE_PROGRAM(head), err));
         MOEC_TRY(judge_head(self, total, err));
     }
     return MOEC_OK;
@@ -250,7 +251,7 @@ static moec_status run_round(checker *self, int program, decode_round round, dev
         table[(row + round.shift) % round.starts] = (int32_t)(entries + row);
     }
     MOEC_TRY(write_page_tables(self, err));
-    int head = sizing_find_program(self->plan, PLAN_PROGRAM_HEAD, rows);
+    int head = programs_find(self->plan, PLAN_PROGRAM_HEAD, rows);
     for (uint32_t step = 0; step < round.steps; step++) {
         start_step(self);
         for (uint32_t row = 0; row < rows; row++) {

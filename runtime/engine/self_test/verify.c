@@ -88,7 +88,7 @@ static moec_status run_checks(verification *self, plan_program_kind kind, moec_e
 {
     for (size_t i = 0; i < self->cut.check_count; i++) {
         const plan_program *program = &self->cut.programs[i];
-        if (program->kind == kind && sizing_uses_program(&self->checker.sizes, program))
+        if (program->kind == kind && programs_include(&self->checker.sizes, program))
             MOEC_TRY(run_check(self, i, err));
     }
     return MOEC_OK;

@@ -13,12 +13,22 @@ enum {
     MASK_MAX_STEPS = 10000000
 };
 
+/* Where a reply stood before the drafts that are being tried. */
+typedef struct {
+    reply_track tracks[LAYOUT_MAX_TRACKS];
+    uint32_t track_count;
+    size_t followed;
+    workspace_mark top;
+    const void *open_string;
+} guide_snapshot;
+
 typedef struct guide_state {
     const reply_layout *layout;
     workspace space;
     reply_track tracks[LAYOUT_MAX_TRACKS];
     uint32_t track_count;
     size_t followed; /* Tokens, with those of the prompt. */
+    guide_snapshot before_drafts;
 
     /* Most tokens of a long string have the mask of the one before. */
     const void *open_string;
@@ -238,9 +248,48 @@ static moerun_status mask_by_layout(reply_guide *handle, const moerun_mask *mask
     return MOERUN_NO_MEMORY;
 }
 
+static void start_drafts(reply_guide *handle)
+{
+    handle->has_tried_drafts = true;
+    handle->true_budget = handle->budget;
+    guide_state *self = handle->state;
+    if (!self)
+        return;
+    guide_snapshot *snapshot = &self->before_drafts;
+    for (uint32_t index = 0; index < self->track_count; index++)
+        track_copy(&snapshot->tracks[index], &self->tracks[index]);
+    snapshot->track_count = self->track_count;
+    snapshot->followed = self->followed;
+    snapshot->top = self->space.top;
+    snapshot->open_string = self->open_string;
+}
+
+static void forget_drafts(reply_guide *handle)
+{
+    handle->has_tried_drafts = false;
+    handle->budget = handle->true_budget;
+    guide_state *self = handle->state;
+    if (!self)
+        return;
+    const guide_snapshot *snapshot = &self->before_drafts;
+    for (uint32_t index = 0; index < snapshot->track_count; index++)
+        track_copy(&self->tracks[index], &snapshot->tracks[index]);
+    self->track_count = snapshot->track_count;
+    self->followed = snapshot->followed;
+    self->space.top = snapshot->top;
+    self->space.has_failed = false;
+    /* A string that a draft opened lay in memory that has now been given back. */
+    if (self->open_string != snapshot->open_string)
+        self->open_string = NULL;
+}
+
 moerun_status guide_mask(void *guide, const moerun_mask *mask, moerun_error *err)
 {
     reply_guide *handle = guide;
+    if (mask->draft_count == 1)
+        start_drafts(handle);
+    else if (mask->draft_count == 0 && handle->has_tried_drafts)
+        forget_drafts(handle);
     moerun_status status = MOERUN_OK;
     if (handle->layout)
         status = mask_by_layout(handle, mask, err);

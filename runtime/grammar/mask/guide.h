@@ -11,9 +11,12 @@ typedef struct {
     const reply_layout *layout;
     thought_budget budget;
     struct guide_state *state;
+    /* While drafts are being tried, `budget` has followed them too, and this is how it was. */
+    bool has_tried_drafts;
+    thought_budget true_budget;
 } reply_guide;
 
-/* `guide` is a reply_guide. */
+/* `guide` is a reply_guide. It takes drafts. */
 moerun_status guide_mask(void *guide, const moerun_mask *mask, moerun_error *err);
 void guide_close(reply_guide *self);
 

@@ -1,21 +1,13 @@
 """Cached and cold runs agree, and so do chunked and whole ones."""
 
-import os
-import subprocess
-from contextlib import contextmanager
-from dataclasses import dataclass
-
 import checkpoints
-import numpy
 import pytest
 import torch
 from logit_rule import P95_LIMIT, check_errors, errors, reference_logits, score
-from programs import BUILD
+from logits_driver import CONTEXT, PAGE, engine
 
 pytestmark = pytest.mark.backends("cpu", "sim_90", "gpu")
 
-PAGE = 64
-CONTEXT = 4 * PAGE
 # A sliding layer and a full one, which on Hopper take different kernels at this head size.
 # Every token takes both experts, so no routing can flip.
 MODEL = checkpoints.shape(
@@ -48,32 +40,6 @@ def checkpoint(tmp_path_factory):
 def plan(backend, checkpoint, compile_plan):
     buckets = ("--decode-buckets", "1", "--prefill-buckets", "48,256")
     return compile_plan(backend, checkpoint.folder, *buckets)
-
-
-@dataclass(frozen=True)
-class Answer:
-    tokens: list  # The prompt, then the output.
-    cached_tokens: int
-    logits: torch.Tensor  # A row for each token of the output.
-
-
-@contextmanager
-def engine(plan, folder):
-    """Gives a function that sends one request to an engine that lives on."""
-    path = folder / "logits"
-    command = [BUILD / "bin" / "logits_driver", plan.path, str(CONTEXT), path]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=os.environ | plan.env, text=True, **pipes) as process:
-
-        def ask(prompt, max_tokens=3, cancel_after=0):
-            print(max_tokens, cancel_after, *prompt, file=process.stdin, flush=True)
-            *output, cached_tokens = map(int, process.stdout.readline().split())
-            assert len(output) == (cancel_after or max_tokens)
-            logits = torch.from_numpy(numpy.fromfile(path, "<f4")).reshape(len(output), -1)
-            return Answer(prompt + output, cached_tokens, logits)
-
-        yield ask
-    assert process.returncode == 0
 
 
 def check_agreement(backend, logits, others, label):

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from logits_driver import engine
 from plan_file import PlanFile
 from programs import BACKENDS, ROOT, Plan
 from ranks import on_ranks
@@ -33,6 +34,16 @@ def test_a_stored_plan_chats_as_it_did(path):
     reply = json.loads(plan.run("-p", "Café?", "-n", 24, "--json").stdout)
     assert len(stored["token_ids"]) > 8
     assert {key: reply[key] for key in stored} == stored
+
+
+@each_stored("*-drafts.plan")
+def test_a_stored_plan_still_verifies_drafts(path, tmp_path):
+    with engine(Plan(path, {}), tmp_path) as ask:
+        plain = ask([1, 2, 3], 12)
+    with engine(Plan(path, {}), tmp_path, drafts=True) as ask:
+        guided = ask([1, 2, 3], 12, guesses=plain.tokens[3:])
+    assert guided.logits.equal(plain.logits)
+    assert len(guided.draft_runs) < 12
 
 
 def contents_and_logprobs(responses):

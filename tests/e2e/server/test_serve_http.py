@@ -364,6 +364,11 @@ def test_a_short_soak_answers_every_request_and_frees_every_page(puppet):
     soak.run(puppet, 1500)
 
 
+def test_a_short_soak_passes_with_drafts(puppet):
+    _, metrics, _ = soak.run(puppet, 1000, "--draft", "lookup", "--draft-tokens", 3)
+    assert 0 < metrics["accepted_tokens_total"] < metrics["drafted_tokens_total"]
+
+
 @pytest.mark.slow
 def test_a_short_soak_with_heavy_requests_answers_the_small_ones_beside_them(puppet):
     waits, _ = soak.run_heavy(puppet, rounds=1, scale=4)

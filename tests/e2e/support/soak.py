@@ -151,10 +151,10 @@ def is_settled(metrics):
     return ended == metrics["requests_accepted_total"]
 
 
-def run(puppet, count):
+def run(puppet, count, *options):
     """Gives the clients' outcomes, the server's metrics, and its memory after each round."""
     outcomes, memory = Counter(), []
-    with Server(puppet.plan, *OPTIONS) as server, ThreadPoolExecutor(CLIENTS) as pool:
+    with Server(puppet.plan, *OPTIONS, *options) as server, ThreadPoolExecutor(CLIENTS) as pool:
         for first in range(ROUNDS):
             seeds = range(first, count, ROUNDS)
             outcomes.update(overload(server, seeds[:10]))
