@@ -69,6 +69,7 @@ STARTED_MODELS = ["gpt-oss-120b", "gpt-oss-20b", "llama-3.1-8b"]
 OTHER_BENCHMARKS = [
     "against_torch.py",
     "backends.py",
+    "drafts.py",
     "serving.py",
     "constrained.py --sequences 1 8 --output 192",
 ]

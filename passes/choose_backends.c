@@ -69,6 +69,8 @@ static moec_status choose(moec_module *module, const ir_op *op, const module_pro
     moe_choice *choice = module_choice(module, program, op);
     *choice = (moe_choice){op->layer, program->kind, program->rows};
     moe_problem problem = moe_problem_of(module, op, rows_of_experts(module, op, program->rows));
+    problem.has_drafts = program->kind == PLAN_PROGRAM_DECODE && program->rows <= CHAIN_MAX_ROWS &&
+                         ir_find_function(&module->graph, IR_DRAFT) >= 0;
     reject_unfit(&problem, module->options.moe_backend, choice);
     choice->backend = find_cheapest(&problem, choice, NULL);
     if (!choice->backend)

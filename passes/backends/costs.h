@@ -18,15 +18,19 @@ static const struct {
     double repeat_share;
     /* Every block ranks its token's experts, which costs this much for each pair and choice. */
     double ranking_microseconds;
+    /* A multiprocessor dequantises so many weights, and does so again for each pair. */
+    double codes_per_microsecond;
 } STREAM_COSTS = {
     .launch_microseconds = 7,
     .read_share = 0.97,
     .repeat_share = 0.4,
     .ranking_microseconds = 0.008,
+    .codes_per_microsecond = 52e3,
 };
 
 static const struct {
     double launch_microseconds;
+    double few_tokens_launch_microseconds; /* Where one block routes them all. */
     product_speed mma;
     product_speed wgmma;
     /* The persistent kernel's warps take a tile at a time, so the fewer bytes a tile has, the more
@@ -36,6 +40,7 @@ static const struct {
     product_speed persistent_4_bits;
 } GROUPED_COSTS = {
     .launch_microseconds = 14,
+    .few_tokens_launch_microseconds = 11,
     .mma = {.read_share = 0.97, .rate = 0.53},
     .wgmma = {.read_share = 0.95, .rate = 0.72},
     .persistent_16_bits = {.read_share = 0.92, .rate = 1.02},

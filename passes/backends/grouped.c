@@ -65,7 +65,9 @@ double grouped_estimate(const moe_problem *problem, product_speed speed)
     double bytes = moe_distinct_experts(problem) * moe_expert_bytes(problem);
     double passed = moe_pairs(problem) * (4.0 * problem->intermediate + 8.0 * problem->hidden);
     double bandwidth = problem->target->gigabytes_per_second * 1e3;
-    return GROUPED_COSTS.launch_microseconds + passed / bandwidth +
+    double launches = problem->tokens <= ROUTE_WARPS ? GROUPED_COSTS.few_tokens_launch_microseconds
+                                                     : GROUPED_COSTS.launch_microseconds;
+    return launches + passed / bandwidth +
            hypot(bytes / (speed.read_share * bandwidth),
                  moe_operations(problem) / (teraflops * 1e6));
 }
@@ -116,7 +118,7 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
         cuda_override(lower, &gemm_persistent_template, product.role, &product.persistent);
         product.tile_tokens = persistent_job_tokens(&product.persistent);
     } else {
-        product.gemm = tile_expert_gemm(&shape, kind == PRODUCTS_WGMMA);
+        product.gemm = tile_expert_gemm(&shape, kind == PRODUCTS_WGMMA, lower->rows <= ROUTE_WARPS);
         cuda_override(lower, &gemm_template, product.role, &product.gemm);
         product.tile_tokens = gemm_block_tokens(&product.gemm);
     }
@@ -148,7 +150,8 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
     int experts = ir_stored_experts(op);
     launch_route(
         lower, (launch_shape){.grid = {divide_up((uint64_t)lower->rows, ROUTE_WARPS)}},
-        (route_constants){cuda_top_k(lower, op), groups->up.tile_tokens},
+        (route_constants){cuda_top_k(lower, op), groups->up.tile_tokens,
+                          lower->rows <= ROUTE_WARPS},
         (route_arguments){
             .step = lower->step,
             .logits = lower_input(lower, op->inputs[1]),

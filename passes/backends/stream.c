@@ -1,5 +1,7 @@
 /* For a few tokens: each streams its own experts, in two launches that do the routing as they go.
  */
+#include <math.h>
+
 #include "passes/backends/costs.h"
 #include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/tiling/tiles.h"
@@ -27,8 +29,12 @@ static double microseconds(const moe_problem *problem)
     double repeats = moe_pairs(problem) - distinct;
     double bytes = (distinct + STREAM_COSTS.repeat_share * repeats) * moe_expert_bytes(problem);
     double ranking = STREAM_COSTS.ranking_microseconds * moe_pairs(problem) * problem->rule.top_k;
-    return STREAM_COSTS.launch_microseconds + ranking +
-           bytes / (STREAM_COSTS.read_share * problem->target->gigabytes_per_second * 1e3);
+    double reading =
+        bytes / (STREAM_COSTS.read_share * problem->target->gigabytes_per_second * 1e3);
+    double codes = problem->format == WEIGHT_BF16 ? 0 : moe_operations(problem) / 2;
+    double dequantising =
+        codes / (STREAM_COSTS.codes_per_microsecond * problem->target->multiprocessors);
+    return STREAM_COSTS.launch_microseconds + ranking + fmax(reading, dequantising);
 }
 
 static void lower_up(lowering *lower, const ir_op *op, operand activations)

@@ -276,7 +276,7 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
     if (has_sketch && lower->program->kind == PLAN_PROGRAM_SKETCHED_HEAD)
         cuda_lower_sketched(lower, op, choose_matvec(lower, &product, &shape), product.input,
                             product.output.arguments);
-    else if (streams && !varies)
+    else if (has_sketch || (streams && prefers_matvec(&shape) != varies))
         lower_as_matvec(lower, &product, &shape);
     else if (takes_persistent(&product, &shape, varies))
         lower_as_persistent(lower, &product, &shape);

@@ -41,7 +41,9 @@ moe_problem moe_problem_of(const moec_module *module, const ir_op *op, int token
 double moe_distinct_experts(const moe_problem *problem)
 {
     double missed = 1 - (double)problem->rule.top_k / problem->experts;
-    return problem->shared + problem->experts * (1 - pow(missed, problem->tokens));
+    double unrelated =
+        problem->has_drafts ? 1 + CHAIN_EXPERTS_OF_DRAFT * (problem->tokens - 1) : problem->tokens;
+    return problem->shared + problem->experts * (1 - pow(missed, unrelated));
 }
 
 double moe_expert_bytes(const moe_problem *problem)

@@ -15,6 +15,7 @@ typedef struct {
     int matrices; /* In each expert: three, or two without a gate. */
     weight_format format;
     const char *keeps_16_bits; /* Why its activations may not be quantised, or NULL. */
+    bool has_drafts; /* Most tokens are drafts, which share experts with their neighbours. */
 } moe_problem;
 
 typedef struct moe_backend {

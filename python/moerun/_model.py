@@ -7,7 +7,7 @@ import os
 import queue
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from moerun._engine import ChatOptions, Engine, Output, Request
 from moerun._errors import BatchError, Error
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
     Schema = type[T] | Mapping[str, Any] | None
+
+DRAFT_SOURCES = ("auto", "lookup", "off")  # In the order of moerun_draft.
 
 
 def unless_error(result: Output | Error) -> Output:
@@ -52,9 +54,13 @@ class Model:
         device: int = 0,
         threads: int = 0,
         prefix_cache: bool = True,
+        draft: Literal["auto", "lookup", "off"] = "auto",
+        draft_tokens: int = 0,
         chat_template: str | None = None,
         literal_template: bool = False,
     ) -> None:
+        if draft not in DRAFT_SOURCES:
+            raise ValueError(f"draft must be one of {', '.join(DRAFT_SOURCES)}, not {draft!r}")
         options = {
             "context": context,
             "max_sequences": max_sequences,
@@ -65,6 +71,8 @@ class Model:
             "device": device,
             "threads": threads,
             "no_prefix_cache": not prefix_cache,
+            "draft": DRAFT_SOURCES.index(draft),
+            "draft_tokens": draft_tokens,
         }
         self._engine = Engine(
             find_plan(model), options, ChatOptions(chat_template, literal_template)

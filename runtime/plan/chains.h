@@ -19,6 +19,10 @@ enum {
     CHAIN_CERTAIN = 1 << 24, /* The forced chance that stands for 1. */
 };
 
+/* Neighbouring tokens of real text share experts, so that a drafted row brings in only as many new
+ * ones as this part of an unrelated token would. It fits gpt-oss-120b for chains of up to 8. */
+#define CHAIN_EXPERTS_OF_DRAFT 0.67
+
 typedef struct {
     int slot;
     int target;   /* As in step_head_row. A chain with drafts has none. */

@@ -48,4 +48,5 @@ KERNEL(accept, STEP_MAX_SEQUENCES, 64, 0)
     }
     all.accepted[slot] = accepted;
     arguments.step->sequences[first].draft_count = accepted;
+    record_time(arguments.clock + 1);
 }

@@ -5,11 +5,13 @@
  *           A pair whose expert is on another rank joins no list, and has the weight -infinity.
  * Layout    logits f32 [rows, EXPERTS]; pairs i32 [LOCAL_EXPERTS, capacity]; tiles [tile_count].
  *           A warp takes a token, and the last block to finish writes the tiles.
- * Bound by  Latency: a load, two atomics and a load, one after another. */
+ * Bound by  Latency: a load, two atomics and a load, one after another. With ONE_BLOCK the counters
+ *           are in shared memory, which leaves only the first load. */
 #include "templates/matmul/expert_tile.cuh"
 #include "templates/moe/top_k.cuh"
 
 CONSTANT(TILE_TOKENS, 64);
+CONSTANT(ONE_BLOCK, 0);
 
 constexpr int THREADS = ROUTE_WARPS * WARP;
 
@@ -32,8 +34,14 @@ struct Arguments {
 
 struct Shared {
     int warp_tiles[ROUTE_WARPS];
+    u32 counters[ONE_BLOCK ? LOCAL_EXPERTS : 1];
     bool is_last;
 };
+
+DEVICE u32 *counters_of(const Arguments &arguments)
+{
+    return ONE_BLOCK ? shared_as<Shared>().counters : arguments.counters;
+}
 
 DEVICE void route_token(const Arguments &arguments, int token)
 {
@@ -49,7 +57,7 @@ DEVICE void route_token(const Arguments &arguments, int token)
     }
     int expert = local_expert(choice.expert, arguments.first_expert);
     if (!is_elsewhere(expert)) {
-        int place = static_cast<int>(atomic_add(arguments.counters + expert, 1));
+        int place = static_cast<int>(atomic_add(counters_of(arguments) + expert, 1));
         arguments.pairs[expert * arguments.capacity + place] = pair;
     }
     arguments.weights[pair] = is_elsewhere(expert) ? negative_infinity() : choice.weight;
@@ -63,8 +71,8 @@ DEVICE int take_pair_count(const Arguments &arguments, int expert)
         return 0;
     if (SHARED > 0 && expert >= EXPERTS)
         return arguments.step->row_count;
-    int pairs = static_cast<int>(arguments.counters[expert]);
-    arguments.counters[expert] = 0;
+    int pairs = static_cast<int>(counters_of(arguments)[expert]);
+    counters_of(arguments)[expert] = 0;
     return pairs;
 }
 
@@ -107,11 +115,18 @@ KERNEL(route, THREADS, 64, sizeof(Shared))
     Shared &shared = shared_as<Shared>();
     int token = static_cast<int>(blockIdx.x) * ROUTE_WARPS + warp_index();
     bool live = token < arguments.step->row_count;
+    if constexpr (ONE_BLOCK) {
+        for (int expert = thread_index(); expert < LOCAL_EXPERTS; expert += THREADS)
+            shared.counters[expert] = 0;
+        sync_block();
+    }
     wait_for_inputs(arguments.clock);
     let_next_launch_start();
     if (live)
         route_token(arguments, token);
-    if (is_last_block(arguments.counters + LOCAL_EXPERTS, static_cast<int>(gridDim.x),
-                      shared.is_last))
+    if constexpr (ONE_BLOCK)
+        sync_block();
+    if (ONE_BLOCK || is_last_block(arguments.counters + LOCAL_EXPERTS, static_cast<int>(gridDim.x),
+                                   shared.is_last))
         write_tiles(arguments, shared);
 }

@@ -7,6 +7,7 @@
  *           spans several heads, the last of their blocks to finish does it.
  * Bound by  DRAM for many sequences: each state is read and written once. Latency for few, so the
  *           state and all else from earlier steps is read before the wait. */
+#include "runtime/plan/chains.h"
 #include "templates/ptx/copy.cuh"
 #include "templates/recurrent/gated_norm.cuh"
 #include "templates/recurrent/state_rows.cuh"
@@ -18,6 +19,7 @@ CONSTANT(CHAINS, 1);
 constexpr int NO_PLACE = -1;
 constexpr int CHANNELS = 2 * KEY_SIZE + VALUE_SIZE;
 constexpr int THREAD_CHANNELS = (CHANNELS + THREADS - 1) / THREADS;
+constexpr int CHAIN_ROWS = CHAINS ? CHAIN_MAX_ROWS : 1;
 constexpr bool SPANS_HEADS = NORM_SIZE > VALUE_SIZE;
 
 struct Arguments {
@@ -31,7 +33,10 @@ struct Arguments {
 };
 
 struct Shared {
-    alignas(16) float convolved[CHANNELS]; /* The query, the key and the value. */
+    /* For each row of a chain: the query, the key and the value. */
+    alignas(16) float convolved[CHAIN_ROWS][CHANNELS];
+    float output_gates[CHAIN_ROWS][VALUE_SIZE]; /* These two are filled only for drafts. */
+    TokenGates token_gates[CHAIN_ROWS];
     float results[VALUE_SIZE];
     bool is_last;
 };
@@ -92,6 +97,7 @@ struct Block {
     int head = static_cast<int>(blockIdx.x);
     int row = static_cast<int>(blockIdx.y);
     int position = data.step->sequences[row].first_position;
+    int draft_count = CHAINS ? data.step->sequences[row].draft_count : 0;
     int start_place = data.places[row].start;
     int own_place = data.places[row].own;
     int copy_place = find_copy();
@@ -148,20 +154,19 @@ struct Block {
 #pragma unroll
         for (const Channel &channel : channels)
             if (channel.exists())
-                shared.convolved[channel.index] = channel.convolve();
-        sync_block();
+                shared.convolved[0][channel.index] = channel.convolve();
     }
 
     /* `kept` is null unless the row is a draft. */
-    DEVICE void update(TokenGates gates, HeadUpdate *kept)
+    DEVICE void update(const float *convolved, TokenGates gates, HeadUpdate *kept)
     {
         KeyPart key;
-        key.load(shared.convolved + KEY_SIZE);
+        key.load(convolved + KEY_SIZE);
         float key_scale = CORRECTS ? length_scale(key.dot(key), false) : 1;
         float decay = fast_exp2(gates.log2_decay);
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
-            float value = shared.convolved[2 * KEY_SIZE + value_of(pass)];
+            float value = convolved[2 * KEY_SIZE + value_of(pass)];
             float held = CORRECTS ? decay * key_scale * state[pass].dot(key) : 0;
             float amount = key_scale * gates.strength * (value - held);
             state[pass].decay_and_add(decay, key, amount);
@@ -174,15 +179,15 @@ struct Block {
             kept->decay = decay;
     }
 
-    DEVICE void read_state(float skip)
+    DEVICE void read_state(const float *convolved, float skip)
     {
         KeyPart query;
-        query.load(shared.convolved);
+        query.load(convolved);
         float scale = CORRECTS ? length_scale(query.dot(query), true) : 1;
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
-            shared.results[value_of(pass)] = scale * state[pass].dot(query) +
-                                             skip * shared.convolved[2 * KEY_SIZE + value_of(pass)];
+            shared.results[value_of(pass)] =
+                scale * state[pass].dot(query) + skip * convolved[2 * KEY_SIZE + value_of(pass)];
     }
 
     DEVICE void store_state(int place) const
@@ -206,28 +211,45 @@ struct Block {
                 channels[i].store(data, place, position, place != start_place);
     }
 
-    DEVICE void go_to_draft()
+    DEVICE float fetch_gate(int draft) const
     {
-        row++;
-#pragma unroll
-        for (Channel &channel : channels)
-#pragma unroll
-            for (int tap = 0; tap < TAPS - 1; tap++)
-                channel.inputs[tap] = channel.inputs[tap + 1];
-        fetch_inputs();
+        return NORM_SIZE > 0 && has_column ? *gates_at(arguments.gating, row + draft, column) : 0;
     }
 
-    DEVICE void keep_draft_inputs() const
+    DEVICE void convolve_drafts(Channel channel) const
     {
+        float later[CHAIN_ROWS];
+#pragma unroll
+        for (int draft = 1; draft < CHAIN_ROWS; draft++)
+            later[draft] =
+                data.input[(row + min(draft, draft_count)) * INPUT_PITCH + channel.column];
+#pragma unroll
+        for (int draft = 1; draft < CHAIN_ROWS; draft++) {
+            if (draft > draft_count)
+                break;
+#pragma unroll
+            for (int tap = 0; tap < TAPS; tap++)
+                channel.inputs[tap] = tap + 1 < TAPS ? channel.inputs[tap + 1] : later[draft];
+            shared.convolved[draft][channel.index] = channel.convolve();
+            if (keeps(channel))
+                arguments.drafts[row + draft].inputs[channel.column] = later[draft];
+        }
+    }
+
+    /* The drafts take the state one after another, so they should not each wait for memory. */
+    DEVICE void prepare_drafts(const HeadTerms &terms) const
+    {
+        if (thread_index() < draft_count)
+            shared.token_gates[thread_index() + 1] =
+                terms.gates(data, row + thread_index() + 1, head);
 #pragma unroll
         for (const Channel &channel : channels)
-            if (keeps(channel))
-                arguments.drafts[row].inputs[channel.column] = channel.inputs[TAPS - 1];
-    }
-
-    DEVICE float fetch_gate() const
-    {
-        return NORM_SIZE > 0 && has_column ? *gates_at(arguments.gating, row, column) : 0;
+            if (channel.exists())
+                convolve_drafts(channel);
+#pragma unroll
+        for (int draft = 1; draft < CHAIN_ROWS; draft++)
+            if (has_column)
+                shared.output_gates[draft][thread_index()] = fetch_gate(min(draft, draft_count));
     }
 
     DEVICE void norm_within_head(float gate, float weight) const
@@ -279,9 +301,9 @@ struct Block {
                     round_to_bf16(results[i] * scale * weights[i]);
     }
 
-    DEVICE void write_output(float skip, float gate, float weight)
+    DEVICE void write_output(const float *convolved, float skip, float gate, float weight)
     {
-        read_state(CORRECTS ? 0 : skip);
+        read_state(convolved, CORRECTS ? 0 : skip);
         sync_block();
         if (SPANS_HEADS)
             norm_across_heads(gate);
@@ -291,15 +313,14 @@ struct Block {
             arguments.output[row * WIDTH + column] = round_to_bf16(shared.results[thread_index()]);
     }
 
-    DEVICE void take_draft(const HeadTerms &terms, float weight)
+    DEVICE void take_draft(int draft, float skip, float weight)
     {
-        go_to_draft();
-        float gate = fetch_gate();
-        TokenGates gates = terms.gates(data, row, head);
-        convolve();
-        keep_draft_inputs();
-        update(gates, &arguments.drafts[row].heads[head]);
-        write_output(terms.skip, gate, weight);
+        row++;
+        float gate = has_column ? shared.output_gates[draft][thread_index()] : 0;
+        update(shared.convolved[draft], shared.token_gates[draft],
+               &arguments.drafts[row].heads[head]);
+        sync_block(); /* The results of the row before have been read. */
+        write_output(shared.convolved[draft], skip, gate, weight);
     }
 };
 
@@ -321,17 +342,20 @@ KERNEL(recur_decode, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
     let_next_launch_start();
     block.fetch_inputs();
     block.prefetch_later_state();
-    float gate = block.fetch_gate();
+    float gate = block.fetch_gate(0);
     TokenGates gates = terms.gates(arguments.data, block.row, block.head);
     block.convolve();
     block.store_inputs(block.own_place);
     if (block.copy_place != NO_PLACE)
         block.store_inputs(block.copy_place);
-    block.update(gates, nullptr);
+    if (block.draft_count > 0)
+        block.prepare_drafts(terms);
+    sync_block();
+    block.update(block.shared.convolved[0], gates, nullptr);
     block.store_state(block.own_place);
     if (block.copy_place != NO_PLACE)
         block.store_state(block.copy_place);
-    block.write_output(terms.skip, gate, weight);
-    for (int left = CHAINS ? step->sequences[blockIdx.y].draft_count : 0; left > 0; left--)
-        block.take_draft(terms, weight);
+    block.write_output(block.shared.convolved[0], terms.skip, gate, weight);
+    for (int draft = 1; draft <= block.draft_count; draft++)
+        block.take_draft(draft, terms.skip, weight);
 }

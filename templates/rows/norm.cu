@@ -25,6 +25,7 @@ ROW_KERNEL(norm, sizeof(Shared))
         return;
     InputRow x = row.input<0>(arguments.x);
     float own = 0;
+#pragma unroll 4
     for (int column = thread_index(); column < row.width; column += ROW_THREADS)
         own += x[column] * x[column];
     Shared &shared = shared_as<Shared>();

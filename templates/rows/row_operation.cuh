@@ -91,9 +91,19 @@ struct Row {
         if (!is_live)
             return;
         int stride = static_cast<int>(gridDim.y) * ROW_THREADS;
-        for (int column = static_cast<int>(blockIdx.y) * ROW_THREADS + thread_index();
-             column < width; column += stride)
-            store(column, value_at(column));
+        /* No load may pass a store, so several values are worked out before any is stored. */
+        constexpr int BATCH = 4;
+        for (int first = static_cast<int>(blockIdx.y) * ROW_THREADS + thread_index(); first < width;
+             first += BATCH * stride) {
+            float values[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                values[i] = first + i * stride < width ? value_at(first + i * stride) : 0;
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                if (first + i * stride < width)
+                    store(first + i * stride, values[i]);
+        }
         store_padding();
     }
 };

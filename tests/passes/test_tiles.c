@@ -127,8 +127,8 @@ static void grouped_experts_get_tiles_that_can_launch_and_take_as_many_tokens(vo
         down.tiles = draw_size(&random, 1024);
         down.strips = draw_size(&random, 1024);
         bool warpgroups = up.target->warpgroups && i % 2;
-        gemm_constants up_tiles = tile_expert_gemm(&up, warpgroups);
-        gemm_constants down_tiles = tile_expert_gemm(&down, warpgroups);
+        gemm_constants up_tiles = tile_expert_gemm(&up, warpgroups, false);
+        gemm_constants down_tiles = tile_expert_gemm(&down, warpgroups, false);
         if (warpgroups)
             check_persistent(&up, tile_expert_persistent(&up));
         check_gemm(&up, up_tiles);

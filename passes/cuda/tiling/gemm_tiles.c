@@ -310,7 +310,7 @@ static gemm_constants vary_expert_gemm(gemm_constants gemm, int variant)
 /* A block takes all of an expert's tokens where it can, so that the weights are read once. The
  * three cases are a few tokens, which wait for DRAM and want many blocks with long stages; more
  * tokens with wgmma; and more tokens with mma.sync. */
-gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
+gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool has_few_rows)
 {
     int packed_tiles = shape->format == FORMAT_BF16 ? 1 : 3;
     int groups = parts_of(shape->tokens, GROUP_TOKENS);
@@ -330,7 +330,10 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups)
     if (gemm.warp_groups <= 2) {
         bool wants_four = TILE_CODE_BYTES(shape->format) <= 512 && shape->tiles % 3 != 0;
         gemm.stage_tiles = wants_four ? 4 : packed_tiles;
-        gemm.blocks = 4;
+        /* A step of a few rows has few experts, whose blocks spread more evenly if they are small.
+         */
+        gemm.row_warps = has_few_rows && !warpgroups ? 2 : 4;
+        gemm.blocks = 16 / gemm.row_warps;
     } else if (warpgroups) {
         gemm.row_warps = 8;
         /* Three tiles of 8-bit codes would leave no room for the second block. */

@@ -168,6 +168,15 @@ static stream_tiling tile_large_coded_matvec(const matrix_shape *shape)
     return tiling;
 }
 
+/* Each block of matvec.cu holds every token's whole input. For a medium matrix of BF16, that takes
+ * the room into which its weights would arrive early. */
+bool prefers_matvec(const matrix_shape *shape)
+{
+    int processors = shape->target->multiprocessors;
+    return shape->format != FORMAT_BF16 || shape->tokens <= 2 || shape->strips <= processors ||
+           shape->strips >= LARGE_MATRIX_STRIPS * processors;
+}
+
 stream_tiling tile_matvec(const matrix_shape *shape)
 {
     int processors = shape->target->multiprocessors;

@@ -67,13 +67,14 @@ typedef struct {
     int row_warps;
 } stream_tiling;
 
+bool prefers_matvec(const matrix_shape *shape);
 stream_tiling tile_matvec(const matrix_shape *shape);
 stream_tiling tile_experts_up(const matrix_shape *shape, int top_k);
 stream_tiling tile_experts_down(const matrix_shape *shape, int top_k);
 
 /* Each sets the constants that say how gemm.cu tiles its work, and leaves the rest 0. */
 gemm_constants tile_dense_gemm(const matrix_shape *shape, bool may_split);
-gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups);
+gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool has_few_rows);
 
 int gemm_block_tokens(const gemm_constants *gemm);
 uint64_t gemm_strip_blocks(const gemm_constants *gemm);

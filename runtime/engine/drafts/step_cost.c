@@ -5,9 +5,6 @@
 
 #include "runtime/base/numbers.h"
 
-/* Neighbouring tokens of real text share experts, so that a drafted row brings in only as many new
- * ones as this part of an unrelated token would. It fits gpt-oss-120b for chains of up to 8. */
-static const double EXPERTS_OF_DRAFT = 0.67;
 /* The rows of a chain read the same keys at about the same time, so caches serve most of them. */
 static const double KEYS_OF_DRAFT = 0.4;
 
@@ -50,7 +47,7 @@ static double distinct_experts(const plan_file *plan, step_shape step)
         return 0;
     double passed_over = 1 - (double)model->experts_per_token / model->experts;
     return plan->share.experts *
-           (1 - pow(passed_over, step.sequences + EXPERTS_OF_DRAFT * step.drafts));
+           (1 - pow(passed_over, step.sequences + CHAIN_EXPERTS_OF_DRAFT * step.drafts));
 }
 
 static double varying_bytes(const step_costs *self, step_shape step)

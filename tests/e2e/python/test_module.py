@@ -161,6 +161,15 @@ def test_an_argument_of_the_wrong_kind_is_named(moerun, puppet, one_slot):
         one_slot.chat({"role": "user", "content": "Hi"})
 
 
+def test_the_options_of_drafts_reach_the_engine(moerun, toy_plan):
+    with moerun.Model(toy_plan.path, context=640, draft="lookup", draft_tokens=2) as model:
+        assert model.chat(NORWAY, temperature=0).text == OSLO
+    with pytest.raises(moerun.Error, match="the plan has no draft model"):
+        moerun.Model(toy_plan.path, draft_tokens=2)
+    with pytest.raises(ValueError, match="draft must be one of auto, lookup, off"):
+        moerun.Model(toy_plan.path, draft="eagle")
+
+
 def test_threads_and_tasks_share_a_model(model):
     async def ask_both_ways():
         pieces = [piece.text async for piece in model.astream(NORWAY, temperature=0)]
