@@ -35,6 +35,7 @@ function(moec_add_kernel_tables target)
     COMMAND moec_generate "${root}" "${output}" ${kernels}
     DEPENDS moec_generate ${kernels} ${headers} "${root}/runtime/plan/step.h"
             "${root}/runtime/plan/state_places.h" "${root}/runtime/plan/chains.h"
+            "${root}/runtime/plan/expert_cache.h"
     COMMENT "Generating the kernel tables"
     VERBATIM)
   target_sources(${target} PRIVATE "${output}.c" "${output}.h")

@@ -53,6 +53,19 @@ static bool reads_too_early(const module_launch *launch, const module_launch *pr
     return false;
 }
 
+/* A launch that is not always used may leave the one before it to be the previous one. */
+static bool may_overlap(const module_program *program, size_t index)
+{
+    const module_launch *launches = program->launches.items;
+    for (size_t previous = index; previous-- > 0;) {
+        if (reads_too_early(&launches[index], &launches[previous]))
+            return false;
+        if (launches[previous].use == PLAN_USE_ALWAYS)
+            break;
+    }
+    return true;
+}
+
 static bool collide(const module_temporary *a, const module_temporary *b)
 {
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
@@ -133,7 +146,7 @@ static moec_status assign(const moec_module *module, module_program *program, mo
 {
     MOEC_TRY(find_lifetimes(module, program, err));
     for (size_t i = 1; i < program->launches.count; i++)
-        if (reads_too_early(&program->launches.items[i], &program->launches.items[i - 1]))
+        if (!may_overlap(program, i))
             program->launches.items[i].dependency = PLAN_AFTER_PREVIOUS;
     placed_list placed = {calloc(program->temporaries.count + 1, sizeof(void *))};
     if (!placed.items)

@@ -1,4 +1,5 @@
 #include "passes/passes.h"
+#include "runtime/plan/movables.h"
 
 static moec_status add_buffer(moec_module *module, plan_buffer buffer, moec_error *err)
 {
@@ -102,6 +103,19 @@ static moec_status add_state_places(moec_module *module, moec_error *err)
     return MOEC_OK;
 }
 
+/* Every rank has this too at the same index. */
+static moec_status add_expert_cache(moec_module *module, moec_error *err)
+{
+    if (target_is_cpu(module->options.target) || module->model.moe_layers == 0)
+        return MOEC_OK;
+    expert_cache_layout layout =
+        expert_cache_layout_of(module->movables.items, module->movables.count);
+    return add_buffer(module,
+                      (plan_buffer){PLAN_BUFFER_EXPERT_CACHE, PLAN_SCALE_EXPERT_SLOTS,
+                                    .fixed_bytes = layout.slots, .bytes_each = sizeof(expert_slot)},
+                      err);
+}
+
 static moec_status add_state(moec_module *module, const ir_op *op, moec_error *err)
 {
     ir_state *state = &module->graph.states.items[op->state];
@@ -134,6 +148,7 @@ moec_status pass_declare_buffers(moec_module *module, moec_error *err)
 {
     MOEC_TRY(add_fixed_roles(module, err));
     MOEC_TRY(add_state_places(module, err));
+    MOEC_TRY(add_expert_cache(module, err));
     for (int i = 0; i < module->graph.function_count; i++)
         MOEC_TRY(add_states(module, &module->graph.functions[i], err));
     plan_buffer chains = {PLAN_BUFFER_CHAINS, .fixed_bytes = sizeof(step_chains)};

@@ -115,7 +115,7 @@ static void assign_clocks(moec_module *module)
             (program->kind == PLAN_PROGRAM_HEAD || program->kind >= PLAN_PROGRAM_PLACE_CHAINS))
             first = end;
         number_clocks(program, (uint32_t)first);
-        end = MOEC_MAX(end, first + program->launches.count + plan_is_head(program->kind));
+        end = MOEC_MAX(end, first + program->launches.count + plan_records_its_end(program->kind));
     }
     module->buffers.items[PLAN_BUFFER_CLOCKS].fixed_bytes = end * sizeof(uint64_t);
 }

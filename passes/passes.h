@@ -40,6 +40,9 @@ module_pass pass_choose_backends;
 /* Needs: the final types. Leaves: each operation's stored weights, with their offsets. */
 module_pass pass_lay_out_weights;
 
+/* Needs: stored weights. Leaves: on CUDA, a list of those that a load may keep on the host. */
+module_pass pass_list_movables;
+
 /* Leaves: the plan's buffers with their roles, and each state's buffer. */
 module_pass pass_declare_buffers;
 

@@ -19,6 +19,7 @@ static const struct {
     {"assign-types", pass_assign_types},
     {"choose-backends", pass_choose_backends},
     {"lay-out-weights", pass_lay_out_weights},
+    {"list-movables", pass_list_movables},
     {"declare-buffers", pass_declare_buffers},
     {"sketch-head", pass_sketch_head},
     {"lower", pass_lower},

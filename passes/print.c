@@ -9,9 +9,10 @@ static const char *const program_kinds[] = {
     "place_chains", "accept",  "draft", "follow_decode", "follow_prefill"};
 _Static_assert(MOEC_COUNT(program_kinds) == PLAN_PROGRAM_KINDS, "each kind has a name");
 static const char *const roles[] = {
-    "weights",      "scratch", "step",   "page_tables", "slots",         "token_states", "logits",
-    "results",      "routing", "clocks", "counters",    "masks",         "cache",        "carried",
-    "state_places", "states",  "sketch", "chains",      "draft_updates", "hidden_states"};
+    "weights",       "scratch",       "step",         "page_tables", "slots",    "token_states",
+    "logits",        "results",       "routing",      "clocks",      "counters", "masks",
+    "cache",         "carried",       "state_places", "states",      "sketch",   "chains",
+    "draft_updates", "hidden_states", "expert_cache"};
 _Static_assert(MOEC_COUNT(roles) == PLAN_BUFFER_ROLES, "each role has a name");
 
 const char *program_kind_name(plan_program_kind kind)
@@ -61,9 +62,10 @@ static void print_launch(const moec_module *module, const module_program *progra
     if (launch->kind != PLAN_LAUNCH_KERNEL)
         bytes_format(out, "  %s", plan_collective_name(launch->kind));
     else
-        bytes_format(out, "  %s#%u [%u,%u,%u]%s", module->kernels.items[launch->kernel].name,
+        bytes_format(out, "  %s#%u [%u,%u,%u]%s%s", module->kernels.items[launch->kernel].name,
                      launch->kernel, launch->grid[0], launch->grid[1], launch->grid[2],
-                     launch->dependency == PLAN_OVERLAPS_PREVIOUS ? " overlaps" : "");
+                     launch->dependency == PLAN_OVERLAPS_PREVIOUS ? " overlaps" : "",
+                     launch->use == PLAN_USE_ALWAYS ? "" : " optional");
     for (uint32_t i = 0; i < launch->binding_count; i++) {
         operand place = launch->bindings[i].place;
         const char *name = place.kind == OPERAND_TEMPORARY

@@ -27,8 +27,12 @@ moec_status pass_shard(moec_module *module, moec_error *err)
 {
     ir_graph *graph = &module->graph;
     const plan_split *split = &module->options.split;
-    if (split_ranks(split) == 1)
+    if (split_ranks(split) == 1) {
+        module->share = (plan_share){.layers = module->model.layers,
+                                     .moe_layers = module->model.moe_layers,
+                                     .experts = module->model.experts};
         return MOEC_OK;
+    }
     if (target_is_cpu(module->options.target))
         return moec_fail(err, MOEC_UNSUPPORTED,
                          "--tp, --pp and --dp need a CUDA target, such as --target sm_90; on the "

@@ -5,6 +5,7 @@
 
 #include "compiler/cli/commands.h"
 #include "compiler/cli/draft_files.h"
+#include "compiler/cli/fit_hosting.h"
 #include "compiler/cli/machine.h"
 #include "compiler/families/model.h"
 #include "compiler/hub/hub.h"
@@ -82,6 +83,8 @@ static void describe_in_json(const moec_module *module, const plan_file *plan,
         {"state_copies", sizes->state_copies},
         {"sketch_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_SKETCH)},
         {"draft_tokens", sizes->drafts.most_tokens},
+        {"host_bytes", hosting_host_bytes(plan, sizes)},
+        {"expert_slots", sizes->hosting.slots},
         {"max_context", answer->max_context},
         {"memory_bytes", sizing_total_bytes(plan, sizes)},
         {"cache_bytes", sizing_role_bytes(fullest, sizes, PLAN_BUFFER_CACHE)},
@@ -95,6 +98,7 @@ static void describe_in_json(const moec_module *module, const plan_file *plan,
     for (size_t i = 0; i < MOEC_COUNT(figures); i++)
         bytes_format(out, "\"%s\":%" PRIu64 ",", figures[i].key, figures[i].value);
     describe_ranks(plan, sizes, out);
+    describe_hosted_rates(module, plan, sizes, out);
     cJSON *reason = answer->fits ? cJSON_CreateNull() : cJSON_CreateString(answer->reason.message);
     bytes_append_text(out, "\"reason\":");
     if (reason)
@@ -112,6 +116,7 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
     uint64_t total = sizing_total_bytes(plan, sizes);
     const plan_file *fullest = sizing_fullest_part(plan, sizes);
     uint64_t weights = sizing_role_bytes(fullest, sizes, PLAN_BUFFER_WEIGHTS);
+    uint64_t slots = hosting_slot_bytes(fullest, sizes->hosting);
     uint32_t sequences = sizing_all_sequences(plan, sizes);
     uint64_t scratch = sizing_role_bytes(fullest, sizes, PLAN_BUFFER_SCRATCH);
     uint64_t cache = sizing_role_bytes(fullest, sizes, PLAN_BUFFER_CACHE);
@@ -126,7 +131,10 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
                  sequences == 1 ? "" : "s");
     if (split_ranks(&plan->split) > 1)
         bytes_format(out, ", on the fullest of %u ranks", split_ranks(&plan->split));
-    bytes_format(out, ":\n  Weights   %10s\n", size_in_words(weights).text);
+    bytes_format(out, ":\n  Weights   %10s\n", size_in_words(weights - slots).text);
+    if (slots > 0)
+        bytes_format(out, "  Experts   %10s  for a cache of %u\n", size_in_words(slots).text,
+                     hosting_slots(fullest, sizes->hosting));
     bytes_format(out,
                  "  KV cache  %10s  for %" PRIu64 " tokens in all; each further one takes %s\n",
                  size_in_words(cache).text, sizing_cache_tokens(plan, sizes),
@@ -144,6 +152,7 @@ static void describe_in_words(const moec_module *module, const plan_file *plan,
                  size_in_words(total - weights - cache - states - sketch - scratch).text);
     bytes_format(out, "  Together  %10s\n",
                  (answer->fits ? size_in_words(total) : need_in_words(total)).text);
+    describe_hosting(module, plan, sizes, out);
     if (plan_has_draft_model(plan))
         bytes_format(out, "\nThat is %s the draft model.\n",
                      sizes->drafts.source == DRAFT_MODEL ? "with" : "without");
@@ -159,6 +168,7 @@ static moec_status print_answer(const compile_options *options, const moec_modul
         return moec_out_of_memory(err);
     sizing_wishes wishes = options->wishes;
     wishes.overhead = machine_overhead(machine, &module->options.split);
+    wishes.host = machine_host_room(machine, &module->options.split);
     fit_answer answer = find_answer(&outline->plan, &wishes);
     moec_bytes text = {0};
     if (options->json)

@@ -34,14 +34,21 @@ const plan_file *next_stage(const plan_file *part)
     return part;
 }
 
+static uint32_t usual_launches(const plan_file *part, plan_program_kind kind)
+{
+    const plan_program *program = smallest_program(part, kind);
+    uint32_t count = 0;
+    for (uint32_t i = 0; program && i < program->launch_count; i++)
+        count += part->launches[program->first_launch + i].use == PLAN_USE_ALWAYS;
+    return count;
+}
+
 uint32_t decode_step_launches(const plan_file *plan)
 {
     uint32_t launches = 0;
-    for (const plan_file *part = plan; part; part = next_stage(part)) {
-        const plan_program *body = smallest_program(part, PLAN_PROGRAM_DECODE);
-        const plan_program *head = smallest_program(part, PLAN_PROGRAM_HEAD);
-        launches += (body ? body->launch_count : 0) + (head ? head->launch_count : 0);
-    }
+    for (const plan_file *part = plan; part; part = next_stage(part))
+        launches +=
+            usual_launches(part, PLAN_PROGRAM_DECODE) + usual_launches(part, PLAN_PROGRAM_HEAD);
     return launches;
 }
 

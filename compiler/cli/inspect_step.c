@@ -26,7 +26,10 @@ static void count_launches(const plan_file *part, plan_program_kind kind, launch
 {
     const plan_program *program = smallest_program(part, kind);
     for (uint32_t i = 0; program && i < program->launch_count; i++) {
-        const char *name = name_of(part, &part->launches[program->first_launch + i]);
+        const plan_launch *launch = &part->launches[program->first_launch + i];
+        if (launch->use != PLAN_USE_ALWAYS)
+            continue;
+        const char *name = name_of(part, launch);
         size_t at = 0;
         while (at < counts->count && strcmp(counts->entries[at].name, name) != 0)
             at++;

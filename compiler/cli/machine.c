@@ -79,13 +79,25 @@ target_machine machine_choose(const moec_target *wanted)
     return machine;
 }
 
+static bool shares_host_memory(const target_machine *machine)
+{
+    return machine->has_gpu ? machine->gpu.shares_host_memory
+                            : target_shares_host_memory(&machine->target);
+}
+
 memory_overhead machine_overhead(const target_machine *machine, const plan_split *split)
 {
     if (target_is_cpu(&machine->target))
         return (memory_overhead){0};
-    return cuda_overhead(machine->has_gpu ? machine->gpu.shares_host_memory
-                                          : target_shares_host_memory(&machine->target),
-                         split);
+    return cuda_overhead(shares_host_memory(machine), split);
+}
+
+host_room machine_host_room(const target_machine *machine, const plan_split *split)
+{
+    if (target_is_cpu(&machine->target))
+        return (host_room){0};
+    host_room room = cuda_host_room(shares_host_memory(machine), split);
+    return machine->picked ? room : (host_room){room.is_apart, UINT64_MAX};
 }
 
 moec_status machine_open_nvrtc(const target_machine *machine, const char *path,

@@ -24,6 +24,9 @@ target_machine machine_choose(const moec_target *wanted);
 /* What a load there takes beside the buffers. */
 memory_overhead machine_overhead(const target_machine *machine, const plan_split *split);
 
+/* The host of a card that is not present has as much memory as is asked of it. */
+host_room machine_host_room(const target_machine *machine, const plan_split *split);
+
 /* Yields NULL for the CPU. Fails if a GPU that was picked could not load what this NVRTC makes. */
 MOEC_MUST_USE moec_status machine_open_nvrtc(const target_machine *machine, const char *path,
                                              nvrtc_library **out_library, moec_error *err);

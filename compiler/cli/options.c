@@ -393,6 +393,8 @@ static sizing_wishes wishes_from(const compile_options *options)
         .looks_up_drafts = options->looks_up_drafts,
         .takes_draft_model = !options->leaves_out_draft,
         .draft_tokens = (uint32_t)sizing->draft_tokens.value,
+        .host_memory = sizing->host_memory.value,
+        .expert_slots = (uint32_t)sizing->expert_slots.value,
     };
 }
 

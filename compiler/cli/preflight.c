@@ -1,6 +1,7 @@
 #include "compiler/cli/preflight.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -17,20 +18,33 @@ enum {
 
 static const uint64_t DRIVER_BYTES = 512ULL << 20;
 
+typedef struct {
+    uint64_t least_bytes; /* With all weights on the device. */
+    bool fits;            /* In the room that there is, perhaps with weights on the host. */
+    moec_error reason;    /* Why not. */
+    uint64_t host_bytes;
+} memory_need;
+
 /* For one sequence with a short context, through the smallest bucket of each kind. */
-static moec_status least_memory(const preflight_request *request, uint64_t *out_bytes,
-                                moec_error *err)
+static moec_status find_need(const preflight_request *request, uint64_t room, memory_need *out_need,
+                             moec_error *err)
 {
     const module_options *options = &request->module->options;
     plan_outline *outline = outline_module(request->module);
     if (!outline)
         return moec_out_of_memory(err);
     sizing_wishes wishes = {
+        .memory = room,
         .context = MOEC_MIN(options->max_context, SHORTEST_USEFUL_CONTEXT),
         .overhead = machine_overhead(request->machine, &options->split),
+        .host_memory = UINT64_MAX,
+        .host = machine_host_room(request->machine, &options->split),
     };
     engine_sizes sizes = sizing_least(&outline->plan, &wishes);
-    *out_bytes = sizing_total_bytes(&outline->plan, &sizes);
+    out_need->least_bytes = sizing_total_bytes(&outline->plan, &sizes);
+    out_need->fits = out_need->least_bytes <= room ||
+                     sizing_choose(&outline->plan, &wishes, &sizes, &out_need->reason) == MOEC_OK;
+    out_need->host_bytes = out_need->fits ? hosting_host_bytes(&outline->plan, &sizes) : 0;
     free(outline);
     return MOEC_OK;
 }
@@ -98,8 +112,10 @@ static uint64_t gpu_room(const target_machine *machine)
 moec_status preflight_check(const preflight_request *request, moec_error *err)
 {
     const target_machine *machine = request->machine;
-    uint64_t memory = 0;
-    MOEC_TRY(least_memory(request, &memory, err));
+    uint64_t room = gpu_room(machine);
+    memory_need need = {0};
+    MOEC_TRY(find_need(request, room, &need, err));
+    uint64_t memory = need.least_bytes;
     const char *where = split_ranks(&request->module->options.split) > 1 ? " on each rank" : "";
     if (request->download_bytes > 0)
         report("%s needs a download of %s, a plan of %s, and at least %s of %s memory to run%s",
@@ -112,14 +128,18 @@ moec_status preflight_check(const preflight_request *request, moec_error *err)
                request->plan_folder);
     uint64_t disk_room = 0;
     moec_status status = check_disks(request, &disk_room, err);
-    uint64_t room = gpu_room(machine);
-    if (memory > room)
+    if (need.host_bytes > 0)
+        report("%s is too large for the %s alone. With --host-memory auto, which moerun takes by "
+               "itself for a model's name, it will use %s of the host's memory%s",
+               request->name, machine->gpu.name, size_in_words(need.host_bytes).text, where);
+    const char *advice = strstr(need.reason.message, "; with --host-memory");
+    if (!need.fits)
         status =
             moec_fail(err, MOEC_NO_MEMORY,
                       "%s needs at least %s of GPU memory%s, but the %s has %s for it (--target "
-                      "%s compiles it for a larger card)",
+                      "%s compiles it for a larger card)%s",
                       request->name, size_in_words(memory).text, where, machine->gpu.name,
-                      size_in_words(room).text, machine->target.name);
+                      size_in_words(room).text, machine->target.name, advice ? advice : "");
     if (status != MOEC_OK) /* A tenth of the GPU is left for scratch and the KV cache. */
         suggest_model(MOEC_MIN(disk_room, room - room / 10), err);
     return status;

@@ -3,7 +3,8 @@ file(GLOB_RECURSE embedded CONFIGURE_DEPENDS
   "${MOEC_SOURCE_PATTERN}/templates/*.cuh"
   "${MOEC_SOURCE_PATTERN}/templates/*.h")
 list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/plan/step.h"
-  "${PROJECT_SOURCE_DIR}/runtime/plan/state_places.h" "${PROJECT_SOURCE_DIR}/runtime/plan/chains.h")
+  "${PROJECT_SOURCE_DIR}/runtime/plan/state_places.h" "${PROJECT_SOURCE_DIR}/runtime/plan/chains.h"
+  "${PROJECT_SOURCE_DIR}/runtime/plan/expert_cache.h")
 add_custom_command(
   OUTPUT embedded.c
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DFILES=${embedded}"

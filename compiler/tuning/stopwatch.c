@@ -62,6 +62,17 @@ static moec_status reset_entries(stopwatch *self, const module_program *program,
     return MOEC_OK;
 }
 
+/* `number` counts the launches that run with all weights on the card. Gives NULL past the last. */
+static tuning_entry *entry_of_timed(const stopwatch *self, size_t number)
+{
+    const module_program *programs[] = {self->body, self->head};
+    for (size_t part = 0; part < MOEC_COUNT(programs) && programs[part]; part++)
+        for (size_t i = 0; i < programs[part]->launches.count; i++)
+            if (programs[part]->launches.items[i].use == PLAN_USE_ALWAYS && number-- == 0)
+                return entry_of(self, programs[part], i);
+    return NULL;
+}
+
 static void add_launch(void *context, const moerun_launch *launch)
 {
     stopwatch *self = context;
@@ -72,12 +83,9 @@ static void add_launch(void *context, const moerun_launch *launch)
     self->launch = launch->step == self->step ? self->launch + 1 : 0;
     self->step = launch->step;
     self->timed_steps += self->launch == 0;
-    size_t body_launches = self->body->launches.count;
-    double seconds = (double)(int64_t)(launch->end_ns - launch->start_ns) * 1e-9;
-    if (self->launch < body_launches)
-        entry_of(self, self->body, self->launch)->seconds += seconds;
-    else if (self->head && self->launch - body_launches < self->head->launches.count)
-        entry_of(self, self->head, self->launch - body_launches)->seconds += seconds;
+    tuning_entry *entry = entry_of_timed(self, self->launch);
+    if (entry)
+        entry->seconds += (double)(int64_t)(launch->end_ns - launch->start_ns) * 1e-9;
 }
 
 static void start_timing(stopwatch *self, const module_program *body)

@@ -19,6 +19,7 @@ static const size_t record_sizes[PLAN_SECTION_KINDS] = {
     [PLAN_SECTION_SPLIT] = sizeof(plan_split),
     [PLAN_SECTION_SHARE] = sizeof(plan_share),
     [PLAN_SECTION_DRAFTING] = sizeof(plan_drafting),
+    [PLAN_SECTION_MOVABLES] = sizeof(plan_movable),
 };
 
 /* Yields the offset at which the data lies. */
@@ -68,7 +69,8 @@ static moec_status add_launch(moec_bytes *sections, const module_launch *launch,
                           .first_relocation = record_count(sections, PLAN_SECTION_RELOCATIONS),
                           .clock = launch->clock,
                           .most_blocks = launch->most_blocks,
-                          .traffic = launch->traffic};
+                          .traffic = launch->traffic,
+                          .use = launch->use};
     record.argument_offset = (uint32_t)append_aligned(&sections[PLAN_SECTION_ARGUMENTS],
                                                       launch->arguments, launch->argument_bytes);
     for (uint32_t i = 0; i < launch->binding_count; i++) {
@@ -167,6 +169,8 @@ static moec_status fill_sections(moec_bytes *sections, const plan_contents *cont
     }
     if (module->verifies_drafts)
         add_drafting(sections, contents);
+    append_aligned(&sections[PLAN_SECTION_MOVABLES], module->movables.items,
+                   module->movables.count * sizeof *module->movables.items);
     bytes_append(&sections[PLAN_SECTION_BUFFERS], module->buffers.items,
                  module->buffers.count * sizeof *module->buffers.items);
     for (size_t i = 0; i < module->kernels.count; i++)

@@ -20,6 +20,8 @@ plan_outline *outline_module(const moec_module *module)
                                     .split = module->options.split,
                                     .drafting = module->verifies_drafts ? &module->drafting : NULL,
                                     .next = module->next ? &outline[1].plan : NULL,
+                                    .movables = module->movables.items,
+                                    .movable_count = module->movables.count,
                                     .buffers = module->buffers.items,
                                     .buffer_count = module->buffers.count,
                                     .programs = outline->programs,

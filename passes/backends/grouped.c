@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "passes/backends/grouped.h"
+#include "passes/cuda/expert_cache.h"
 #include "passes/cuda/persistent.h"
 #include "passes/cuda/quantise.h"
 #include "passes/cuda/tiling/strips.h"
@@ -148,6 +149,7 @@ static grouping plan_grouping(lowering *lower, const ir_op *op, product_kind kin
 static void lower_route(lowering *lower, const ir_op *op, const grouping *groups)
 {
     int experts = ir_stored_experts(op);
+    cuda_fetch_experts(lower, op);
     launch_route(
         lower, (launch_shape){.grid = {divide_up((uint64_t)lower->rows, ROUTE_WARPS)}},
         (route_constants){cuda_top_k(lower, op), groups->up.tile_tokens,
@@ -183,6 +185,8 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
     gemm_arguments arguments = {
         .step = lower->step,
         .weights = lower_weight(product->weight),
+        .expert_addresses =
+            cuda_expert_addresses(lower, op, is_up ? PLAN_MOVABLE_UP : PLAN_MOVABLE_DOWN),
         .tiles = groups->tiles,
         .pairs = groups->pairs,
         .input = input,

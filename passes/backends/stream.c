@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/backends/costs.h"
+#include "passes/cuda/expert_cache.h"
 #include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/tiling/tiles.h"
 #include "passes/cuda/values.h"
@@ -62,6 +63,7 @@ static void lower_up(lowering *lower, const ir_op *op, operand activations)
                       (experts_up_arguments){
                           .step = lower->step,
                           .weights = lower_weight(weight),
+                          .expert_addresses = cuda_expert_addresses(lower, op, PLAN_MOVABLE_UP),
                           .logits = lower_input(lower, op->inputs[1]),
                           .terms = cuda_routing_terms(op),
                           .input = input,
@@ -91,6 +93,7 @@ static void lower_down(lowering *lower, const ir_op *op, operand activations)
         (experts_down_arguments){
             .step = lower->step,
             .weights = lower_weight(weight),
+            .expert_addresses = cuda_expert_addresses(lower, op, PLAN_MOVABLE_DOWN),
             .logits = lower_input(lower, op->inputs[1]),
             .shared_gates = lower_input(lower, op->inputs[EXPERTS_SHARED_GATE]),
             .terms = cuda_routing_terms(op),
@@ -105,6 +108,7 @@ static void lower_down(lowering *lower, const ir_op *op, operand activations)
 static void lower_layer(lowering *lower, const ir_op *op)
 {
     operand activations = cuda_expert_activations(lower, op);
+    cuda_fetch_experts(lower, op);
     lower_up(lower, op, activations);
     lower_down(lower, op, activations);
 }

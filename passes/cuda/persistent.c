@@ -24,6 +24,7 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
     job_data data = {
         .step = arguments->step,
         .weights = arguments->weights,
+        .expert_addresses = arguments->expert_addresses,
         .tiles = arguments->tiles,
         .pairs = arguments->pairs,
         .rows = arguments->input.rows,

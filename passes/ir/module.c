@@ -38,6 +38,7 @@ static void free_part(moec_module *module)
         bytes_free(&module->kernels.items[i].cubin);
     free(module->choices.items);
     free(module->weights.items);
+    free(module->movables.items);
     free(module->buffers.items);
     free(module->kernels.items);
     ir_free(&module->graph);

@@ -104,6 +104,7 @@ typedef struct {
     uint32_t most_blocks; /* As in plan_launch. */
     plan_launch_kind kind;
     plan_dependency dependency;
+    plan_use use;
     uint32_t clock;
     plan_traffic traffic;
     tuning_site site; /* That of the operation which it is a part of. */
@@ -179,6 +180,7 @@ typedef struct moec_module {
     LIST(moe_choice) choices;      /* For each MoE layer, one for each body. */
     LIST(stored_weight *) weights;
     uint64_t weight_bytes;
+    LIST(plan_movable) movables;
     LIST(plan_buffer) buffers;
     LIST(module_kernel) kernels;
     /* The passes fill in vocabulary, layers, experts and cache kinds, and leave the rest. */

@@ -53,6 +53,8 @@ operand lower_temporary(lowering *lower, const char *name, uint64_t bytes);
 /* The start of one of the buffers with a fixed role. */
 operand lower_buffer(plan_buffer_role role);
 operand lower_state_places(void);
+/* The module must have one. */
+operand lower_buffer_with_role(const lowering *lower, plan_buffer_role role);
 operand lower_chains(const lowering *lower);
 /* No operand when `weight` is NULL. */
 operand lower_weight(const stored_weight *weight);

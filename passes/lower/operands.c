@@ -53,12 +53,17 @@ operand lower_state_places(void)
     return (operand){OPERAND_BUFFER, PLAN_STATE_PLACES_INDEX, 0};
 }
 
-operand lower_chains(const lowering *lower)
+operand lower_buffer_with_role(const lowering *lower, plan_buffer_role role)
 {
     uint32_t index = 0;
-    while (lower->module->buffers.items[index].role != PLAN_BUFFER_CHAINS)
+    while (lower->module->buffers.items[index].role != role)
         index++;
     return (operand){OPERAND_BUFFER, index};
+}
+
+operand lower_chains(const lowering *lower)
+{
+    return lower_buffer_with_role(lower, PLAN_BUFFER_CHAINS);
 }
 
 operand lower_weight(const stored_weight *weight)

@@ -11,6 +11,7 @@ typedef struct {
     uint64_t grid[3]; /* A 0 counts as 1. */
     plan_traffic traffic;
     uint32_t most_blocks; /* Of a persistent kernel, whose grid then follows from the device. */
+    plan_use use;
 } launch_shape;
 
 /* NULL when there is none. */

@@ -7,6 +7,7 @@ import os
 import queue
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from moerun._engine import ChatOptions, Engine, Output, Request
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
     Schema = type[T] | Mapping[str, Any] | None
 
+ALL_HOST_MEMORY = 2**64 - 1
 DRAFT_SOURCES = ("auto", "lookup", "off")  # In the order of moerun_draft.
 
 
@@ -34,8 +36,9 @@ class Model:
 
     `model` is a plan file, or a short name, a Hub id or a folder, which is compiled the first
     time. The other arguments are those of moerun's command line, with 0 for the default. `memory`
-    is in bytes, and `memory_fraction` is a share of what is free. `chat_template` is a template's
-    text, and not the name of its file.
+    and `host_memory` are in bytes, and `memory_fraction` is a share of what is free. `host_memory`
+    is "auto" by default, except for a plan file. `chat_template` is a template's text, and not the
+    name of its file.
 
     A prompt is the user's text or a list of OpenAI's messages. `schema` holds the answer to a JSON
     schema, or to a type that Pydantic knows, such as a BaseModel or a dataclass.
@@ -51,6 +54,8 @@ class Model:
         cache_tokens: int = 0,
         memory: int = 0,
         memory_fraction: float = 0,
+        host_memory: int | Literal["auto"] | None = None,
+        expert_slots: int = 0,
         device: int = 0,
         threads: int = 0,
         prefix_cache: bool = True,
@@ -61,6 +66,9 @@ class Model:
     ) -> None:
         if draft not in DRAFT_SOURCES:
             raise ValueError(f"draft must be one of {', '.join(DRAFT_SOURCES)}, not {draft!r}")
+        plan = find_plan(model)
+        if host_memory is None:
+            host_memory = 0 if plan == Path(model) else "auto"
         options = {
             "context": context,
             "max_sequences": max_sequences,
@@ -68,15 +76,15 @@ class Model:
             "cache_tokens": cache_tokens,
             "memory": memory,
             "memory_fraction": memory_fraction,
+            "host_memory": ALL_HOST_MEMORY if host_memory == "auto" else host_memory,
+            "expert_slots": expert_slots,
             "device": device,
             "threads": threads,
             "no_prefix_cache": not prefix_cache,
             "draft": DRAFT_SOURCES.index(draft),
             "draft_tokens": draft_tokens,
         }
-        self._engine = Engine(
-            find_plan(model), options, ChatOptions(chat_template, literal_template)
-        )
+        self._engine = Engine(plan, options, ChatOptions(chat_template, literal_template))
         self._finalizer = weakref.finalize(self, self._engine.close)
         self.name = self._engine.description.name
         self.device = self._engine.description.device

@@ -13,6 +13,8 @@ typedef struct {
     whole_option max_step_tokens;
     whole_option cache_tokens;
     whole_option draft_tokens;
+    whole_option host_memory; /* UINT64_MAX for auto. */
+    whole_option expert_slots;
     bool no_prefix_cache;
     bool no_sketch;
 } sizing_options;

@@ -14,6 +14,9 @@ enum {
     /* This much of the free memory is left alone. Where that is the host's memory, so is a
      * sixteenth of it. */
     SPARE_BYTES = 64 << 20,
+    /* Pinned memory never gives way, so the host keeps this and a sixteenth for all else. */
+    SPARE_HOST_BYTES = 1 << 30,
+    HOST_TABLE_BYTES = 128 << 20, /* The plan's metadata, the tokenizer and the graphs. */
     NCCL_BYTES = 512 << 20,
     NCCL_COMMUNICATOR_BYTES = 512 << 20,
 };
@@ -34,7 +37,15 @@ memory_overhead cuda_overhead(bool shares_host_memory, const plan_split *split)
         .fixed_bytes = CODE_BYTES + nccl_bytes(split) + (shares_host_memory ? pinned_bytes : 0),
         .page_bytes = ALLOCATION_PAGE_BYTES,
         .launch_bytes = GRAPH_BYTES_PER_LAUNCH,
+        .host_bytes = pinned_bytes + HOST_TABLE_BYTES,
     };
+}
+
+host_room cuda_host_room(bool shares_host_memory, const plan_split *split)
+{
+    uint64_t available = host_available_bytes("");
+    available -= MOEC_MIN(available, available / 16 + SPARE_HOST_BYTES);
+    return (host_room){!shares_host_memory, available / split_ranks(split)};
 }
 
 moec_status cuda_available_bytes(const cuda_session *session, uint64_t *out_bytes, moec_error *err)

@@ -41,6 +41,9 @@ enum {
     DRIVER_STREAM_NON_BLOCKING = 1,
     DRIVER_EVENT_NO_TIMING = 2,
     DRIVER_CAPTURE_THREAD_LOCAL = 1,
+
+    DRIVER_REGISTER_FOR_DEVICE = 2,
+    DRIVER_REGISTER_READ_ONLY = 8,
 };
 
 typedef struct {
@@ -80,12 +83,16 @@ typedef struct {
     X(cuMemFree_v2, cuda_address)                                                                  \
     X(cuMemHostAlloc, void **, size_t, unsigned)                                                   \
     X(cuMemFreeHost, void *)                                                                       \
+    X(cuMemHostRegister_v2, void *, size_t, unsigned)                                              \
+    X(cuMemHostUnregister, void *)                                                                 \
+    X(cuMemHostGetDevicePointer_v2, cuda_address *, void *, unsigned)                              \
     X(cuMemcpyHtoDAsync_v2, cuda_address, const void *, size_t, cuda_stream)                       \
     X(cuMemcpyDtoHAsync_v2, void *, cuda_address, size_t, cuda_stream)                             \
     X(cuMemsetD8Async, cuda_address, unsigned char, size_t, cuda_stream)                           \
     X(cuStreamCreate, cuda_stream *, unsigned)                                                     \
     X(cuStreamDestroy_v2, cuda_stream)                                                             \
     X(cuStreamSynchronize, cuda_stream)                                                            \
+    X(cuStreamWaitEvent, cuda_stream, cuda_event, unsigned)                                        \
     X(cuStreamBeginCapture_v2, cuda_stream, unsigned)                                              \
     X(cuStreamEndCapture, cuda_stream, cuda_graph *)                                               \
     X(cuEventCreate, cuda_event *, unsigned)                                                       \

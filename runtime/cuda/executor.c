@@ -9,9 +9,11 @@
 #include "runtime/base/units.h"
 #include "runtime/cuda/budget.h"
 #include "runtime/cuda/compatibility.h"
+#include "runtime/cuda/expert_cache.h"
 #include "runtime/cuda/graphs.h"
 #include "runtime/cuda/staging.h"
 #include "runtime/cuda/weights.h"
+#include "runtime/executor/sizing.h"
 
 typedef struct {
     executor base;
@@ -19,6 +21,7 @@ typedef struct {
     executor_options options;
     cuda_session session;
     cuda_staging staging;
+    weight_placement placement;
     cuda_graphs graphs;
     uint64_t *buffer_addresses;
     uint64_t *buffer_bytes;
@@ -72,6 +75,49 @@ static moec_status capture_graphs(void *context, moec_error *err)
     return graphs_capture(request->graphs, request->layout, err);
 }
 
+static moec_status fill_expert_cache(cuda_executor *self, moec_error *err)
+{
+    uint64_t slot_bytes = hosting_slot_bytes(self->plan, self->placement.hosting);
+    if (slot_bytes == 0)
+        return MOEC_OK;
+    cache_request request = {
+        .placement = &self->placement,
+        .staging = &self->staging,
+        .buffer = self->buffer_addresses[plan_find_buffer(self->plan, PLAN_BUFFER_EXPERT_CACHE)],
+        .first_slot = self->placement.card + self->buffer_bytes[PLAN_BUFFER_WEIGHTS] - slot_bytes,
+    };
+    return cuda_fill_expert_cache(&request, &self->base.link_bytes_per_s, err);
+}
+
+/* Graphs are captured while the weights are read, unless they need addresses on the host. */
+static moec_status load_weights_and_graphs(cuda_executor *self, const executor_layout *layout,
+                                           moec_error *err)
+{
+    self->placement = (weight_placement){
+        &self->session, self->plan, layout->sizes ? layout->sizes->hosting : (hosting_sizes){0},
+        self->buffer_addresses[PLAN_BUFFER_WEIGHTS]};
+    MOEC_TRY(placement_open(&self->placement, err));
+    bool uses_host = self->placement.mapping != NULL;
+    capture_request capture = {&self->graphs, layout};
+    weight_request weights = {
+        .session = &self->session,
+        .plan = self->plan,
+        .layout = layout,
+        .placement = &self->placement,
+        .bytes = uses_host ? sizing_loaded_bytes(self->plan, layout->sizes)
+                           : self->buffer_bytes[PLAN_BUFFER_WEIGHTS],
+        .threads = self->options.threads,
+        .meanwhile = uses_host ? NULL : capture_graphs,
+        .meanwhile_context = &capture,
+    };
+    MOEC_TRY(cuda_load_weights(&weights, err));
+    if (!uses_host)
+        return MOEC_OK;
+    MOEC_TRY(placement_pin(&self->placement, err));
+    MOEC_TRY(fill_expert_cache(self, err));
+    return capture_graphs(&capture, err);
+}
+
 /* The buffers are taken before any weight is read, so that a lack of memory shows at once. */
 static moec_status load_entered(cuda_executor *self, const executor_layout *layout, moec_error *err)
 {
@@ -83,19 +129,10 @@ static moec_status load_entered(cuda_executor *self, const executor_layout *layo
     MOEC_TRY(allocate_buffers(self, layout->buffer_bytes, err));
     MOEC_TRY(staging_open(&self->staging, &self->session,
                           split_size(&self->plan->split, PLAN_AXIS_STAGE), err));
-    self->graphs = (cuda_graphs){&self->session, self->plan, self->buffer_addresses,
-                                 self->options.no_overlap, collectives};
-    capture_request capture = {&self->graphs, layout};
-    weight_request weights = {
-        .session = &self->session,
-        .plan = self->plan,
-        .layout = layout,
-        .destination = self->buffer_addresses[PLAN_BUFFER_WEIGHTS],
-        .threads = self->options.threads,
-        .meanwhile = capture_graphs,
-        .meanwhile_context = &capture,
-    };
-    MOEC_TRY(cuda_load_weights(&weights, err));
+    self->graphs = (cuda_graphs){&self->session,     self->plan,       self->buffer_addresses,
+                                 self->buffer_bytes, &self->placement, self->options.no_overlap,
+                                 collectives};
+    MOEC_TRY(load_weights_and_graphs(self, layout, err));
     if (collectives)
         collectives_finish_capturing(collectives);
     return MOEC_OK;
@@ -176,6 +213,7 @@ static void cuda_close(executor *base)
         if (self->options.collectives)
             collectives_close(self->options.collectives);
         staging_close(&self->staging);
+        placement_close(&self->placement);
         for (size_t i = 0; i < self->plan->buffer_count; i++)
             if (self->buffer_addresses[i])
                 driver->cuMemFree_v2(self->buffer_addresses[i]);
@@ -204,6 +242,9 @@ static moec_status start(cuda_executor *self, moec_error *err)
     snprintf(self->base.device_name, sizeof self->base.device_name, "%s", self->session.facts.name);
     MOEC_TRY(cuda_check_compatibility(self->plan, &self->session.facts, err));
     self->base.overhead = cuda_overhead(self->session.facts.shares_host_memory, &self->plan->split);
+    self->base.host = cuda_host_room(self->session.facts.shares_host_memory, &self->plan->split);
+    if (placement_can_map_file(self->plan))
+        self->base.host.available_bytes = UINT64_MAX;
     MOEC_TRY(cuda_session_start(&self->session, err));
     MOEC_TRY(cuda_session_enter(&self->session, err));
     return leave(self, cuda_available_bytes(&self->session, &self->base.available_bytes, err));

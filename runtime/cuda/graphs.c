@@ -1,6 +1,7 @@
 #include "runtime/cuda/graphs.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/base/numbers.h"
 
@@ -36,20 +37,63 @@ static moec_status name_kernel(const plan_file *plan, const plan_launch *launch,
     return status;
 }
 
-static moec_status load_kernels(const cuda_graphs *graphs, int index, moec_error *err)
+static bool is_used(const cuda_graphs *graphs, const plan_launch *launch)
+{
+    return launch->use == PLAN_USE_ALWAYS || graphs->placement->hosting.experts > 0;
+}
+
+static moec_status open_side_stream(cuda_graphs *graphs, moec_error *err)
+{
+    const cuda_driver *driver = &graphs->session->driver;
+    if (graphs->side_stream)
+        return MOEC_OK;
+    MOEC_TRY(
+        CUDA_CALL(driver, err, cuStreamCreate, &graphs->side_stream, DRIVER_STREAM_NON_BLOCKING));
+    return CUDA_CALL(driver, err, cuEventCreate, &graphs->side_event, DRIVER_EVENT_NO_TIMING);
+}
+
+static moec_status load_kernels(cuda_graphs *graphs, int index, moec_error *err)
 {
     const plan_file *plan = graphs->plan;
     const plan_program *program = &plan->programs[index];
     for (uint32_t i = 0; i < program->launch_count; i++) {
         const plan_launch *launch = &plan->launches[program->first_launch + i];
-        if (launch->kind == PLAN_LAUNCH_KERNEL)
-            MOEC_TRY(name_kernel(plan, launch, load_kernel(graphs, launch->kernel, err), err));
+        if (launch->kind != PLAN_LAUNCH_KERNEL || !is_used(graphs, launch))
+            continue;
+        MOEC_TRY(name_kernel(plan, launch, load_kernel(graphs, launch->kernel, err), err));
+        if (launch->use == PLAN_USE_BESIDE)
+            MOEC_TRY(open_side_stream(graphs, err));
     }
     return MOEC_OK;
 }
 
+/* Weights may have moved, and the experts' cache is null unless it is in use. */
+static void link_arguments(const cuda_graphs *graphs, const plan_launch *launch,
+                           char *out_arguments)
+{
+    const plan_file *plan = graphs->plan;
+    plan_link_arguments(plan, launch, graphs->buffer_addresses, out_arguments);
+    for (uint32_t i = 0; i < launch->relocation_count; i++) {
+        const plan_relocation *relocation = &plan->relocations[launch->first_relocation + i];
+        uint32_t role = plan->buffers[relocation->buffer].role;
+        uint64_t address = 0;
+        if (role == PLAN_BUFFER_WEIGHTS)
+            address = placement_address(graphs->placement, relocation->offset);
+        else if (role != PLAN_BUFFER_EXPERT_CACHE || graphs->buffer_bytes[relocation->buffer] > 0)
+            continue;
+        memcpy(out_arguments + relocation->argument_offset, &address, sizeof address);
+    }
+}
+
+/* Where in the graph a launch goes. */
+typedef struct {
+    const plan_program *program;
+    bool follows_kernel; /* And nothing else, so that it may overlap that one. */
+    bool has_branch;
+} capture_point;
+
 static moec_status queue_launch(const cuda_graphs *graphs, const plan_launch *launch,
-                                bool follows_kernel, moec_error *err)
+                                const capture_point *point, moec_error *err)
 {
     const plan_kernel *kernel = &graphs->plan->kernels[launch->kernel];
     cuda_launch_attribute attributes[2] = {{0}};
@@ -57,12 +101,13 @@ static moec_status queue_launch(const cuda_graphs *graphs, const plan_launch *la
         .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
         .block = {kernel->threads, 1, 1},
         .shared_bytes = kernel->shared_bytes,
-        .stream = graphs->session->stream,
+        .stream = launch->use == PLAN_USE_BESIDE ? graphs->side_stream : graphs->session->stream,
         .attributes = attributes,
     };
     if (launch->most_blocks > 0)
         config.grid[0] = MOEC_MIN(launch->most_blocks, graphs->session->facts.multiprocessors);
-    if (launch->dependency == PLAN_OVERLAPS_PREVIOUS && follows_kernel && !graphs->no_overlap)
+    if (launch->dependency == PLAN_OVERLAPS_PREVIOUS && point->follows_kernel &&
+        !graphs->no_overlap)
         attributes[config.attribute_count++] =
             (cuda_launch_attribute){.id = DRIVER_LAUNCH_OVERLAPS, .value.overlaps = 1};
     if (launch->cluster_size > 1)
@@ -70,7 +115,13 @@ static moec_status queue_launch(const cuda_graphs *graphs, const plan_launch *la
             .id = DRIVER_LAUNCH_CLUSTER, .value.cluster = {launch->cluster_size, 1, 1}};
 
     _Alignas(16) char arguments[PLAN_MAX_ARGUMENT_BYTES] = {0};
-    plan_link_arguments(graphs->plan, launch, graphs->buffer_addresses, arguments);
+    if (point->program->kind == PLAN_PROGRAM_PROBE) { /* It reads whatever the card's buffer has. */
+        config.grid[0] =
+            MOEC_MAX(hosting_probe_blocks(launch, graphs->buffer_bytes[PLAN_BUFFER_WEIGHTS]), 1);
+        plan_link_arguments(graphs->plan, launch, graphs->buffer_addresses, arguments);
+    } else {
+        link_arguments(graphs, launch, arguments);
+    }
     void *parameters[] = {arguments};
     return CUDA_CALL(&graphs->session->driver, err, cuLaunchKernelEx, &config,
                      graphs->kernels[launch->kernel].function, parameters, NULL);
@@ -85,21 +136,38 @@ static moec_status queue_collective(const cuda_graphs *graphs, const plan_launch
                              graphs->session->stream, err);
 }
 
+/* Starts the branch after the launches so far, or makes the later ones wait for its end. */
+static moec_status set_branch(const cuda_graphs *graphs, capture_point *point, bool has_branch,
+                              moec_error *err)
+{
+    const cuda_driver *driver = &graphs->session->driver;
+    if (point->has_branch == has_branch)
+        return MOEC_OK;
+    cuda_stream streams[] = {graphs->session->stream, graphs->side_stream};
+    point->has_branch = has_branch;
+    point->follows_kernel = false;
+    MOEC_TRY(CUDA_CALL(driver, err, cuEventRecord, graphs->side_event, streams[!has_branch]));
+    return CUDA_CALL(driver, err, cuStreamWaitEvent, streams[has_branch], graphs->side_event, 0);
+}
+
 static moec_status queue_program(const cuda_graphs *graphs, int index, bool follows_kernel,
                                  moec_error *err)
 {
     const plan_file *plan = graphs->plan;
-    const plan_program *program = &plan->programs[index];
-    for (uint32_t i = 0; i < program->launch_count; i++) {
-        const plan_launch *launch = &plan->launches[program->first_launch + i];
+    capture_point point = {&plan->programs[index], follows_kernel};
+    for (uint32_t i = 0; i < point.program->launch_count; i++) {
+        const plan_launch *launch = &plan->launches[point.program->first_launch + i];
+        if (!is_used(graphs, launch))
+            continue;
+        if (launch->use != PLAN_USE_ALWAYS)
+            MOEC_TRY(set_branch(graphs, &point, launch->use == PLAN_USE_BESIDE, err));
         if (launch->kind == PLAN_LAUNCH_KERNEL)
-            MOEC_TRY(
-                name_kernel(plan, launch, queue_launch(graphs, launch, follows_kernel, err), err));
+            MOEC_TRY(name_kernel(plan, launch, queue_launch(graphs, launch, &point, err), err));
         else
             MOEC_TRY(queue_collective(graphs, launch, err));
-        follows_kernel = launch->kind == PLAN_LAUNCH_KERNEL;
+        point.follows_kernel = launch->kind == PLAN_LAUNCH_KERNEL && launch->use != PLAN_USE_BESIDE;
     }
-    return MOEC_OK;
+    return set_branch(graphs, &point, false, err);
 }
 
 /* Kernels read the step before they wait, so none may overlap the one that writes it. */
@@ -173,6 +241,10 @@ void graphs_close(cuda_graphs *graphs)
     for (size_t i = 0; graphs->kernels && i < graphs->plan->kernel_count; i++)
         if (graphs->kernels[i].module)
             graphs->session->driver.cuModuleUnload(graphs->kernels[i].module);
+    if (graphs->side_event)
+        graphs->session->driver.cuEventDestroy_v2(graphs->side_event);
+    if (graphs->side_stream)
+        graphs->session->driver.cuStreamDestroy_v2(graphs->side_stream);
     free(graphs->captured);
     free(graphs->kernels);
 }

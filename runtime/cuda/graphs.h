@@ -3,8 +3,7 @@
 #define MOEC_CUDA_GRAPHS_H
 
 #include "runtime/cuda/collectives.h"
-#include "runtime/cuda/session.h"
-#include "runtime/executor/executor.h"
+#include "runtime/cuda/placement.h"
 
 typedef struct {
     cuda_module module;
@@ -16,16 +15,21 @@ typedef struct {
     cuda_executable executable;
 } captured_graph;
 
-/* The caller sets the first five fields and zeroes the rest. */
+/* The caller sets the first seven fields and zeroes the rest. */
 typedef struct {
     const cuda_session *session;
     const plan_file *plan;
     const uint64_t *buffer_addresses;
+    const uint64_t *buffer_bytes;
+    const weight_placement *placement;
     bool no_overlap;
     const cuda_collectives *collectives; /* NULL with one rank. */
     loaded_kernel *kernels;
     captured_graph *captured;
     size_t captured_count;
+    /* These two make the branch for launches that run beside others. They come with the first. */
+    cuda_stream side_stream;
+    cuda_event side_event;
 } cuda_graphs;
 
 /* Loads the kernels of the programs in use and captures a graph for each, and for each joined

@@ -1,6 +1,7 @@
 #include "runtime/cuda/weights.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "runtime/base/numbers.h"
 #include "runtime/base/parallel.h"
@@ -62,13 +63,29 @@ static void reader_close(const cuda_driver *driver, const weight_reader *reader)
         driver->cuMemFreeHost(reader->pinned);
 }
 
-/* Where the device's memory is the host's, the system's cache of the file is a second copy. */
+/* Where weights end up in the host's memory, the system's cache of the file is a second copy. */
 static void drop_second_copy(const weight_request *request, uint64_t offset, uint64_t bytes)
 {
-    if (!request->session->facts.shares_host_memory)
+    if (!request->session->facts.shares_host_memory && !request->placement->mapping)
         return;
     uint64_t lead = MOEC_MIN(offset, (uint64_t)CACHE_PIECE_BYTES);
     plan_uncache_weights(request->plan, offset - lead, lead + bytes);
+}
+
+static moec_status distribute(const weight_load *load, const char *staged, uint64_t offset,
+                              uint64_t bytes, moec_error *err)
+{
+    const weight_placement *placement = load->request->placement;
+    for (uint64_t done = 0; done < bytes;) {
+        placed_run run = placement_run_at(placement, offset + done, bytes - done);
+        if (!run.on_host)
+            MOEC_TRY(CUDA_CALL(load->driver, err, cuMemcpyHtoDAsync_v2, run.on_card, staged + done,
+                               run.bytes, load->stream));
+        else if (!placement->maps_file)
+            memcpy(run.on_host, staged + done, run.bytes);
+        done += run.bytes;
+    }
+    return MOEC_OK;
 }
 
 static moec_status copy_extent(weight_load *load, weight_reader *reader, size_t extent,
@@ -85,8 +102,7 @@ static moec_status copy_extent(weight_load *load, weight_reader *reader, size_t 
     if (reader->extents_read++ >= 2)
         MOEC_TRY(CUDA_CALL(driver, err, cuEventSynchronize, reader->drained[half]));
     MOEC_TRY(plan_read_extent(plan, extent, staged, err));
-    MOEC_TRY(CUDA_CALL(driver, err, cuMemcpyHtoDAsync_v2, load->request->destination + offset,
-                       staged, bytes, load->stream));
+    MOEC_TRY(distribute(load, staged, offset, bytes, err));
     MOEC_TRY(CUDA_CALL(driver, err, cuEventRecord, reader->drained[half], load->stream));
     drop_second_copy(load->request, offset, bytes);
     load->done_bytes += bytes;
@@ -108,6 +124,8 @@ static moec_status run_job(void *context, size_t index, int worker, moec_error *
 {
     weight_load *load = context;
     const weight_request *request = load->request;
+    if (index == 0 && !request->meanwhile)
+        return MOEC_OK;
     MOEC_TRY(cuda_session_enter(request->session, err));
     moec_status status = index == 0 ? request->meanwhile(request->meanwhile_context, err)
                                     : copy_extent(load, &load->readers[worker], index - 1, err);
@@ -129,8 +147,7 @@ moec_status cuda_load_weights(const weight_request *request, moec_error *err)
     const plan_file *plan = request->plan;
     const cuda_driver *driver = &request->session->driver;
     weight_load load = {request, driver};
-    load.extent_count =
-        plan_extents_within(plan, request->layout->buffer_bytes[PLAN_BUFFER_WEIGHTS]);
+    load.extent_count = plan_extents_within(plan, request->bytes);
     for (size_t i = 0; i < load.extent_count; i++)
         load.half_bytes = MOEC_MAX(load.half_bytes, plan->extents[i].bytes);
     MOEC_TRY(CUDA_CALL(driver, err, cuStreamCreate, &load.stream, DRIVER_STREAM_NON_BLOCKING));

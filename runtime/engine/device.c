@@ -79,6 +79,9 @@ moec_status device_choose_sizes(const executor *device, const plan_file *file,
         .looks_up_drafts = options->draft == MOERUN_DRAFT_LOOKUP && !options->for_scoring,
         .takes_draft_model = options->draft == MOERUN_DRAFT_AUTO && !options->for_scoring,
         .draft_tokens = options->draft_tokens,
+        .host_memory = options->host_memory,
+        .host = device->host,
+        .expert_slots = options->expert_slots,
     };
     moec_status status = sizing_choose(file, &wishes, out_sizes, err);
     if (status != MOEC_OK)

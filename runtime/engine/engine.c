@@ -215,6 +215,7 @@ static void sample_step(moerun_engine *engine, const queued_step *finished,
         .programs = finished->slice_start == 0 ? finished->programs : *ONE_PROGRAM(finished->body),
         .routing = finished->routing,
         .refined_parts = finished->refined_parts,
+        .has_expert_cache = engine->info.expert_slots > 0,
         .clocks = finished->clocks,
         .clock_count = finished->reads_clocks ? shared->clock_count : 0,
     };

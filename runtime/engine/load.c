@@ -78,6 +78,9 @@ static moec_status set_up(moerun_engine *engine, const moerun_load_options *opti
         .scratch_bytes = sizing_role_bytes(fullest, &sizes, PLAN_BUFFER_SCRATCH),
         .sketch_bytes = sizing_role_bytes(fullest, &sizes, PLAN_BUFFER_SKETCH),
         .draft = name_drafts(engine->plan, sizes.drafts.source),
+        .host_bytes = hosting_host_bytes(file, &sizes),
+        .expert_slots = sizes.hosting.slots,
+        .link_bytes_per_s = engine->device->link_bytes_per_s,
     };
     engine_publish_statistics(engine);
     engine->on_rank_failure = options->on_rank_failure;

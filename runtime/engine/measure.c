@@ -79,6 +79,13 @@ bool moerun_read_kernel_profile(const moerun_engine *engine, moerun_phase phase,
     return found;
 }
 
+static moec_status drain(executor *device, moec_error *err)
+{
+    uint64_t mark = 0;
+    MOEC_TRY(device->call->mark(device, &mark, err));
+    return device->call->wait(device, mark, err);
+}
+
 /* `out_seconds` is for one run. */
 static moec_status time_runs(executor *device, int program, int runs, double *out_seconds,
                              moec_error *err)
@@ -86,9 +93,7 @@ static moec_status time_runs(executor *device, int program, int runs, double *ou
     double start = monotonic_seconds();
     for (int run = 0; run < runs; run++)
         MOEC_TRY(device->call->run(device, ONE_PROGRAM(program), err));
-    uint64_t mark = 0;
-    MOEC_TRY(device->call->mark(device, &mark, err));
-    MOEC_TRY(device->call->wait(device, mark, err));
+    MOEC_TRY(drain(device, err));
     *out_seconds = (monotonic_seconds() - start) / runs;
     return MOEC_OK;
 }
@@ -105,29 +110,51 @@ static moec_status time_probe(executor *device, int probe, double *out_seconds, 
     return MOEC_OK;
 }
 
+static moec_status check_idle(moerun_engine *engine, const char *task, moec_error *err)
+{
+    if (engine->failure != MOEC_OK)
+        return moec_fail(err, engine->failure, "%s", engine->failure_cause.message);
+    if (moerun_has_work(engine, 0))
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "%s only on an idle engine", task);
+    return MOEC_OK;
+}
+
+static moec_status stop_if_failed(moerun_engine *engine, moec_status status, moec_error *err)
+{
+    if (status != MOEC_OK) {
+        engine_shut_down(engine, status, err);
+        engine_publish_statistics(engine);
+    }
+    return status;
+}
+
+static double probed_bytes(const step_staging *staging, const plan_program *probe)
+{
+    const plan_file *file = staging->plan;
+    uint64_t buffer_bytes = sizing_buffer_bytes(file, &staging->sizes, PLAN_BUFFER_WEIGHTS);
+    double bytes = 0;
+    for (uint32_t index = 0; index < probe->launch_count; index++) {
+        const plan_launch *launch = &file->launches[probe->first_launch + index];
+        double share = hosting_is_used(staging->sizes.hosting)
+                           ? (double)hosting_probe_blocks(launch, buffer_bytes) / launch->grid[0]
+                           : 1;
+        bytes += share * (double)launch->traffic.weight_bytes;
+    }
+    return bytes;
+}
+
 static moec_status measure_bandwidth(moerun_engine *engine, double *out_bytes_per_s,
                                      moec_error *err)
 {
     const plan_file *file = engine->plan->file;
-    if (engine->failure != MOEC_OK)
-        return moec_fail(err, engine->failure, "%s", engine->failure_cause.message);
-    if (moerun_has_work(engine, 0))
-        return moec_fail(err, MOEC_BAD_ARGUMENT, "bandwidth is measured only on an idle engine");
+    MOEC_TRY(check_idle(engine, "bandwidth is measured", err));
     int probe = programs_find(file, PLAN_PROGRAM_PROBE, 0);
     if (probe < 0)
         return moec_fail(err, MOEC_UNSUPPORTED, "%s: the plan has no bandwidth probe", file->path);
     double seconds = 0;
-    moec_status status = time_probe(engine->replicas.items[0].staging.device, probe, &seconds, err);
-    if (status != MOEC_OK) {
-        engine_shut_down(engine, status, err);
-        engine_publish_statistics(engine);
-        return status;
-    }
-    const plan_program *program = &file->programs[probe];
-    double bytes = 0;
-    for (uint32_t index = 0; index < program->launch_count; index++)
-        bytes += (double)file->launches[program->first_launch + index].traffic.weight_bytes;
-    *out_bytes_per_s = bytes / seconds;
+    const step_staging *staging = &engine->replicas.items[0].staging;
+    MOEC_TRY(stop_if_failed(engine, time_probe(staging->device, probe, &seconds, err), err));
+    *out_bytes_per_s = probed_bytes(staging, &file->programs[probe]) / seconds;
     return MOEC_OK;
 }
 
@@ -137,4 +164,32 @@ moerun_status moerun_measure_bandwidth(moerun_engine *engine, double *out_bytes_
     moec_error error;
     *out_bytes_per_s = 0;
     return boundary_status(measure_bandwidth(engine, out_bytes_per_s, &error), &error, err);
+}
+
+/* Reads come from the last stage, which may have no experts. */
+static moec_status read_expert_counts(moerun_engine *engine, expert_counts *out_counts,
+                                      moec_error *err)
+{
+    const step_staging *staging = &engine->replicas.items[0].staging;
+    const plan_file *last = plan_part_of(staging->plan, split_ranks(&staging->plan->split) - 1);
+    executor *device = staging->device;
+    MOEC_TRY(check_idle(engine, "the experts' traffic is read", err));
+    if (hosting_experts(last, staging->sizes.hosting) == 0)
+        return MOEC_OK;
+    uint32_t buffer = (uint32_t)plan_find_buffer(last, PLAN_BUFFER_EXPERT_CACHE);
+    moec_status status = device->call->read(device, buffer, offsetof(expert_cache, counts),
+                                            sizeof *out_counts, out_counts, err);
+    return stop_if_failed(engine, status == MOEC_OK ? drain(device, err) : status, err);
+}
+
+moerun_status moerun_read_expert_traffic(moerun_engine *engine, moerun_expert_traffic *out_traffic,
+                                         moerun_error *err)
+{
+    moec_error error;
+    expert_counts counts = {0};
+    moec_status status = read_expert_counts(engine, &counts, &error);
+    moerun_expert_traffic traffic = {sizeof traffic, counts.chosen, counts.missed,
+                                     counts.missed_bytes};
+    boundary_write(&traffic, sizeof traffic, out_traffic);
+    return boundary_status(status, &error, err);
 }

@@ -122,7 +122,7 @@ static double launch_bytes(const meter *self, const plan_traffic *traffic,
 static uint64_t end_clock(const plan_file *plan, const program_list *programs, uint32_t place)
 {
     const plan_program *own = &plan->programs[programs->items[place]];
-    if (plan_is_head(own->kind))
+    if (plan_records_its_end(own->kind))
         return (uint64_t)plan->launches[own->first_launch + own->launch_count - 1].clock + 1;
     if (place + 1 == programs->count)
         return UINT64_MAX;
@@ -130,10 +130,19 @@ static uint64_t end_clock(const plan_file *plan, const program_list *programs, u
     return next->launch_count > 0 ? plan->launches[next->first_launch].clock : UINT64_MAX;
 }
 
-/* A collective has no clock, so its time counts as that of the kernel before it. */
-static uint32_t next_kernel(const plan_launch *launches, uint32_t index, uint32_t count)
+/* A collective has no clock, so its time counts as that of the kernel before it. A launch that runs
+ * beside others counts only as far as it holds them up. */
+static bool is_timed(const plan_launch *launch, const step_sample *sample)
 {
-    while (index < count && launches[index].kind != PLAN_LAUNCH_KERNEL)
+    return launch->kind == PLAN_LAUNCH_KERNEL &&
+           (launch->use == PLAN_USE_ALWAYS ||
+            (launch->use == PLAN_USE_WITH_CACHE && sample->has_expert_cache));
+}
+
+static uint32_t next_kernel(const step_sample *sample, const plan_launch *launches, uint32_t index,
+                            uint32_t count)
+{
+    while (index < count && !is_timed(&launches[index], sample))
         index++;
     return index;
 }
@@ -153,8 +162,9 @@ static void add_program(const meter *self, const step_sample *sample, uint32_t p
     bool runs_again = place + 1 < programs->count && programs->items[place + 1] == program;
     const plan_launch *launches = plan->launches + plan->programs[program].first_launch;
     uint32_t count = plan->programs[program].launch_count;
-    for (uint32_t index = next_kernel(launches, 0, count), next; index < count; index = next) {
-        next = next_kernel(launches, index + 1, count);
+    for (uint32_t index = next_kernel(sample, launches, 0, count), next; index < count;
+         index = next) {
+        next = next_kernel(sample, launches, index + 1, count);
         kernel_totals *kernel = &totals->kernels[self->first_of_name[launches[index].kernel]];
         double bytes = launch_bytes(self, &launches[index].traffic, sample);
         totals->bytes += bytes;

@@ -44,6 +44,7 @@ typedef struct {
     program_list programs;
     const int32_t *routing;
     uint32_t refined_parts;
+    bool has_expert_cache;
     const uint64_t *clocks;
     size_t clock_count; /* 0 when the clocks were not read. */
 } step_sample;

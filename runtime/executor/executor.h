@@ -50,7 +50,14 @@ typedef struct {
     uint64_t fixed_bytes;
     uint32_t page_bytes;   /* Each buffer is rounded up to a multiple of this, unless it is 0. */
     uint32_t launch_bytes; /* Each launch of each prepared program takes this much. */
+    uint64_t host_bytes;   /* It takes this much of the host's memory beside any weights there. */
 } memory_overhead;
+
+/* What a device could keep in the host's memory. */
+typedef struct {
+    bool is_apart; /* The device has a memory of its own, so that this would gain something. */
+    uint64_t available_bytes;
+} host_room;
 
 typedef struct executor executor;
 
@@ -82,6 +89,8 @@ struct executor {
     char device_name[128];
     uint64_t available_bytes; /* The buffers and the overhead may take this much. */
     memory_overhead overhead;
+    host_room host;
+    double link_bytes_per_s; /* From the host, as timed while the load filled the experts' cache. */
     /* With several ranks: an executor for each replica, which is loaded and closed with this one.
      * This one writes to and runs them all, and reads from the one that the caller names. */
     executor **replicas;

@@ -15,6 +15,14 @@ typedef struct {
     uint32_t most_tokens; /* In one chain. It is 0 with DRAFT_NONE. */
 } draft_sizes;
 
+/* What lies in the host's memory. With zeros, all weights are on the card. */
+typedef struct {
+    uint32_t experts; /* So many of each layer's, from the first. The others stay on the card. */
+    uint32_t slots; /* The card caches so many of those, or all that a part has if that is fewer. */
+    uint32_t has_tables;
+    uint32_t reserved;
+} hosting_sizes;
+
 typedef struct engine_sizes {
     uint32_t context;
     uint32_t sequences;
@@ -27,6 +35,7 @@ typedef struct engine_sizes {
     uint32_t sketches;     /* It is 1 with the sketch of the head. */
     memory_overhead overhead;
     draft_sizes drafts;
+    hosting_sizes hosting;
 } engine_sizes;
 
 #endif

@@ -6,8 +6,6 @@
 #include "runtime/base/units.h"
 
 enum {
-    /* Until a default context of this length fits, large buckets and sequences give way. */
-    USEFUL_CONTEXT = 8192,
     FULL_PAGES_PER_LANDMARK = 16,
     /* Without copies of its states, a recurrent model has no prefix cache at all. So the first few
      * come before the context, and give way last. */
@@ -100,7 +98,8 @@ static uint64_t scratch_bytes(const plan_file *plan, const engine_sizes *sizes)
     return largest;
 }
 
-static uint64_t scale_count(const engine_sizes *sizes, const plan_buffer *buffer)
+static uint64_t scale_count(const plan_file *plan, const engine_sizes *sizes,
+                            const plan_buffer *buffer)
 {
     switch (buffer->scale) {
     case PLAN_SCALE_ROWS:
@@ -117,6 +116,8 @@ static uint64_t scale_count(const engine_sizes *sizes, const plan_buffer *buffer
         return sizes->sketches;
     case PLAN_SCALE_CHAIN_ROWS:
         return sizes->drafts.source == DRAFT_NONE ? 0 : sizes->decode_rows;
+    case PLAN_SCALE_EXPERT_SLOTS:
+        return hosting_slots(plan, sizes->hosting);
     default:
         return 0;
     }
@@ -145,16 +146,26 @@ uint64_t sizing_bytes_per_token(const plan_file *plan, const engine_sizes *sizes
     return bytes;
 }
 
+/* Weights are read in whole extents, and one may have both the model's and the draft's. */
+uint64_t sizing_loaded_bytes(const plan_file *plan, const engine_sizes *sizes)
+{
+    uint64_t bytes = plan->buffers[PLAN_BUFFER_WEIGHTS].fixed_bytes;
+    return lacks_draft_model(plan, sizes)
+               ? MOEC_MIN(bytes, plan->drafting->first_weight_byte + PLAN_MAX_EXTENT_BYTES)
+               : bytes;
+}
+
 uint64_t sizing_buffer_bytes(const plan_file *plan, const engine_sizes *sizes, size_t buffer)
 {
     const plan_buffer *record = &plan->buffers[buffer];
     uint64_t bytes =
-        add_scaled(record->fixed_bytes, record->bytes_each, scale_count(sizes, record));
+        add_scaled(record->fixed_bytes, record->bytes_each, scale_count(plan, sizes, record));
     if (record->is_of_draft && lacks_draft_model(plan, sizes))
         return 0;
-    /* Weights are read in whole extents, and one may have both the model's and the draft's. */
-    if (record->role == PLAN_BUFFER_WEIGHTS && lacks_draft_model(plan, sizes))
-        return MOEC_MIN(bytes, plan->drafting->first_weight_byte + PLAN_MAX_EXTENT_BYTES);
+    if (record->role == PLAN_BUFFER_EXPERT_CACHE && hosting_experts(plan, sizes->hosting) == 0)
+        return 0;
+    if (record->role == PLAN_BUFFER_WEIGHTS)
+        return hosting_card_bytes(plan, sizes->hosting, sizing_loaded_bytes(plan, sizes));
     if (record->role == PLAN_BUFFER_SCRATCH)
         return MOEC_MAX(bytes, scratch_bytes(plan, sizes));
     if (record->role == PLAN_BUFFER_PAGE_TABLES)
@@ -250,7 +261,7 @@ static void set_pages(const plan_file *plan, engine_sizes *sizes, uint64_t full_
     }
 }
 
-/* The choices that can give way when memory is short, and the overhead, which cannot. */
+/* The first four can give way when memory is short, and the others cannot. */
 typedef struct {
     uint32_t sequences;
     uint32_t prefill_rows;
@@ -258,6 +269,7 @@ typedef struct {
     uint32_t state_copies;
     memory_overhead overhead;
     draft_sizes drafts;
+    hosting_sizes hosting;
 } engine_shape;
 
 /* Gives sizes with a cache for one sequence of the whole context. That is the least with which no
@@ -276,6 +288,7 @@ static engine_sizes least_sizes(const plan_file *plan, engine_shape shape, uint3
         .state_copies = shape.state_copies,
         .overhead = shape.overhead,
         .drafts = shape.drafts,
+        .hosting = shape.hosting,
     };
     sizes.head_rows = MOEC_MAX(sizes.head_rows, sizes.decode_rows);
     set_pages(plan, &sizes, sizing_table_entries(&sizes), false);
@@ -460,6 +473,7 @@ static engine_shape fullest_shape(const plan_file *plan, const sizing_wishes *wi
         .state_copies = wishes->for_prefix_cache && plan_has_states(plan) ? FIRST_STATE_COPIES : 0,
         .overhead = wishes->overhead,
         .drafts = wished_drafts(plan, wishes),
+        .hosting = wishes->hosting,
     };
 }
 
@@ -513,7 +527,7 @@ static moec_status choose(const plan_file *plan, const sizing_wishes *wishes,
     uint32_t longest = wishes->context ? wishes->context : plan->model->max_context;
     if (wishes->cache_tokens)
         longest = (uint32_t)MOEC_MIN(longest, wishes->cache_tokens);
-    uint32_t needed = wishes->context ? longest : MOEC_MIN(longest, USEFUL_CONTEXT);
+    uint32_t needed = wishes->context ? longest : MOEC_MIN(longest, SIZING_USEFUL_CONTEXT);
     engine_shape shape = fullest_shape(plan, wishes);
     bool can_shrink = true;
     while (can_shrink && least_bytes(plan, shape, needed) > wishes->memory)
@@ -534,8 +548,8 @@ static moec_status choose(const plan_file *plan, const sizing_wishes *wishes,
     return MOEC_OK;
 }
 
-moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
-                          engine_sizes *out_sizes, moec_error *err)
+moec_status sizing_choose_for_card(const plan_file *plan, const sizing_wishes *wishes,
+                                   engine_sizes *out_sizes, moec_error *err)
 {
     MOEC_TRY(check_wishes(plan, wishes, err));
     sizing_wishes plain = without_optional_draft(wishes);
@@ -544,7 +558,7 @@ moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
     moec_error unused;
     if (wished_drafts(plan, wishes).source != out_sizes->drafts.source &&
         choose(plan, wishes, &drafting, &unused) == MOEC_OK &&
-        drafting.context >= MOEC_MIN(out_sizes->context, USEFUL_CONTEXT))
+        drafting.context >= MOEC_MIN(out_sizes->context, SIZING_USEFUL_CONTEXT))
         *out_sizes = drafting;
     return MOEC_OK;
 }

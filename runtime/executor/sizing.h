@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 
+#include "runtime/executor/hosting.h"
 #include "runtime/executor/programs.h"
 
 /* Zero leaves a choice open, except for `memory`. */
@@ -29,11 +30,25 @@ typedef struct {
      * gives way to a useful context. */
     bool takes_draft_model;
     uint32_t draft_tokens;
+    /* Weights that do not fit may take so much of the host's room. With 0 there are none. */
+    uint64_t host_memory;
+    host_room host;
+    uint32_t
+        expert_slots; /* If this is given, experts lie on the host even where they would fit. */
+    hosting_sizes hosting; /* sizing_choose() works it out, and the next two take it as it is. */
 } sizing_wishes;
+
+enum {
+    /* Until a default context of this length fits, large buckets and sequences give way. */
+    SIZING_USEFUL_CONTEXT = 8192
+};
 
 /* On MOEC_NO_MEMORY, the message says what would fit. */
 MOEC_MUST_USE moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
                                         engine_sizes *out_sizes, moec_error *err);
+
+MOEC_MUST_USE moec_status sizing_choose_for_card(const plan_file *plan, const sizing_wishes *wishes,
+                                                 engine_sizes *out_sizes, moec_error *err);
 
 /* Gives the smallest sizes that meet the wishes, however much memory they take. A context that was
  * left open becomes one page. */
@@ -57,6 +72,9 @@ uint64_t sizing_buffer_bytes(const plan_file *plan, const engine_sizes *sizes, s
 uint64_t sizing_role_bytes(const plan_file *plan, const engine_sizes *sizes, plan_buffer_role role);
 /* Adds up all buffers, each aligned, and the overhead. */
 uint64_t sizing_part_bytes(const plan_file *plan, const engine_sizes *sizes);
+
+/* So many bytes from the start of the plan's weights are loaded, wherever they go. */
+uint64_t sizing_loaded_bytes(const plan_file *plan, const engine_sizes *sizes);
 
 /* These give the part that takes most memory, and how much that is. */
 const plan_file *sizing_fullest_part(const plan_file *plan, const engine_sizes *sizes);

@@ -220,6 +220,12 @@ typedef struct {
     moerun_draft draft; /* An engine that is `for_scoring` never drafts. */
     /* The guesses for each sequence in a step. 0: as many as are likely to pay, or none. */
     uint32_t draft_tokens;
+
+    /* If the weights do not fit the GPU, experts may lie in this much of the host's memory, for
+     * each rank. The GPU then caches those in use. 0: none. UINT64_MAX: all that can be spared. */
+    uint64_t host_memory;
+    /* With `host_memory`: the most experts in that cache, even if all would fit. 0: no limit. */
+    uint32_t expert_slots;
 } moerun_load_options;
 
 typedef struct {
@@ -233,8 +239,11 @@ typedef struct {
     uint64_t memory_bytes; /* At most; the engine takes no more device memory after load. */
     uint64_t cache_bytes;
     uint64_t scratch_bytes;
-    uint64_t sketch_bytes; /* 0 if the plan has no sketch of its head, or it was left out. */
-    const char *draft;     /* The draft model's name, "lookup", or NULL if it does not draft. */
+    uint64_t sketch_bytes;   /* 0 if the plan has no sketch of its head, or it was left out. */
+    const char *draft;       /* The draft model's name, "lookup", or NULL if it does not draft. */
+    uint64_t host_bytes;     /* 0 if all weights are on the device. */
+    uint32_t expert_slots;   /* The experts that it caches of those on the host. */
+    double link_bytes_per_s; /* From the host, as timed by the load; 0 if it was not. */
 } moerun_engine_info;
 
 /* `options` may be NULL. The plan must outlive the engine. */
@@ -522,6 +531,19 @@ MOERUN_API void moerun_watch_launches(moerun_engine *engine,
  * The engine must have no unfinished request. */
 MOERUN_API moerun_status moerun_measure_bandwidth(moerun_engine *engine, double *out_bytes_per_s,
                                                   moerun_error *err);
+
+/* Since the load, over the layers of all decode steps. With several ranks it is one rank's. */
+typedef struct {
+    size_t size;
+    uint64_t chosen_experts; /* One that several sequences choose in a step counts once. */
+    uint64_t missed_experts; /* Those that had to come from the host. */
+    uint64_t missed_bytes;
+} moerun_expert_traffic;
+
+/* The engine must be idle. It gives zeros if no expert lies on the host. Set out_traffic->size. */
+MOERUN_API moerun_status moerun_read_expert_traffic(moerun_engine *engine,
+                                                    moerun_expert_traffic *out_traffic,
+                                                    moerun_error *err);
 
 /* Random weights show neither how often drafts stand nor how real text shares experts. A benchmark
  * can force both while every kernel still runs. The answers then mean nothing. */

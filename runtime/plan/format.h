@@ -83,6 +83,7 @@ typedef enum {
     PLAN_SECTION_SPLIT,       /* One plan_split. This and the next are absent with one rank. */
     PLAN_SECTION_SHARE,       /* One plan_share. */
     PLAN_SECTION_DRAFTING,    /* One plan_drafting, in a plan that can verify drafts. */
+    PLAN_SECTION_MOVABLES,    /* plan_movable, in the order of their offsets. */
     PLAN_SECTION_KINDS,
 } plan_section_kind;
 
@@ -169,6 +170,23 @@ typedef struct {
     uint32_t reserved;
 } plan_drafting;
 
+typedef enum {
+    PLAN_MOVABLE_UP, /* Each expert's gate and up. */
+    PLAN_MOVABLE_DOWN,
+    PLAN_MOVABLE_TABLE, /* Kernels only look up rows of it. It is one piece. */
+    PLAN_MOVABLE_KINDS,
+} plan_movable_kind;
+
+/* Weights that a load may keep in the host's memory: `count` equal pieces from `offset` on. */
+typedef struct {
+    uint64_t offset;
+    uint64_t bytes_each;
+    uint32_t kind;
+    uint32_t layer; /* It counts this part's MoE layers. */
+    uint32_t count;
+    uint32_t shared; /* So many further experts follow, which always stay on the card. */
+} plan_movable;
+
 /* Extents follow one another and cover the weights. */
 typedef struct {
     uint64_t bytes;
@@ -199,6 +217,8 @@ typedef enum {
     PLAN_BUFFER_CHAINS,        /* step_chains. At most one. */
     PLAN_BUFFER_DRAFT_UPDATES, /* What drafted rows would do to one layer's recurrent states. */
     PLAN_BUFFER_HIDDEN_STATES, /* Those from which a draft model goes on. */
+    /* See expert_cache.h. It is empty, and its address null, unless experts lie on the host. */
+    PLAN_BUFFER_EXPERT_CACHE,
     PLAN_BUFFER_ROLES,
 } plan_buffer_role;
 
@@ -217,6 +237,7 @@ typedef enum {
     PLAN_SCALE_STATES,     /* It grows with the slots and the prefix cache's copies. */
     PLAN_SCALE_SKETCHES,   /* This is 1 if the load has room for the sketch, and otherwise 0. */
     PLAN_SCALE_CHAIN_ROWS, /* It grows with the rows of the largest body that verifies drafts. */
+    PLAN_SCALE_EXPERT_SLOTS,
     PLAN_SCALES,
 } plan_scale;
 
@@ -266,6 +287,12 @@ static inline bool plan_is_head(uint32_t kind)
     return kind == PLAN_PROGRAM_HEAD || kind == PLAN_PROGRAM_SKETCHED_HEAD;
 }
 
+/* A step may end with such a program, so its last launch also records when it ended. */
+static inline bool plan_records_its_end(uint32_t kind)
+{
+    return plan_is_head(kind) || kind == PLAN_PROGRAM_ACCEPT;
+}
+
 static inline bool plan_runs_draft_model(uint32_t kind)
 {
     return kind == PLAN_PROGRAM_DRAFT || kind == PLAN_PROGRAM_FOLLOW_DECODE ||
@@ -307,6 +334,15 @@ typedef enum {
     PLAN_DEPENDENCIES,
 } plan_dependency;
 
+typedef enum {
+    PLAN_USE_ALWAYS,
+    PLAN_USE_WITH_CACHE, /* It is left out unless experts lie on the host. */
+    /* So is this, which also runs beside the launches after it. It ends before the next of the use
+     * above, and before its program does. */
+    PLAN_USE_BESIDE,
+    PLAN_USES,
+} plan_use;
+
 /* The bytes that a launch must read: `weight_bytes`, and `expert_bytes` for each distinct expert
  * chosen in `moe_layer`, and `cache_bytes` for each key that it sees in `cache_kind`. It also reads
  * or writes `state_bytes` for each sequence, and reads `refined_bytes` for each part that the
@@ -334,12 +370,14 @@ typedef struct {
     uint32_t first_relocation;
     uint32_t relocation_count;
     /* The entry of the clock buffer that gets the time at which this launch's inputs were ready.
-     * The last launch of a head also writes the time of its end, to the entry after its own. */
+     * With plan_records_its_end, the last launch writes that to the entry after its own. */
     uint32_t clock;
     /* Unless it is 0, the kernel is persistent: in place of grid[0], it gets a block for each of
      * the device's multiprocessors, up to this many. */
     uint32_t most_blocks;
     plan_traffic traffic;
+    uint32_t use;
+    uint32_t reserved;
 } plan_launch;
 
 typedef enum {

@@ -36,6 +36,8 @@ typedef struct plan_file {
     const plan_extent *extents;
     const uint64_t *extent_offsets; /* From the start of the weights. */
     size_t extent_count;
+    const plan_movable *movables;
+    size_t movable_count;
     const plan_buffer *buffers;
     size_t buffer_count;
     const plan_kernel *kernels;

@@ -28,6 +28,7 @@ static const struct {
     [PLAN_SECTION_SPLIT] = {"split", sizeof(plan_split)},
     [PLAN_SECTION_SHARE] = {"share", sizeof(plan_share)},
     [PLAN_SECTION_DRAFTING] = {"drafting", sizeof(plan_drafting)},
+    [PLAN_SECTION_MOVABLES] = {"movables", sizeof(plan_movable)},
 };
 
 typedef struct {
@@ -122,6 +123,8 @@ static void point_at_sections(plan_file *plan, const found_section *found)
     if (found[PLAN_SECTION_SPLIT].count > 0)
         plan->split = *(const plan_split *)found[PLAN_SECTION_SPLIT].records;
     plan->drafting = found[PLAN_SECTION_DRAFTING].records;
+    plan->movables = found[PLAN_SECTION_MOVABLES].records;
+    plan->movable_count = found[PLAN_SECTION_MOVABLES].count;
     plan->answer_bytes = blob_of(found[PLAN_SECTION_ANSWERS]);
     plan->cubins = blob_of(found[PLAN_SECTION_CUBINS]);
     plan->arguments = blob_of(found[PLAN_SECTION_ARGUMENTS]);

@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "runtime/plan/movables.h"
 #include "runtime/plan/sections.h"
 
 /* Far above any real plan, and low enough that sizes computed from them cannot overflow. */
@@ -156,6 +157,7 @@ static moec_status verify_launch(const plan_file *plan, const plan_launch *launc
 {
     MOEC_TRY(check_known("kind of launch", launch->kind, PLAN_LAUNCH_KINDS, err));
     MOEC_TRY(check_known("kind of dependency", launch->dependency, PLAN_DEPENDENCIES, err));
+    MOEC_TRY(check_known("use of a launch", launch->use, PLAN_USES, err));
     if (launch->rank != 0)
         return plan_too_new(err, "it has a launch for rank %u", launch->rank);
     MOEC_TRY(check_count("the size of a launch's arguments", launch->argument_bytes, 0,
@@ -187,7 +189,7 @@ static moec_status verify_contents(const plan_file *plan, const plan_program *pr
                          err));
     uint64_t clocks = plan->buffers[PLAN_BUFFER_CLOCKS].fixed_bytes / sizeof(uint64_t);
     for (uint32_t i = 0; i < program->launch_count; i++) {
-        bool writes_its_end = plan_is_head(program->kind) && i + 1 == program->launch_count;
+        bool writes_its_end = plan_records_its_end(program->kind) && i + 1 == program->launch_count;
         MOEC_TRY(check_range("clock", plan->launches[program->first_launch + i].clock,
                              writes_its_end ? 2 : 1, clocks, err));
     }
@@ -269,6 +271,41 @@ static moec_status verify_drafting(const plan_file *plan, moec_error *err)
     return MOEC_OK;
 }
 
+/* `end` is that of the one before, and becomes this one's. */
+static moec_status verify_movable(const plan_file *plan, const plan_movable *movable, uint64_t *end,
+                                  moec_error *err)
+{
+    bool is_table = movable->kind == PLAN_MOVABLE_TABLE;
+    uint64_t weight_bytes = plan->header.weight_bytes;
+    MOEC_TRY(check_known("kind of movable weights", movable->kind, PLAN_MOVABLE_KINDS, err));
+    MOEC_TRY(check_count("the start of movable weights", movable->offset, *end, weight_bytes, err));
+    MOEC_TRY(
+        check_count("their number", movable->count, 1, is_table ? 1 : plan->model->experts, err));
+    MOEC_TRY(check_count("their shared experts", movable->shared, 0, is_table ? 0 : max_rows, err));
+    MOEC_TRY(
+        check_index("their layer", movable->layer, is_table ? 1 : plan->share.moe_layers, err));
+    uint64_t pieces = (uint64_t)movable->count + movable->shared;
+    MOEC_TRY(check_count("their size", movable->bytes_each, 1,
+                         (weight_bytes - movable->offset) / pieces, err));
+    *end = movable->offset + pieces * movable->bytes_each;
+    return MOEC_OK;
+}
+
+static moec_status verify_movables(const plan_file *plan, moec_error *err)
+{
+    uint64_t end = 0;
+    for (size_t i = 0; i < plan->movable_count; i++)
+        MOEC_TRY(verify_movable(plan, &plan->movables[i], &end, err));
+    expert_cache_layout layout = expert_cache_layout_of(plan->movables, plan->movable_count);
+    int buffer = plan_find_buffer(plan, PLAN_BUFFER_EXPERT_CACHE);
+    if (layout.layer_count == 0 ||
+        (buffer >= 0 && plan->buffers[buffer].fixed_bytes == layout.slots &&
+         plan->buffers[buffer].scale == PLAN_SCALE_EXPERT_SLOTS &&
+         plan->buffers[buffer].bytes_each == sizeof(expert_slot)))
+        return MOEC_OK;
+    return plan_damaged(err, "its experts' cache does not suit its movable weights");
+}
+
 static moec_status verify_check(const plan_file *plan, size_t index, moec_error *err)
 {
     const plan_check *check = &plan->checks[index];
@@ -326,6 +363,7 @@ moec_status plan_verify_tables(plan_file *plan, moec_error *err)
         MOEC_TRY(verify_program(plan, i, err));
     MOEC_TRY(verify_heads(plan, err));
     MOEC_TRY(verify_drafting(plan, err));
+    MOEC_TRY(verify_movables(plan, err));
     for (size_t i = 0; i < plan->check_count; i++)
         MOEC_TRY(verify_check(plan, i, err));
     return verify_answers(plan, err);

@@ -214,6 +214,8 @@ static moec_status take_facts(rank_group *self, uint32_t rank, moec_error *err)
         whole->overhead = facts.overhead;
     }
     whole->available_bytes = MOEC_MIN(whole->available_bytes, facts.available_bytes);
+    whole->host.is_apart &= facts.host.is_apart;
+    whole->host.available_bytes = MOEC_MIN(whole->host.available_bytes, facts.host.available_bytes);
     return MOEC_OK;
 }
 
@@ -229,7 +231,8 @@ static void make_views(rank_group *self)
         .close = group_close,
         .watch = group_watch,
     };
-    executor whole = {&functions, .available_bytes = UINT64_MAX, .replicas = self->replicas};
+    executor whole = {&functions, .available_bytes = UINT64_MAX, .host = {true, UINT64_MAX},
+                      .replicas = self->replicas};
     self->whole = (group_view){whole, self, .has_all_replicas = true};
     for (uint32_t index = 0; index < split_size(&self->plan->split, PLAN_AXIS_REPLICA); index++) {
         self->views[index] = (group_view){{&functions, .read_replica = index}, self};

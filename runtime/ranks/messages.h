@@ -51,6 +51,7 @@ typedef struct {
     char device_name[128];
     uint64_t available_bytes;
     memory_overhead overhead;
+    host_room host;
     collective_ids ids;
 } rank_facts;
 

@@ -57,6 +57,8 @@ static moec_status open_device(rank_worker *self, moec_error *err)
     if (self->options.memory)
         facts.available_bytes = MOEC_MIN(facts.available_bytes, self->options.memory);
     facts.overhead = self->device->overhead;
+    facts.host.is_apart = self->device->host.is_apart;
+    facts.host.available_bytes = self->device->host.available_bytes;
     facts.ids = self->collectives.ids;
     link_send(&self->link, (message){MESSAGE_DONE, .payload_bytes = sizeof facts}, &facts);
     return MOEC_OK;

@@ -44,6 +44,7 @@ enum {
     ROW_THREADS = 128,       /* Threads of the element-wise kernels, */
     THREAD_COLUMNS = 4,      /* each of which takes this many columns. */
     SCALE_LANES = 8,         /* Threads for each row in row_scales.cu. */
+    ASSIGN_TOKENS = 64,      /* Tokens in a block of assign_slots.cu. */
     ROUTE_WARPS = 8,         /* Tokens in a block of route.cu. */
     HEAD_LANES = 16,         /* Threads for each head of up to 128 in head_part.cuh. */
     BLOCK_HEADS = 8,         /* Heads in a block of heads.cu. */

@@ -69,6 +69,7 @@ struct Arguments {
     u64 *clock;
     const step_header *step;
     const u8 *weights;
+    const u64 *expert_addresses;
     EARLY_IF(SOURCE == SOURCE_EXPERT_PAIRS) const ExpertTile *tiles;
     EARLY_IF(SOURCE == SOURCE_EXPERT_PAIRS) const int *pairs;
     MatrixInput input;
@@ -107,7 +108,9 @@ struct Block {
     int split = SPLITS == 1 ? 0 : static_cast<int>(blockIdx.z);
     int first_round = split * ROUNDS / SPLITS;
     int rounds = (split + 1) * ROUNDS / SPLITS - first_round;
-    const u8 *strips = Weights::at(arguments.weights, first_strip + STRIPS * tile.expert);
+    const u8 *strips = Weights::of_expert<STRIPS>(arguments.weights,
+                                                  GROUPED ? arguments.expert_addresses : nullptr,
+                                                  tile.expert, first_strip);
     Run::Source weights =
         Run::source<Weights>(strips + token_warp * Weights::BYTES, first_round *K_WARPS + k_warp);
     int input_rows[PASSES] = {};

@@ -53,6 +53,7 @@ static_assert(STRIPS % WIDE_STRIPS == 0, "a warp's strips all exist, or none doe
 struct JobData {
     const step_header *step;
     const u8 *weights;
+    const u64 *expert_addresses;
     const bf16 *rows;
     const float *scales;
     EARLY_IF(EARLY_BLOCKS > 0) const ExpertTile *tiles;
@@ -60,6 +61,12 @@ struct JobData {
     const float *pair_weights;
     int tile_count;
     float given_scale; /* QUANTISE_FP8_STATIC takes this from the checkpoint. */
+
+    DEVICE const u8 *strip(int expert, int index) const
+    {
+        return Weights::of_expert<STRIPS>(weights, GROUPED ? expert_addresses : nullptr, expert,
+                                          index);
+    }
 
     /* Gives the scales of the row that starts at `source`, which counts in units of 16 bytes. */
     DEVICE const float *fp8_scales(u64 source) const
@@ -111,13 +118,13 @@ struct alignas(16) Job : JobTerms<QUANTISED != QUANTISE_NOT> {
     Words sources[GROUP_TOKENS][JOB_GRAINS];
     OutputPlace outputs[JOB_TOKENS];
     float scales[BLOCK_SCALED ? 1 : JOB_TOKENS];
-    int expert;
     int first_strip;
-    int count; /* This counts tokens. A count of 0 marks the end of the jobs. */
+    int count;                /* This counts tokens. A count of 0 marks the end of the jobs. */
+    long long weights_offset; /* Of its first strip, from the matrix. */
 
     DEVICE const u8 *strip(const JobData &data, int index) const
     {
-        return Weights::at(data.weights, expert * STRIPS + first_strip + index);
+        return Weights::at(data.weights + weights_offset, index);
     }
 
     DEVICE int strips() const
@@ -150,7 +157,7 @@ DEVICE void prefetch_first_job(const JobData &data)
     JobPlace place = place_expert_job(data, static_cast<int>(blockIdx.x));
     int strip = place.strip_block * JOB_STRIPS + thread_index();
     if (place.tile.count > 0 && thread_index() < JOB_STRIPS && strip < STRIPS)
-        prefetch_bulk(Weights::at(data.weights, place.tile.expert * STRIPS + strip),
+        prefetch_bulk(data.strip(place.tile.expert, strip),
                       min(EARLY_BLOCKS * BLOCK_TILES, TILES) * TILE_CODE_BYTES(FORMAT));
 }
 
@@ -191,16 +198,16 @@ DEVICE void describe_jobs(const JobData &data, Jobs &ring)
     for (u32 number = blockIdx.x;; number += gridDim.x, jobs.advance()) {
         auto index = static_cast<int>(number);
         JobPlace place = GROUPED ? place_expert_job(data, index) : place_dense_job(data, index);
+        int first_strip = place.strip_block * JOB_STRIPS;
+        const u8 *weights = data.strip(place.tile.expert, first_strip);
         Job &job = jobs.wait_until_empty();
         if (lane_index() == 0) {
-            job.expert = place.tile.expert;
-            job.first_strip = place.strip_block * JOB_STRIPS;
+            job.weights_offset = weights - data.weights;
+            job.first_strip = first_strip;
             job.count = place.tile.count;
         }
         if (place.tile.count > 0) {
-            int first_strip = place.strip_block * JOB_STRIPS;
-            job.keep_terms(Weights::at(data.weights, place.tile.expert * STRIPS + first_strip),
-                           STRIPS - first_strip);
+            job.keep_terms(weights, STRIPS - first_strip);
             describe_tokens(data, place.tile, job);
         }
         arrive(jobs.filled());

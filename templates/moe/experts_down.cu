@@ -18,6 +18,7 @@ struct Arguments {
     u64 *clock;
     const step_header *step;
     const u8 *weights;
+    const u64 *expert_addresses;
     EARLY const float *logits;
     EARLY const float *shared_gates;
     RoutingTerms terms;
@@ -57,7 +58,8 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
         expert = 0;
         choice.weight = 0;
     }
-    const u8 *weights = Weights::at(arguments.weights, expert * STRIPS + strip);
+    const u8 *weights =
+        Weights::of_expert<STRIPS>(arguments.weights, arguments.expert_addresses, expert, strip);
     RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, share, idles);
 

@@ -23,6 +23,7 @@ struct Arguments {
     u64 *clock;
     const step_header *step;
     const u8 *weights;
+    const u64 *expert_addresses;
     const float *logits;
     RoutingTerms terms;
     MatrixInput input;
@@ -60,7 +61,8 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
         wait_for_copies<0>();
         return;
     }
-    const u8 *weights = Weights::at(arguments.weights, expert * STRIPS + strip);
+    const u8 *weights =
+        Weights::of_expert<STRIPS>(arguments.weights, arguments.expert_addresses, expert, strip);
     RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);
     float scale = NORMED ? norm.finish(arguments.input) * choice.weight : choice.weight;

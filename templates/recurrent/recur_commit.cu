@@ -28,6 +28,7 @@ KERNEL(recur_commit, THREADS, (REGISTER_SHARE<THREADS, 2>), 0)
     int accepted = row < data.step->sequence_count ? data.step->sequences[row].draft_count : 0;
     if (accepted == 0) {
         wait_for_inputs(arguments.clock);
+        record_time(arguments.clock + 1);
         return;
     }
     int place = data.places[row].own;
@@ -50,4 +51,5 @@ KERNEL(recur_commit, THREADS, (REGISTER_SHARE<THREADS, 2>), 0)
         for (int draft = 1; draft <= accepted; draft++)
             recent_input(data, place, position + draft)[column] =
                 arguments.drafts[row + draft].inputs[column];
+    record_time(arguments.clock + 1);
 }

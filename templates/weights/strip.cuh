@@ -50,6 +50,17 @@ struct Strip {
         return matrix + static_cast<u64>(index) * BYTES;
     }
 
+    /* For a matrix with STRIPS strips for each expert. `addresses` is null unless the experts are
+     * cached (runtime/plan/expert_cache.h). Going by way of `matrix` tells the compiler that the
+     * result is in global memory. */
+    template <int STRIPS>
+    static DEVICE const u8 *of_expert(const u8 *matrix, const u64 *addresses, int expert, int index)
+    {
+        u64 start = addresses ? addresses[expert] - reinterpret_cast<u64>(matrix)
+                              : static_cast<u64>(expert * STRIPS) * BYTES;
+        return at(matrix + static_cast<long long>(start), index);
+    }
+
     static DEVICE const StripTerms &terms(const u8 *strip)
     {
         return *reinterpret_cast<const StripTerms *>(strip + TILES * TILE_BYTES(FORMAT));

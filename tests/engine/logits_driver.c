@@ -1,10 +1,11 @@
 /* Runs requests one after another on one engine, for tests that need the logits of cached prompts.
  *
- *   logits_driver PLAN CONTEXT LOGITS [DRAFTS]
+ *   logits_driver PLAN CONTEXT LOGITS SLOTS [DRAFTS]
  *
  * A line of standard input is a token limit, a count of tokens after which to cancel (0: never),
- * the prompt's length, and ids. The line that answers it has the generated ids, then the count of
- * cached tokens. The file LOGITS then holds a row of f32 for each generated id.
+ * the prompt's length, and ids. The line that answers it has the generated ids, then the counts of
+ * cached tokens and of experts that have been missed so far. Unless SLOTS is 0, experts lie on the
+ * host. The file LOGITS then holds a row of f32 for each generated id.
  *
  * With DRAFTS, steps have three drafts, and that file gets what draft_tap_save() writes. If the ids
  * go on after the prompt, they are the guesses. */
@@ -43,7 +44,7 @@ static void on_event(void *context, const moerun_event *event)
             moerun_cancel(self->engine, event->request);
     } else if (event->kind == MOERUN_EVENT_DONE) {
         require(event->status == MOERUN_OK, event->message);
-        printf("%u\n", event->cached_tokens);
+        printf("%u ", event->cached_tokens);
     }
 }
 
@@ -72,6 +73,9 @@ static void answer(driver *self, char *line, const char *logits_path)
     moerun_error error;
     require(moerun_submit(self->engine, &request, NULL, &error) == MOERUN_OK, error.message);
     require(moerun_run(self->engine, &error) == MOERUN_OK, error.message);
+    moerun_expert_traffic traffic = {sizeof traffic};
+    require(moerun_read_expert_traffic(self->engine, &traffic, &error) == MOERUN_OK, error.message);
+    printf("%llu\n", (unsigned long long)traffic.missed_experts);
     fclose(self->logits);
     require(!self->drafts_path || draft_tap_save(self->drafts_path),
             "the drafts cannot be written");
@@ -80,7 +84,7 @@ static void answer(driver *self, char *line, const char *logits_path)
 
 int main(int count, char **arguments)
 {
-    require(count == 4 || count == 5, "usage: logits_driver PLAN CONTEXT LOGITS [DRAFTS]");
+    require(count == 5 || count == 6, "usage: logits_driver PLAN CONTEXT LOGITS SLOTS [DRAFTS]");
     moerun_error error;
     moerun_plan *plan = NULL;
     require(moerun_open(arguments[1], &plan, &error) == MOERUN_OK, error.message);
@@ -88,11 +92,13 @@ int main(int count, char **arguments)
         .size = sizeof options,
         .context = (uint32_t)strtoul(arguments[2], NULL, 10),
         .max_sequences = 1,
-        .draft = arguments[4] ? MOERUN_DRAFT_AUTO : MOERUN_DRAFT_OFF,
-        .draft_tokens = arguments[4] ? 3 : 0,
+        .host_memory = UINT64_MAX,
+        .expert_slots = (uint32_t)strtoul(arguments[4], NULL, 10),
+        .draft = arguments[5] ? MOERUN_DRAFT_AUTO : MOERUN_DRAFT_OFF,
+        .draft_tokens = arguments[5] ? 3 : 0,
     };
     driver self = {.vocabulary = moerun_describe_plan(plan)->vocabulary,
-                   .drafts_path = arguments[4]};
+                   .drafts_path = arguments[5]};
     require(moerun_load(plan, &options, &self.engine, &error) == MOERUN_OK, error.message);
     if (self.drafts_path)
         draft_tap_attach(self.engine);

@@ -94,6 +94,9 @@ static void size_buffers(test_rig *rig)
     for (size_t i = 0; i < plan->buffer_count; i++)
         rig->buffer_bytes[i] = plan->buffers[i].fixed_bytes +
                                plan->buffers[i].bytes_each * counts[plan->buffers[i].scale];
+    int cache = plan_find_buffer(plan, PLAN_BUFFER_EXPERT_CACHE);
+    if (cache >= 0)
+        rig->buffer_bytes[cache] = 0;
     rig->buffer_bytes[PLAN_BUFFER_SCRATCH] = scratch_bytes;
     rig->buffer_bytes[PLAN_BUFFER_PAGE_TABLES] = sizeof(int) * STEP_MAX_CACHE_KINDS * RIG_PAGES;
 }

@@ -34,6 +34,8 @@ static void constants_have_the_values_of_cuda_h(void **state)
     assert_int_equal(DRIVER_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
     assert_int_equal(DRIVER_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING);
     assert_int_equal(DRIVER_CAPTURE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    assert_int_equal(DRIVER_REGISTER_FOR_DEVICE, CU_MEMHOSTREGISTER_DEVICEMAP);
+    assert_int_equal(DRIVER_REGISTER_READ_ONLY, CU_MEMHOSTREGISTER_READ_ONLY);
 }
 
 static void structs_have_the_layouts_of_cuda_h(void **state)

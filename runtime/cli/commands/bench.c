@@ -179,6 +179,13 @@ static moerun_sampling choose_sampling(const program *self)
     return sampling;
 }
 
+static moec_status read_traffic(program *self, moerun_expert_traffic *out_traffic, moec_error *err)
+{
+    out_traffic->size = sizeof *out_traffic;
+    return program_check(
+        self, moerun_read_expert_traffic(self->engine, out_traffic, &self->library_error), err);
+}
+
 static moec_status measure(bench_run *run, bench_results *results, moec_error *err)
 {
     program *self = run->owner;
@@ -195,6 +202,7 @@ static moec_status measure(bench_run *run, bench_results *results, moec_error *e
         moerun_watch_launches(self->engine, bench_trace_add, run->trace);
     run->latencies = results->latencies;
     moerun_read_statistics(self->engine, &results->before);
+    MOEC_TRY(read_traffic(self, &results->experts_before, err));
     double start = monotonic_seconds();
     MOEC_TRY(run_workload(run, results->work, err));
     results->seconds = monotonic_seconds() - start;
@@ -202,7 +210,7 @@ static moec_status measure(bench_run *run, bench_results *results, moec_error *e
     moerun_read_statistics(self->engine, &results->after);
     for (size_t kind = 0; kind < LATENCY_KINDS; kind++)
         MOEC_TRY(bytes_check(&results->latencies[kind], err));
-    return MOEC_OK;
+    return read_traffic(self, &results->experts_after, err);
 }
 
 static moec_status load_for(program *self, workload work, moec_error *err)

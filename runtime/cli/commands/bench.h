@@ -29,6 +29,8 @@ typedef struct {
     double read_bytes_per_s; /* 0 when the plan has no probe. */
     moerun_statistics before;
     moerun_statistics after;
+    moerun_expert_traffic experts_before;
+    moerun_expert_traffic experts_after;
     moec_bytes latencies[LATENCY_KINDS]; /* Seconds, as doubles. */
 } bench_results;
 

@@ -132,6 +132,21 @@ static void add_rates(cJSON *root, const program *self, const bench_results *res
     add(root, "cached_tokens", (double)(after->cached_tokens - before->cached_tokens));
 }
 
+static void add_hosting(cJSON *root, const moerun_engine_info *loaded, const bench_results *results)
+{
+    const moerun_expert_traffic *before = &results->experts_before;
+    const moerun_expert_traffic *after = &results->experts_after;
+    double chosen = (double)(after->chosen_experts - before->chosen_experts);
+    double missed = (double)(after->missed_experts - before->missed_experts);
+    double rate = ratio((double)(after->missed_bytes - before->missed_bytes),
+                        results->after.decode_seconds - results->before.decode_seconds);
+    add(root, "host_bytes", (double)loaded->host_bytes);
+    add(root, "expert_slots", loaded->expert_slots);
+    add(root, "expert_hit_rate", ratio(chosen - missed, chosen));
+    add(root, "link_bytes_per_s", loaded->link_bytes_per_s > 0 ? loaded->link_bytes_per_s : NAN);
+    add(root, "link_share", ratio(rate, loaded->link_bytes_per_s));
+}
+
 static cJSON *as_json(const program *self, bench_results *results)
 {
     const moerun_engine_info *loaded = moerun_describe_engine(self->engine);
@@ -152,6 +167,7 @@ static cJSON *as_json(const program *self, bench_results *results)
     add(root, "memory_bytes", (double)loaded->memory_bytes);
     add(root, "cache_tokens", (double)loaded->cache_tokens);
     add_rates(root, self, results);
+    add_hosting(root, loaded, results);
     for (size_t kind = 0; kind < LATENCY_KINDS; kind++)
         add_latency(root, LATENCY_KEYS[kind], &results->latencies[kind]);
     if (self->options.profile) {
@@ -231,6 +247,9 @@ static void print_table(const program *self, const workload *work, const cJSON *
         print_figure("  experts per layer", get(root, "experts_per_layer"), "");
         print_figure("  with uniform routing", get(root, "uniform_experts_per_layer"), "");
     }
+    print_figure("  found on the card", get(root, "expert_hit_rate") * 100, "%");
+    print_figure("  link from the host", get(root, "link_bytes_per_s") / 1e9, "GB/s");
+    print_figure("  share of the link reached", get(root, "link_share") * 100, "%");
     printf("\n%-28s %11s %11s %11s\n", "latency, ms", "mean", "median", "p99");
     for (size_t kind = 0; kind < LATENCY_KINDS; kind++) {
         if (kind == LATENCY_NEXT_TURN && work->turns == 1)

@@ -7,6 +7,7 @@
 
 #include "runtime/base/allocation.h"
 #include "runtime/base/numbers.h"
+#include "runtime/base/units.h"
 #include "runtime/cli/commands/model.h"
 #include "runtime/grammar/schema/schema_file.h"
 
@@ -47,6 +48,7 @@ static moec_status open_plan(program *self, moec_error *err)
     if (names_model(options->plan)) {
         MOEC_TRY(model_find_plan(options->plan, &self->cached_plan, err));
         options->plan = self->cached_plan.data;
+        options->sizing.host_memory.value = option_or(options->sizing.host_memory, UINT64_MAX);
     }
     MOEC_TRY(
         program_check(self, moerun_open(options->plan, &self->plan, &self->library_error), err));
@@ -94,6 +96,8 @@ moerun_load_options program_wishes(program *self, uint32_t context, uint32_t seq
         .no_sketch = options->sizing.no_sketch,
         .draft = options->draft,
         .draft_tokens = (uint32_t)options->sizing.draft_tokens.value,
+        .host_memory = options->sizing.host_memory.value,
+        .expert_slots = (uint32_t)options->sizing.expert_slots.value,
         .on_rank_failure = rank_processes_on_failure,
         .rank_failure_context = &self->processes,
     };
@@ -107,12 +111,21 @@ moec_status program_follow(program *self, moec_error *err)
     return program_check(self, status, err);
 }
 
+static void report_hosting(const moerun_engine_info *loaded)
+{
+    if (loaded->expert_slots > 0)
+        fprintf(stderr,
+                "moerun: experts lie in %s of the host's memory, and the GPU caches %u of them\n",
+                size_in_words(loaded->host_bytes).text, loaded->expert_slots);
+}
+
 moec_status program_load(program *self, uint32_t context, uint32_t sequences, moec_error *err)
 {
     moerun_load_options wishes = program_wishes(self, context, sequences);
     moerun_status status = moerun_load(self->plan, &wishes, &self->engine, &self->library_error);
     progress_bar_finish(&self->loading);
     MOEC_TRY(program_check(self, status, err));
+    report_hosting(moerun_describe_engine(self->engine));
     uint32_t loaded = moerun_describe_engine(self->engine)->context;
     if (wishes.context == 0 && loaded < self->info->max_context)
         fprintf(stderr, "moerun: the context is reduced from %u to %u tokens, to fit in memory\n",

@@ -4,9 +4,12 @@
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/executor/hosting.h"
 
 /* The rows of a chain read the same keys at about the same time, so caches serve most of them. */
 static const double KEYS_OF_DRAFT = 0.4;
+
+static const double USUAL_LINK_BYTES_PER_S = 25e9; /* PCIe 4. */
 
 static void add_body_traffic(step_costs *self, const plan_traffic *traffic)
 {
@@ -24,7 +27,10 @@ moec_status step_costs_open(step_costs *self, const plan_file *plan, moec_error 
     for (size_t index = 0; index < plan->program_count; index++) {
         const plan_program *program = &plan->programs[index];
         for (uint32_t i = 0; i < program->launch_count; i++) {
-            const plan_traffic *traffic = &plan->launches[program->first_launch + i].traffic;
+            const plan_launch *launch = &plan->launches[program->first_launch + i];
+            const plan_traffic *traffic = &launch->traffic;
+            if (launch->use != PLAN_USE_ALWAYS)
+                continue;
             self->program_seconds[index] +=
                 plan->drafting->seconds_per_launch +
                 plan->drafting->seconds_per_byte * (double)traffic->weight_bytes;
@@ -78,5 +84,7 @@ double step_costs_estimate(const step_costs *self, const engine_sizes *sizes, st
     double seconds = plan->drafting->seconds_per_byte * varying_bytes(self, step);
     for (uint32_t index = 0; index < programs.count; index++)
         seconds += self->program_seconds[programs.items[index]];
-    return seconds + (double)plan->drafting->seconds_per_row * rows;
+    /* A rejected draft brings in experts from the host like any other row. */
+    double link_seconds = hosting_missed_bytes(plan, sizes->hosting) / USUAL_LINK_BYTES_PER_S;
+    return seconds + (plan->drafting->seconds_per_row + link_seconds) * rows;
 }

@@ -164,6 +164,28 @@ cuda_result cuMemFreeHost(void *data)
                                    : call_refuse("not an allocation");
 }
 
+cuda_result cuMemHostRegister_v2(void *data, size_t size, unsigned flags)
+{
+    BEGIN(CALL_ALLOCATES);
+    if (!(flags & DRIVER_REGISTER_FOR_DEVICE) || !memory_register(data, size))
+        return call_refuse("memory that the device is not to read, or that is pinned already");
+    return call_end(DRIVER_SUCCESS, 1);
+}
+
+cuda_result cuMemHostUnregister(void *data)
+{
+    BEGIN(CALL_RELEASES);
+    return memory_unregister(data) ? call_end(DRIVER_SUCCESS, -1) : call_refuse("not registered");
+}
+
+cuda_result cuMemHostGetDevicePointer_v2(cuda_address *out_address, void *data, unsigned flags)
+{
+    (void)flags;
+    BEGIN(CALL_IN_CONTEXT);
+    *out_address = (uintptr_t)data;
+    return memory_touch(data, 1, true) ? call_end(DRIVER_SUCCESS, 0) : call_refuse("not pinned");
+}
+
 /* Not for the runtime: NVRTC asks any driver that it finds for this, and crashes if it is absent.
  */
 __attribute__((visibility("default"))) cuda_result cuGetExportTable(const void **out_table,

@@ -147,6 +147,10 @@ cuda_result cuStreamEndCapture(cuda_stream stream, cuda_graph *out_graph)
     BEGIN(CALL_IN_CONTEXT);
     if (!stream->capture)
         return call_refuse("the stream is not being captured");
+    if (stream->capture->branch) {
+        stream_drop_branch(stream->capture);
+        return call_refuse("a branch of the capture has not been waited for");
+    }
     *out_graph = stream->capture;
     stream->capture = NULL;
     return call_end(DRIVER_SUCCESS, 1);

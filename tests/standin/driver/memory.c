@@ -64,13 +64,38 @@ bool memory_free(void *data, bool pinned)
 {
     for (allocation **link = &allocations; *link; link = &(*link)->next) {
         allocation *found = *link;
-        if (found->data != data || found->pinned != pinned)
+        if (found->data != data || found->pinned != pinned || found->is_registered)
             continue;
         *link = found->next;
         last_touched = NULL;
         used_bytes -= device_bytes(found->size, pinned);
         munmap(found->data, mapping_bytes(found->size));
         free(found->page_poisoned);
+        free(found);
+        return true;
+    }
+    return false;
+}
+
+bool memory_register(void *data, size_t size)
+{
+    for (const allocation *each = allocations; each; each = each->next)
+        if (each->data < (char *)data + size && (char *)data < each->data + each->size)
+            return false;
+    allocation *made = must_have(malloc(sizeof *made));
+    *made = (allocation){allocations, data, size, .pinned = true, .is_registered = true};
+    allocations = made;
+    return true;
+}
+
+bool memory_unregister(void *data)
+{
+    for (allocation **link = &allocations; *link; link = &(*link)->next) {
+        allocation *found = *link;
+        if (found->data != data || !found->is_registered)
+            continue;
+        *link = found->next;
+        last_touched = NULL;
         free(found);
         return true;
     }
@@ -94,11 +119,12 @@ allocation *memory_touch(const void *address, size_t size, bool pinned)
     if (!found || !holds(found, address, size))
         for (found = allocations; found && !holds(found, address, size);)
             found = found->next;
-    if (!found || found->pinned != pinned)
+    if (!found || (found->pinned != pinned && !found->is_registered))
         return NULL;
     last_touched = found;
     size_t offset = (const char *)address - found->data;
-    for (size_t page = offset / PAGE_BYTES; !pinned && page * PAGE_BYTES < offset + size; page++)
+    for (size_t page = offset / PAGE_BYTES; !found->pinned && page * PAGE_BYTES < offset + size;
+         page++)
         if (!found->page_poisoned[page]) {
             found->page_poisoned[page] = true;
             memory_poison(found->data + page * PAGE_BYTES, PAGE_BYTES);

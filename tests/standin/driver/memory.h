@@ -13,6 +13,7 @@ typedef struct allocation {
     char *data;
     size_t size;
     bool pinned;
+    bool is_registered; /* The host's own memory, which both copies and kernels may read. */
     bool written_by_kernel;
     word_record *writes;
     bool *page_poisoned;
@@ -21,6 +22,9 @@ typedef struct allocation {
 /* NULL when the pretended device is full. */
 void *memory_allocate(size_t size, bool pinned);
 bool memory_free(void *data, bool pinned);
+/* Both give false if the real driver would refuse. */
+bool memory_register(void *data, size_t size);
+bool memory_unregister(void *data);
 uint64_t memory_free_bytes(void);
 
 /* The allocation that holds the whole range, or NULL. Poisons what is touched for the first time,

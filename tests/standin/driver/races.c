@@ -282,6 +282,8 @@ void races_global_access(const void *address, size_t size, standin_access kind, 
     allocation *owner = memory_touch(address, size, false);
     if (!owner)
         launch_fault(site, "out of bounds: %zu bytes at %s", size, describe(address));
+    if (owner->is_registered && kind != STANDIN_READ)
+        launch_fault(site, "the host's memory is written at %s", describe(address));
     if (!settings.finds_races || (kind == STANDIN_READ && !owner->written_by_kernel))
         return;
     bool is_early = !block.waited[machine.thread];

@@ -56,6 +56,15 @@ bool standin_check_range(const void *address, size_t size)
     return false;
 }
 
+void stream_drop_branch(cuda_graph graph)
+{
+    bytes_free(&graph->branch->capture->launches);
+    free(graph->branch->capture);
+    graph->branch->capture = NULL;
+    graph->branch->is_branch = false;
+    graph->branch = NULL;
+}
+
 void stream_queue(cuda_stream stream, stream_work work)
 {
     memcpy(must_have(bytes_extend(&stream->queue, sizeof work)), &work, sizeof work);

@@ -25,6 +25,9 @@ typedef struct {
 struct CUgraph_st {
     moec_bytes launches; /* standin_launch */
     bool has_calls;
+    cuda_stream branch;  /* The stream that has joined the capture, or NULL. */
+    size_t branch_start; /* The size of `launches` at that time. */
+    uint64_t branches;
 };
 
 struct CUgraphExec_st {
@@ -37,6 +40,7 @@ struct CUstream_st {
     uint64_t queued;
     uint64_t done;
     cuda_graph capture;
+    bool is_branch; /* Then `capture` has only its own launches. */
 };
 
 struct CUevent_st {
@@ -44,6 +48,7 @@ struct CUevent_st {
     uint64_t queued; /* The stream's, when it was recorded. */
 };
 
+void stream_drop_branch(cuda_graph graph);
 void stream_queue(cuda_stream stream, stream_work work);
 
 /* Does the first `count` pieces of work that were ever queued. Reports a fault and returns false.

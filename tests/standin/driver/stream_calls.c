@@ -1,5 +1,6 @@
 /* The entry points for streams, events and copies. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/standin/driver/calls.h"
 #include "tests/standin/driver/settings.h"
@@ -89,6 +90,42 @@ cuda_result cuEventRecord(cuda_event event, cuda_stream stream)
     BEGIN(CALL_IN_CONTEXT);
     *event = (struct CUevent_st){stream, stream->queued};
     return call_end(DRIVER_SUCCESS, 0);
+}
+
+static cuda_result start_branch(cuda_stream origin, cuda_stream branch)
+{
+    if (origin->is_branch || origin->capture->branch)
+        return call_refuse("the stand-in captures one branch at a time");
+    origin->capture->branch = branch;
+    origin->capture->branch_start = origin->capture->launches.size;
+    branch->capture = must_have(calloc(1, sizeof *branch->capture));
+    branch->is_branch = true;
+    return call_end(DRIVER_SUCCESS, 0);
+}
+
+/* A branch may run at any time between its start and its end. So by turns it runs first, where it
+ * must not spoil what the others read, and last, where they must not need it. */
+static cuda_result end_branch(cuda_graph graph)
+{
+    const moec_bytes *own = &graph->branch->capture->launches;
+    size_t size = graph->launches.size;
+    size_t place = (graph->branches++ + settings.seed) % 2 ? graph->branch_start : size;
+    must_have(bytes_extend(&graph->launches, own->size));
+    memmove(graph->launches.data + place + own->size, graph->launches.data + place, size - place);
+    memcpy(graph->launches.data + place, own->data, own->size);
+    stream_drop_branch(graph);
+    return call_end(DRIVER_SUCCESS, 0);
+}
+
+cuda_result cuStreamWaitEvent(cuda_stream stream, cuda_event event, unsigned flags)
+{
+    (void)flags;
+    BEGIN(CALL_IN_CONTEXT);
+    if (event->stream && event->stream->capture && !stream->capture)
+        return start_branch(event->stream, stream);
+    if (event->stream && stream->capture && stream->capture->branch == event->stream)
+        return end_branch(stream->capture);
+    return call_refuse("the stand-in waits for events only to start and end a graph's branch");
 }
 
 cuda_result cuEventSynchronize(cuda_event event)
