@@ -259,7 +259,8 @@ static const option_row MODEL_ROWS[] = {
     {"--kv", "bf16|fp8", parse_cache, FIELD(precision.fp8_cache),
      "fp8 halves the cache of the layers with full attention"},
     {"--draft", "MODEL|mtp|none", parse_draft, 0,
-     "an EAGLE-3 draft model; default: the checkpoint's MTP head, if it has one"},
+     "an EAGLE-3 draft model; default: the checkpoint's MTP head, if it has one. fit also takes "
+     "moerun's auto, lookup and off"},
     {"--sketch", "auto|always", parse_sketch, FIELD(module.sketch),
      "always gives even a small head its sketch, or fails"},
     {"--no-fuse", NULL, parse_switch, FIELD(module.no_fusion),

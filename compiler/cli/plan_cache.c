@@ -73,8 +73,12 @@ moec_status plan_cache_locate(cache_entry *entry, moec_arena *arena, moec_error 
     MOEC_TRY(hash_this_program(&stamp, err));
     if (entry->model[0] == '/')
         stamp += folder_stamp(entry->model);
-    const char *key = arena_format(arena, "%s\n%s\n%d\n%u\n%s", entry->model, entry->target,
-                                   entry->multiprocessors, entry->driver_major, entry->options);
+    const char *draft = entry->draft ? entry->draft : "";
+    if (draft[0] == '/')
+        stamp += folder_stamp(draft);
+    const char *key =
+        arena_format(arena, "%s\n%s\n%s\n%d\n%u\n%s", entry->model, draft, entry->target,
+                     entry->multiprocessors, entry->driver_major, entry->options);
     if (!key)
         return moec_out_of_memory(err);
     entry->folder = arena_format(arena, "%s/%016" PRIx64, root, XXH3_64bits(key, strlen(key)));

@@ -15,6 +15,7 @@
 
 typedef struct {
     const char *model; /* As plan_cache_name_model gives it. */
+    const char *draft; /* Likewise, or NULL. */
     const char *target;
     const char *options;
     uint32_t driver_major; /* It decides which NVRTC may compile the kernels. */

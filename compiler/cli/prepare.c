@@ -45,6 +45,8 @@ static moec_status prepare(const compile_options *options, const atomic_bool *in
     if (!entry.options)
         return moec_out_of_memory(err);
     MOEC_TRY(plan_cache_name_model(options->model, arena, &entry.model, err));
+    if (options->draft == DRAFT_WISH_EAGLE)
+        MOEC_TRY(plan_cache_name_model(options->draft_model, arena, &entry.draft, err));
     target_machine machine = machine_find(options->module.target);
     entry.target = machine.target.name;
     entry.multiprocessors = machine.target.multiprocessors;

@@ -154,7 +154,8 @@ static moec_status add_named_draft(decoder *target, const draft_request *request
     if (request->obstacle)
         return moec_fail(err, MOEC_UNSUPPORTED, "this plan cannot draft: %s", request->obstacle);
     if (request->wish == DRAFT_WISH_MTP && !mtp_is_promised(target))
-        return moec_fail(err, MOEC_UNSUPPORTED, "the checkpoint has no MTP head");
+        return moec_fail(err, MOEC_UNSUPPORTED,
+                         "neither the config nor the weights that are at hand show an MTP head");
     return add_draft(target, request, facts, err);
 }
 

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "compiler/families/draft.h"
+#include "compiler/families/leftovers.h"
 #include "runtime/base/numbers.h"
 
 static const char IDS_KEY[] = "eagle_aux_hidden_state_layer_ids";
@@ -45,6 +46,14 @@ static int compare_integers(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
+/* Most drafts read after 2 layers, after half of them, and 2 or 3 before the end. That tells one
+ * for a smaller sibling, whose sizes may otherwise be the same. Gives its layers, or 0. */
+static int layers_by_pattern(const int *boundaries, int count)
+{
+    int layers = 2 * boundaries[1];
+    return count == 3 && boundaries[0] == 2 && abs(layers - 2 - boundaries[2]) <= 1 ? layers : 0;
+}
+
 /* In eagle_config the ids count layers from 0, unless the last one shows that they are boundaries.
  */
 static void read_boundaries(const draft_builder *self, config_view config, bool counts_layers,
@@ -79,6 +88,12 @@ static void read_boundaries(const draft_builder *self, config_view config, bool 
     for (int i = 0; i < count; i++)
         boundaries[i] += offset;
     settings->boundary_count = count;
+    int own_layers = layers_by_pattern(boundaries, count);
+    if (ids && own_layers > 0 && own_layers + own_layers / 4 < layers)
+        config_refuse(config, IDS_KEY, MOEC_BAD_INPUT,
+                      "that is the usual choice for %d layers, and %s has %d, so the draft was "
+                      "made for another model",
+                      own_layers, target_name, layers);
 }
 
 static void read_layer(decoder *own, eagle_settings *settings)
@@ -124,21 +139,24 @@ static const char *last_part(const char *name)
 }
 
 /* A fine-tuned or quantised model has another name than the one that its draft was trained on. So
- * a name that differs is only worth a warning. */
+ * a name that differs is only worth a warning. Some trainers call every target a Llama. */
 static void check_verifier(const draft_builder *self, config_view top, const draft_request *request)
 {
     config_view verifier = config_section(config_section(top, "speculators_config"), "verifier");
     const char *name = config_text(verifier, "name_or_path", NULL);
     const char *architecture =
         cJSON_GetStringValue(cJSON_GetArrayItem(config_value(verifier, "architectures"), 0));
+    if (name && strcasestr(request->target_name, last_part(name)))
+        return;
     const char *own = self->target->family->architecture;
     /* A model with images and its text model differ only after this word. */
     const char *task = strstr(own, "For");
-    if (architecture && strncasecmp(architecture, own, (size_t)(task - own) + strlen("For")) != 0)
+    if (architecture && strcmp(architecture, llama_family.architecture) != 0 &&
+        strncasecmp(architecture, own, (size_t)(task - own) + strlen("For")) != 0)
         config_refuse(verifier, "architectures", MOEC_BAD_INPUT,
                       "%s is a %s, so the draft was made for another model, %s",
                       request->target_name, own, name ? name : architecture);
-    else if (name && !strcasestr(request->target_name, last_part(name)))
+    else if (name)
         bytes_format(self->own.notices,
                      "the draft was trained for %s; unless %s comes from that, few of its tokens "
                      "will stand\n",
@@ -286,8 +304,17 @@ static void check_leftovers(decoder *own)
                          "the draft's tensor %s has no place in it, and is left out\n", name);
 }
 
-static const char *name_boundaries(moec_arena *arena, const eagle_settings *settings)
+static void check_keys(decoder *own, const eagle_settings *settings)
 {
+    note_leftover_draft_keys(settings->top, own->notices);
+    note_leftover_draft_keys(config_section(settings->top, "eagle_config"), own->notices);
+    if (settings->is_speculators)
+        note_leftover_draft_keys(own->config, own->notices);
+}
+
+static const char *name_boundaries(const decoder *target, const eagle_settings *settings)
+{
+    moec_arena *arena = &target->graph->arena;
     const char *words = settings->boundary_count > 0 ? "the residual after " : "the last layer";
     for (int i = 0; words && i < settings->boundary_count; i++) {
         bool is_last = i + 1 == settings->boundary_count;
@@ -295,7 +322,8 @@ static const char *name_boundaries(moec_arena *arena, const eagle_settings *sett
                              i == 0    ? ""
                              : is_last ? " and "
                                        : ", ",
-                             settings->boundaries[i], is_last ? " layers" : "");
+                             MOEC_MIN(settings->boundaries[i], target->built_layers),
+                             is_last ? " layers" : "");
     }
     return words;
 }
@@ -320,7 +348,9 @@ const char *eagle_build(draft_builder *self, const draft_request *request)
     draft_follow(self, settings.boundary_count > 0 ? mix_boundaries(self, &settings)
                                                    : draft_take_final(self));
     check_leftovers(own);
+    if (!decoder_failed(own))
+        check_keys(own, &settings);
     cJSON_Delete(own->loader.settings_file);
     cJSON_Delete(root);
-    return name_boundaries(&own->graph->arena, &settings);
+    return name_boundaries(self->target, &settings);
 }

@@ -83,6 +83,31 @@ void check_leftover_keys(decoder *model)
         bytes_append_text(model->notices, "\n");
 }
 
+static bool has_other_than(const cJSON *list, const char *text)
+{
+    for (const cJSON *item = list->child; item; item = item->next)
+        if (!cJSON_IsString(item) || strcmp(item->valuestring, text) != 0)
+            return true;
+    return false;
+}
+
+void note_leftover_draft_keys(config_view config, moec_bytes *notices)
+{
+    static const char DESCRIBING_KEYS[] =
+        "architectures auto_map max_window_layers tie_word_embeddings "
+        "use_input_layernorm_in_first_layer use_last_layernorm ";
+    const cJSON *value = NULL;
+    while ((value = config_next_unread(config, value))) {
+        const char *key = value->string;
+        bool is_full = strcmp(key, "layer_types") == 0 && !has_other_than(value, "full_attention");
+        if (!is_full && !cJSON_IsNull(value) && !is_switched_off(value) &&
+            !matches_any(HARMLESS_KEYS, key) && !matches_any(DESCRIBING_KEYS, key))
+            bytes_format(notices,
+                         "the draft's %.64s is not followed, so fewer of its tokens may stand\n",
+                         key);
+    }
+}
+
 /* What follows the prefix, or NULL if the name is NULL or starts otherwise. */
 static const char *after(const char *prefix, const char *name)
 {

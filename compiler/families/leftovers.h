@@ -6,6 +6,8 @@
 #include "compiler/families/decoder.h"
 
 void check_leftover_keys(decoder *model);
+/* A draft cannot change an answer, so none of its keys is refused. */
+void note_leftover_draft_keys(config_view config, moec_bytes *notices);
 void check_leftover_tensors(decoder *model, int built_layers);
 
 #endif

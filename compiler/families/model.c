@@ -17,6 +17,14 @@ static const model_family *const families[] = {
 static const model_family *find_family(config_view config)
 {
     const char *type = config_text(config, "model_type", "");
+    const char *architecture =
+        cJSON_GetStringValue(cJSON_GetArrayItem(config_value(config, "architectures"), 0));
+    if (architecture && strcasestr(architecture, "eagle3")) {
+        config_refuse(
+            config, "architectures", MOEC_UNSUPPORTED,
+            "this is a draft model; give it to --draft, beside the model that it drafts for");
+        return NULL;
+    }
     for (size_t i = 0; i < MOEC_COUNT(families); i++)
         if (strcmp(type, families[i]->model_type) == 0)
             return families[i];

@@ -16,6 +16,10 @@ moec_status device_read_options(const moerun_load_options *given, moerun_load_op
     if ((unsigned)out_options->draft > MOERUN_DRAFT_OFF)
         return moec_fail(err, MOEC_BAD_ARGUMENT, "draft is %d, which is no moerun_draft",
                          (int)out_options->draft);
+    if (out_options->draft == MOERUN_DRAFT_OFF && out_options->draft_tokens > 0)
+        return moec_fail(err, MOEC_BAD_ARGUMENT,
+                         "%u draft tokens are asked for, but drafts are off",
+                         out_options->draft_tokens);
     return MOEC_OK;
 }
 

@@ -6,6 +6,10 @@
 #include "runtime/base/units.h"
 
 enum {
+    /* A draft model that was not asked for gives way to so many sequences. */
+    USEFUL_SEQUENCES = 16,
+    /* The card's page tables take 8 bytes for each 4 KiB of the host's that it can read. */
+    HOST_BYTES_PER_TABLE_BYTE = 512,
     FULL_PAGES_PER_LANDMARK = 16,
     /* Without copies of its states, a recurrent model has no prefix cache at all. So the first few
      * come before the context, and give way last. */
@@ -213,6 +217,8 @@ uint64_t sizing_part_bytes(const plan_file *plan, const engine_sizes *sizes)
     uint64_t block_bytes = MOEC_MAX(overhead.page_bytes, PLAN_BUFFER_ALIGNMENT);
     uint64_t total =
         add_scaled(overhead.fixed_bytes, overhead.launch_bytes, prepared_launches(plan, sizes));
+    total = add_scaled(total, 1,
+                       hosting_weight_bytes(plan, sizes->hosting) / HOST_BYTES_PER_TABLE_BYTE);
     for (size_t buffer = 0; buffer < plan->buffer_count; buffer++) {
         uint64_t bytes = sizing_buffer_bytes(plan, sizes, buffer);
         total = add_scaled(total, block_bytes, bytes / block_bytes + (bytes % block_bytes != 0));
@@ -558,7 +564,8 @@ moec_status sizing_choose_for_card(const plan_file *plan, const sizing_wishes *w
     moec_error unused;
     if (wished_drafts(plan, wishes).source != out_sizes->drafts.source &&
         choose(plan, wishes, &drafting, &unused) == MOEC_OK &&
-        drafting.context >= MOEC_MIN(out_sizes->context, SIZING_USEFUL_CONTEXT))
+        drafting.context >= MOEC_MIN(out_sizes->context, SIZING_USEFUL_CONTEXT) &&
+        drafting.sequences >= MOEC_MIN(out_sizes->sequences, USEFUL_SEQUENCES))
         *out_sizes = drafting;
     return MOEC_OK;
 }

@@ -34,7 +34,9 @@ const option_advice FOREIGN_FLAGS[] = {
     {"--draft-max --num-speculative-tokens", "use --draft-tokens"},
     {"--target --activations --nvrtc --moe-backend --weights",
      "that is moec's: run 'moerun $(moec prepare MODEL OPTIONS)'"},
-    {"--n-gpu-layers --gpu-layers -ngl", "leave it out, since every layer runs on the GPU"},
+    {"--n-gpu-layers --gpu-layers -ngl", "leave it out, since every layer runs on the GPU; for a "
+                                         "model that is too large, use --host-memory auto"},
+    {"--n-cpu-moe -ncmoe --cpu-moe -cmoe --cpu-offload-gb", "use --host-memory auto"},
     {"--dtype --quantization -q", "leave it out, since the checkpoint's own format is used"},
     {"--trust-remote-code", "leave it out, since no code of a checkpoint is ever run"},
     {"--enforce-eager", "leave it out, since CUDA graphs are ready at the start"},

@@ -88,6 +88,9 @@ static moec_status parse_draft(const char *flag, const char *text, void *field, 
                                           [MOERUN_DRAFT_OFF] = "off",
                                           NULL};
     int source = 0;
+    if (strcmp(text, "none") == 0 || strcmp(text, "mtp") == 0)
+        return moec_fail(err, MOEC_BAD_ARGUMENT, "%s %s is an option of moec; here, use %s", flag,
+                         text, strcmp(text, "none") == 0 ? "off" : "auto");
     if (parse_one_of(flag, text, SOURCES, &source, err) != MOEC_OK)
         return moec_fail(
             err, MOEC_BAD_ARGUMENT,

@@ -5,7 +5,7 @@ import json
 import pytest
 from programs import BACKENDS
 from ranks import compile_split
-from servers import Server
+from servers import DRAFTING_CONFIG, Puppet, Server
 from tokenizers import Tokenizer
 from trained_texts import TOY_CLOCK, request_of
 
@@ -55,7 +55,7 @@ def plan(backend, toy, draft, compile_plan):
 
 def test_the_toy_takes_as_many_steps_as_its_reference(plan, toy, draft, cases):
     tokenizer = Tokenizer.from_file(str(toy / "tokenizer.json"))
-    with Server(plan, *LOAD, "--draft-tokens", 3) as server:
+    with Server(plan, *LOAD, "--draft-tokens", 3, "--log", "off") as server:
         for case in cases:
             request = {"prompt": case["prompt_ids"], "temperature": 0, "max_tokens": 200}
             reply = server.post("/v1/completions", request | {"skip_special_tokens": False})
@@ -102,6 +102,31 @@ def test_seeded_text_is_the_same_with_every_setting(plan, cases, options):
     assert choices_of(plan, requests, *load, *options) == choices_of(
         plan, requests, *load, "--draft", "off"
     )
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("source", ["auto", "lookup"], ids=["mtp", "lookup"])
+def test_a_recurrent_model_gives_the_same_seeded_text(backend, source, tmp_path):
+    """Its weights are random, so it takes many tokens for some drafts to stand."""
+    plan = Puppet(tmp_path, config=DRAFTING_CONFIG).plan
+    requests = [
+        {
+            "messages": [{"role": "user", "content": f"Say {seed} " * 9}],
+            "max_tokens": 150,
+            "seed": seed,
+        }
+        | settings
+        for seed, settings in enumerate(SETTINGS * 4)
+    ]
+    results = []
+    for options in (("--draft", "off"), ("--draft", source, "--draft-tokens", 3)):
+        with Server(plan, "--context", 256, "--log", "off", *options) as server:
+            results.append(
+                [server.post("/v1/chat/completions", each)["choices"] for each in requests]
+            )
+            accepted = server.metrics()["accepted_tokens_total"]
+    assert results[0] == results[1]
+    assert accepted > 5
 
 
 @pytest.mark.backends("gpu")

@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from programs import BACKENDS, ROOT, run
+from programs import BACKENDS, BUILD, ROOT, run
 from tiny_cuda_model import CONFIG
 
 pytestmark = pytest.mark.backends("sim_90")
@@ -117,11 +117,32 @@ def test_a_released_plan_is_to_be_compiled_again(backend, options, tmp_path):
     assert "so compile it again" in refusal(backend.plan_in(tmp_path), *HOSTED, *options)
 
 
-def test_a_named_model_that_is_too_large_for_the_card_runs_by_itself(backend, folders, tmp_path):
-    env = backend.plan_in(tmp_path).env | {"MOEC_STANDIN_MEMORY_MB": "270"}
-    arguments = ("compile", folders["wide"], *COMPILE, "--dry-run")
-    said = run("moec", *arguments[:-1], "-o", tmp_path / "model.plan", env=env).stderr
-    assert "With --host-memory auto" in said
+def test_moec_goes_on_for_a_model_that_would_run_this_way(backend, folders, tmp_path):
+    def compile_for_card(megabytes):
+        env = backend.plan_in(tmp_path).env | {"MOEC_STANDIN_MEMORY_MB": str(megabytes)}
+        arguments = (folders["wide"], *COMPILE, "-o", tmp_path / "model.plan")
+        return run("moec", "compile", *arguments, env=env, check=False)
+
+    assert "needs at least" in compile_for_card(20).stderr
+    result = compile_for_card(270)
+    assert result.returncode == 0
+    assert "With --host-memory auto" in result.stderr
+
+
+def test_a_named_model_that_is_too_large_for_the_card_uses_the_host_by_itself(
+    wide, folders, tmp_path
+):
+    """The stand-in needs the kernels' sources, so this moec hands out a plan that has them."""
+    moerun = shutil.copy(BUILD / "bin/moerun", tmp_path)
+    (tmp_path / "moec").write_text(f"#!/bin/sh\necho '{wide.path}'\n")
+    (tmp_path / "moec").chmod(0o755)
+    arguments = ("bench", folders["wide"], *BENCH)
+    env = wide.env | {"MOEC_STANDIN_MEMORY_MB": "270"}
+    assert json.loads(run(moerun, *arguments, env=env).stdout)["expert_slots"] > 0
+    assert (
+        "too little memory"
+        in run(moerun, *arguments, "--host-memory", 0, env=env, check=False).stderr
+    )
 
 
 @pytest.mark.slow

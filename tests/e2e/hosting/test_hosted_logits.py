@@ -11,6 +11,7 @@ import pytest
 from logit_rule import score
 from logits_driver import engine
 from programs import lacks_moe_backend, run
+from quantised_models import VARIANTS
 from ranks import compile_split
 
 pytestmark = pytest.mark.backends("sim_90", "sim_80", "gpu")
@@ -104,7 +105,7 @@ def test_with_each_moe_backend(backend, checkpoint, compile_plan, forced):
         "awq_moe",
         "fp8_block_moe",
         "fp8_maverick",
-        "modelopt_mixed",  # Its layers' experts differ in size.
+        "mixed_moe",
         "fp8_qwen3_5",
         "nvfp4_nemotron_h",
         "nvfp4_gemma4",
@@ -117,6 +118,14 @@ def test_with_each_family_and_format(backend, name, small_checkpoint, compile_pl
     )
     plan = compile_plan(backend, checkpoint.folder, *buckets)
     check_same_bits(plan, checkpoint, *with_slots(2, 11), count=72 if backend.simulated else 264)
+
+
+@pytest.mark.backends("sim_90", "gpu")
+@pytest.mark.simulated_in_sweep
+def test_with_layers_whose_experts_differ_in_size(backend, tmp_path):
+    checkpoint = checkpoints.make(VARIANTS["modelopt_mixed"], tmp_path)
+    plan = backend.compile(checkpoint.folder, tmp_path, *BUCKETS)
+    check_same_bits(plan, checkpoint, *with_slots(2, 7))
 
 
 @pytest.mark.backends("sim_90", "gpu")

@@ -14,6 +14,7 @@ import pytest
 import soak
 from programs import BACKENDS, BUILD
 from servers import (
+    DRAFTING_CONFIG,
     CHAT,
     COMPLETIONS,
     END,
@@ -364,8 +365,10 @@ def test_a_short_soak_answers_every_request_and_frees_every_page(puppet):
     soak.run(puppet, 1500)
 
 
-def test_a_short_soak_passes_with_drafts(puppet):
-    _, metrics, _ = soak.run(puppet, 1000, "--draft", "lookup", "--draft-tokens", 3)
+@pytest.mark.parametrize("source", ["lookup", "auto"])
+def test_a_short_soak_passes_with_drafts(source, tmp_path):
+    puppet = Puppet(tmp_path, config=DRAFTING_CONFIG)
+    _, metrics, _ = soak.run(puppet, 700, "--draft", source, "--draft-tokens", 3)
     assert 0 < metrics["accepted_tokens_total"] < metrics["drafted_tokens_total"]
 
 

@@ -165,12 +165,29 @@ def byte_tokenizer(added):
     }
 
 
+# A recurrent model with an MTP head, for a Puppet.
+DRAFTING_CONFIG = CONFIG | {
+    "model_type": "qwen3_5_text",
+    "architectures": None,
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "head_dim": 16,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "mtp_num_hidden_layers": 1,
+}
+
+
 class Puppet:
     """A random model with a token for each byte, each marker and each of `pieces`."""
 
-    def __init__(self, folder, pieces=(), *options, template=TEMPLATE, backend="cpu"):
+    def __init__(
+        self, folder, pieces=(), *options, template=TEMPLATE, backend="cpu", config=CONFIG
+    ):
         self.added = [*MARKERS, *pieces]
-        config = CONFIG | {"vocab_size": 320, "eos_token_id": END}
+        config = config | {"vocab_size": 320, "eos_token_id": END}
         (folder / "config.json").write_text(json.dumps(config))
         (folder / "tokenizer.json").write_text(json.dumps(byte_tokenizer(self.added)))
         (folder / "chat_template.jinja").write_text(template)
