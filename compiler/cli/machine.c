@@ -96,8 +96,9 @@ host_room machine_host_room(const target_machine *machine, const plan_split *spl
 {
     if (target_is_cpu(&machine->target))
         return (host_room){0};
-    host_room room = cuda_host_room(shares_host_memory(machine), split);
-    return machine->picked ? room : (host_room){room.is_apart, UINT64_MAX};
+    host_room room = cuda_host_room(shares_host_memory(machine));
+    room.available_bytes = machine->picked ? room.available_bytes / split_ranks(split) : UINT64_MAX;
+    return room;
 }
 
 moec_status machine_open_nvrtc(const target_machine *machine, const char *path,

@@ -105,6 +105,13 @@ uint64_t host_available_bytes(const char *root)
     return available;
 }
 
+host_identity host_identify(const char *root)
+{
+    host_identity identity = {0};
+    read_field(root, "proc/sys/kernel/random/boot_id", "", identity.text, sizeof identity.text);
+    return identity;
+}
+
 void host_processor_name(const char *root, char *out_name, size_t capacity)
 {
     if (!read_field(root, "proc/cpuinfo", "model name", out_name, capacity))

@@ -8,6 +8,13 @@
 /* The memory that this process can take without swapping or passing a control group's limit. */
 uint64_t host_available_bytes(const char *root);
 
+/* It is the same for all processes that share this machine's memory, in any container. */
+typedef struct {
+    char text[40];
+} host_identity;
+
+host_identity host_identify(const char *root);
+
 void host_processor_name(const char *root, char *out_name, size_t capacity);
 
 #endif

@@ -41,11 +41,11 @@ memory_overhead cuda_overhead(bool shares_host_memory, const plan_split *split)
     };
 }
 
-host_room cuda_host_room(bool shares_host_memory, const plan_split *split)
+host_room cuda_host_room(bool shares_host_memory)
 {
     uint64_t available = host_available_bytes("");
     available -= MOEC_MIN(available, available / 16 + SPARE_HOST_BYTES);
-    return (host_room){!shares_host_memory, available / split_ranks(split)};
+    return (host_room){!shares_host_memory, available};
 }
 
 moec_status cuda_available_bytes(const cuda_session *session, uint64_t *out_bytes, moec_error *err)

@@ -8,8 +8,8 @@
 /* Needs no driver, so that the compiler can say what would fit. */
 memory_overhead cuda_overhead(bool shares_host_memory, const plan_split *split);
 
-/* What this machine could spare for each rank, if they all run on it. */
-host_room cuda_host_room(bool shares_host_memory, const plan_split *split);
+/* What this machine could spare for all of its ranks together. */
+host_room cuda_host_room(bool shares_host_memory);
 
 /* Call it with the session entered. */
 MOEC_MUST_USE moec_status cuda_available_bytes(const cuda_session *session, uint64_t *out_bytes,

@@ -242,7 +242,7 @@ static moec_status start(cuda_executor *self, moec_error *err)
     snprintf(self->base.device_name, sizeof self->base.device_name, "%s", self->session.facts.name);
     MOEC_TRY(cuda_check_compatibility(self->plan, &self->session.facts, err));
     self->base.overhead = cuda_overhead(self->session.facts.shares_host_memory, &self->plan->split);
-    self->base.host = cuda_host_room(self->session.facts.shares_host_memory, &self->plan->split);
+    self->base.host = cuda_host_room(self->session.facts.shares_host_memory);
     if (placement_can_map_file(self->plan))
         self->base.host.available_bytes = UINT64_MAX;
     MOEC_TRY(cuda_session_start(&self->session, err));

@@ -1,5 +1,7 @@
 #include "runtime/executor/hosting.h"
 
+#include <string.h>
+
 /* The hits of a cache that keeps the experts used last, by its share of them all. They were
  * published for gpt-oss-120b writing code (MoEArc's traces); prose hits more often. */
 static const struct {
@@ -65,6 +67,20 @@ uint64_t hosting_host_bytes(const plan_file *plan, const engine_sizes *sizes)
     return most > 0 ? most + sizes->overhead.host_bytes : 0;
 }
 
+host_room hosting_room_for_each(const rank_host *hosts, uint32_t count)
+{
+    host_room each = {true, UINT64_MAX};
+    for (const rank_host *host = hosts; host < hosts + count; host++) {
+        uint64_t sharers = 1;
+        for (const rank_host *other = hosts; other < hosts + count; other++)
+            sharers +=
+                other != host && memcmp(&other->machine, &host->machine, sizeof host->machine) == 0;
+        each.is_apart &= host->room.is_apart;
+        each.available_bytes = MOEC_MIN(each.available_bytes, host->room.available_bytes / sharers);
+    }
+    return each;
+}
+
 static double cache_hit_rate(double share)
 {
     size_t above = 1;
@@ -79,8 +95,13 @@ static double cache_hit_rate(double share)
 static double miss_rate(const plan_file *part, hosting_sizes hosting)
 {
     uint64_t experts = hosting_experts(part, hosting);
-    return experts > 0 ? 1 - cache_hit_rate((double)hosting_slots(part, hosting) / (double)experts)
-                       : 0;
+    if (experts == 0)
+        return 0;
+    double share = (double)hosting_slots(part, hosting) / (double)experts;
+    /* A cache that cannot hold one token's experts keeps the same ones, and gains nothing by
+     * locality. */
+    bool holds_a_token = share * part->model->experts >= part->model->experts_per_token;
+    return 1 - (holds_a_token ? cache_hit_rate(share) : share);
 }
 
 double hosting_hit_rate(const plan_file *part, hosting_sizes hosting)

@@ -4,6 +4,7 @@
 #ifndef MOEC_EXECUTOR_HOSTING_H
 #define MOEC_EXECUTOR_HOSTING_H
 
+#include "runtime/base/host.h"
 #include "runtime/executor/sizes.h"
 #include "runtime/plan/movables.h"
 
@@ -31,6 +32,14 @@ uint64_t hosting_card_bytes(const plan_file *part, hosting_sizes hosting, uint64
 uint64_t hosting_weight_bytes(const plan_file *part, hosting_sizes hosting); /* On the host. */
 /* With the overhead, for the part that takes most. It is 0 with all weights on the card. */
 uint64_t hosting_host_bytes(const plan_file *plan, const engine_sizes *sizes);
+
+typedef struct {
+    host_room room;
+    host_identity machine;
+} rank_host;
+
+/* What every rank can have, if those on one machine divide its room equally. */
+host_room hosting_room_for_each(const rank_host *hosts, uint32_t count);
 
 /* The share of a token's experts that is likely to be on the card, for real text. */
 double hosting_hit_rate(const plan_file *part, hosting_sizes hosting);

@@ -43,13 +43,15 @@ static hosting_sizes fill_host(const plan_file *plan, const sizing_wishes *wishe
     return hosting;
 }
 
-static void grow_slots(const plan_file *plan, const sizing_wishes *wishes, engine_sizes *sizes)
+/* Says whether there are then as many as could be used. */
+static bool grow_slots(const plan_file *plan, const sizing_wishes *wishes, engine_sizes *sizes)
 {
     uint64_t experts = 0;
     for (const plan_file *part = plan; part; part = part->next)
         experts = MOEC_MAX(experts, hosting_experts(part, sizes->hosting));
     uint32_t most = (uint32_t)MOEC_MIN(experts, HOSTING_MOST_SLOTS);
     most = wishes->expert_slots ? MOEC_MIN(most, wishes->expert_slots) : most;
+    uint32_t useful = most;
     uint32_t fitting = MOEC_MIN(sizes->hosting.slots, most);
     while (fitting < most) {
         sizes->hosting.slots = most - (most - fitting) / 2;
@@ -59,15 +61,19 @@ static void grow_slots(const plan_file *plan, const sizing_wishes *wishes, engin
             most = sizes->hosting.slots - 1;
     }
     sizes->hosting.slots = fitting;
+    return fitting == useful;
+}
+
+static uint32_t useful_context(const plan_file *plan, const sizing_wishes *wishes)
+{
+    uint32_t useful = MOEC_MIN(plan->model->max_context, SIZING_USEFUL_CONTEXT);
+    return wishes->cache_tokens ? (uint32_t)MOEC_MIN(useful, wishes->cache_tokens) : useful;
 }
 
 static bool has_useful_context(const plan_file *plan, const sizing_wishes *wishes,
                                const engine_sizes *sizes)
 {
-    uint64_t useful = MOEC_MIN(plan->model->max_context, SIZING_USEFUL_CONTEXT);
-    return wishes->context > 0 ||
-           sizes->context >=
-               (wishes->cache_tokens ? MOEC_MIN(useful, wishes->cache_tokens) : useful);
+    return wishes->context > 0 || sizes->context >= useful_context(plan, wishes);
 }
 
 /* Slots are worth more than the sketch of the head. They are worth more than a draft model too,
@@ -101,9 +107,25 @@ static moec_status choose_hosted(const plan_file *plan, const sizing_wishes *wis
         if (status == MOEC_OK && has_useful_context(plan, wishes, out_sizes))
             break;
     }
-    if (status == MOEC_OK)
-        grow_slots(plan, wishes, out_sizes);
-    return status;
+    if (status == MOEC_NO_MEMORY)
+        moec_error_prefix(err, "with %s in the host's memory",
+                          size_in_words(host_bytes(plan, wishes, hosted.hosting)).text);
+    if (status != MOEC_OK || !grow_slots(plan, wishes, out_sizes))
+        return status;
+    /* What the slots have left goes back to everything else. */
+    hosted = hosted_wishes(wishes, out_sizes->hosting);
+    return sizing_choose_for_card(plan, &hosted, out_sizes, err);
+}
+
+/* A model that only just misses the card is quickest with all of its experts there. */
+static bool fits_without_tables(const plan_file *plan, const sizing_wishes *wishes,
+                                engine_sizes *out_sizes)
+{
+    sizing_wishes lighter = *wishes;
+    lighter.hosting = (hosting_sizes){.has_tables = fill_host(plan, wishes).has_tables};
+    moec_error unused;
+    return sizing_choose_for_card(plan, &lighter, out_sizes, &unused) == MOEC_OK &&
+           has_useful_context(plan, wishes, out_sizes);
 }
 
 /* Gives the least host memory with which the wishes fit the card, or 0 if none would do. */
@@ -117,11 +139,22 @@ static uint64_t least_host_bytes(const plan_file *plan, const sizing_wishes *wis
     return 0;
 }
 
+/* The amount for a useful context, unless only a shorter one can be had. */
+static uint64_t advisable_host_bytes(const plan_file *plan, const sizing_wishes *wishes)
+{
+    sizing_wishes useful = *wishes;
+    if (useful.context == 0)
+        useful.context = useful_context(plan, wishes);
+    uint64_t needed = least_host_bytes(plan, &useful);
+    return needed > 0 && needed <= wishes->host.available_bytes ? needed
+                                                                : least_host_bytes(plan, wishes);
+}
+
 /* Adds to a refusal what the host's memory could do about it. */
 static void advise(const plan_file *plan, const sizing_wishes *wishes, moec_error *err)
 {
     moec_error cause = *err;
-    uint64_t needed = least_host_bytes(plan, wishes);
+    uint64_t needed = advisable_host_bytes(plan, wishes);
     if (plan->model->moe_layers > 0 && !has_movable_experts(plan))
         moec_error_set(err,
                        "%s; --host-memory can keep experts in the host's memory, but an older moec "
@@ -158,11 +191,13 @@ moec_status sizing_choose(const plan_file *plan, const sizing_wishes *wishes,
     moec_status status = sizing_choose_for_card(plan, wishes, out_sizes, err);
     if (!wishes->host.is_apart || (status != MOEC_OK && status != MOEC_NO_MEMORY))
         return status;
-    bool is_enough = status == MOEC_OK && has_useful_context(plan, wishes, out_sizes) &&
-                     !(wishes->expert_slots > 0 && has_movable_experts(plan));
-    if (!is_enough && wishes->host_memory > 0 &&
-        host_bytes(plan, wishes, fill_host(plan, wishes)) > 0)
-        status = choose_hosted(plan, wishes, out_sizes, err);
+    bool insists = wishes->expert_slots > 0 && has_movable_experts(plan);
+    if (status == MOEC_OK && has_useful_context(plan, wishes, out_sizes) && !insists)
+        return MOEC_OK;
+    if (wishes->host_memory > 0 && host_bytes(plan, wishes, fill_host(plan, wishes)) > 0)
+        status = !insists && fits_without_tables(plan, wishes, out_sizes)
+                     ? MOEC_OK
+                     : choose_hosted(plan, wishes, out_sizes, err);
     if (status == MOEC_NO_MEMORY)
         advise(plan, wishes, err);
     return status;

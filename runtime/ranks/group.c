@@ -199,7 +199,7 @@ static void group_close(executor *base)
 }
 
 /* All ranks get the same sizes, so the one with least memory decides. */
-static moec_status take_facts(rank_group *self, uint32_t rank, moec_error *err)
+static moec_status take_facts(rank_group *self, uint32_t rank, rank_host *out_host, moec_error *err)
 {
     executor *whole = &self->whole.base;
     rank_facts facts;
@@ -214,8 +214,17 @@ static moec_status take_facts(rank_group *self, uint32_t rank, moec_error *err)
         whole->overhead = facts.overhead;
     }
     whole->available_bytes = MOEC_MIN(whole->available_bytes, facts.available_bytes);
-    whole->host.is_apart &= facts.host.is_apart;
-    whole->host.available_bytes = MOEC_MIN(whole->host.available_bytes, facts.host.available_bytes);
+    *out_host = (rank_host){facts.host, facts.machine};
+    return MOEC_OK;
+}
+
+static moec_status take_all_facts(rank_group *self, moec_error *err)
+{
+    rank_host hosts[MOEC_COUNT(self->ids)];
+    uint32_t ranks = split_ranks(&self->plan->split);
+    for (uint32_t rank = 0; rank < ranks; rank++)
+        MOEC_TRY(take_facts(self, rank, &hosts[rank], err));
+    self->whole.base.host = hosting_room_for_each(hosts, ranks);
     return MOEC_OK;
 }
 
@@ -231,7 +240,7 @@ static void make_views(rank_group *self)
         .close = group_close,
         .watch = group_watch,
     };
-    executor whole = {&functions, .available_bytes = UINT64_MAX, .host = {true, UINT64_MAX},
+    executor whole = {&functions, .available_bytes = UINT64_MAX,
                       .replicas = self->replicas};
     self->whole = (group_view){whole, self, .has_all_replicas = true};
     for (uint32_t index = 0; index < split_size(&self->plan->split, PLAN_AXIS_REPLICA); index++) {
@@ -252,8 +261,8 @@ moec_status ranks_open(const plan_file *plan, const rank_options *options, bool 
     rank_greeting greeting = {MOEC_VERSION, plan->header.header_checksum,
                               .runs_checks = plan->is_cut, .no_overlap = no_overlap};
     moec_status status = rank_links_open(plan, options, greeting, sockets, &self->links, err);
-    for (uint32_t rank = 0; status == MOEC_OK && rank < split_ranks(&plan->split); rank++)
-        status = take_facts(self, rank, err);
+    if (status == MOEC_OK)
+        status = take_all_facts(self, err);
     if (status == MOEC_OK)
         *out_executor = &self->whole.base;
     else

@@ -6,6 +6,7 @@
 #ifndef MOEC_RANKS_MESSAGES_H
 #define MOEC_RANKS_MESSAGES_H
 
+#include "runtime/base/host.h"
 #include "runtime/cuda/collectives.h"
 #include "runtime/executor/sizing.h"
 
@@ -51,7 +52,8 @@ typedef struct {
     char device_name[128];
     uint64_t available_bytes;
     memory_overhead overhead;
-    host_room host;
+    host_room host; /* For all ranks on its machine together. */
+    host_identity machine;
     collective_ids ids;
 } rank_facts;
 

@@ -59,6 +59,7 @@ static moec_status open_device(rank_worker *self, moec_error *err)
     facts.overhead = self->device->overhead;
     facts.host.is_apart = self->device->host.is_apart;
     facts.host.available_bytes = self->device->host.available_bytes;
+    facts.machine = host_identify("");
     facts.ids = self->collectives.ids;
     link_send(&self->link, (message){MESSAGE_DONE, .payload_bytes = sizeof facts}, &facts);
     return MOEC_OK;

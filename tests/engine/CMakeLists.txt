@@ -2,7 +2,7 @@ moec_part(engine_mock
   SOURCES client.c mock_executor.c mock_model.c mock_programs.c scene.c
   USES moec_engine moec_cpu dep::cmocka)
 
-foreach(name drafts engine masks prefix_cache replicas scheduler sizing)
+foreach(name drafts engine hosted_sizing masks prefix_cache replicas scheduler sizing)
   moec_test(test_${name} SOURCES test_${name}.c USES engine_mock)
 endforeach()
 

@@ -117,6 +117,8 @@ static void report_hosting(const moerun_engine_info *loaded)
         fprintf(stderr,
                 "moerun: experts lie in %s of the host's memory, and the GPU caches %u of them\n",
                 size_in_words(loaded->host_bytes).text, loaded->expert_slots);
+    else if (loaded->host_bytes > 0)
+        fputs("moerun: the embedding lies in the host's memory, to make room\n", stderr);
 }
 
 moec_status program_load(program *self, uint32_t context, uint32_t sequences, moec_error *err)

@@ -3,9 +3,14 @@
 import json
 import re
 import shutil
+import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from logits_driver import engine
 from programs import BACKENDS, BUILD, ROOT, run
 from tiny_cuda_model import CONFIG
 
@@ -19,6 +24,7 @@ WIDE = CONFIG | MOE | {"num_local_experts": 512, "intermediate_size": 1024}
 COMPILE = ("--weights", "random", "--decode-buckets", 1, "--prefill-buckets", 32)
 SCORE = ("--tokens", "1,2", "--prefill", 0)
 BENCH = ("--input", 2, "--output", 6, "--json")
+MEMORY_KEYS = ("RssAnon", "RssShmem")
 HOSTED = ("--host-memory", "auto")
 
 
@@ -68,6 +74,35 @@ def test_a_load_keeps_to_both_budgets_and_takes_what_moec_fit_said(wide, folders
     assert 195 * MIB < said["memory_bytes"] <= 200 * MIB
     assert said["weight_bytes"] < int((tmp_path / "peak").read_text()) < said["memory_bytes"]
     assert 0 < loaded["expert_hit_rate"] < 1
+
+
+def held_memory(plan, folder):
+    """A loaded engine's own bytes, its bytes of tmpfs, and the plan's in the file cache."""
+    with engine(plan, folder, slots=2) as ask:
+        ask([1], 1)
+        status = Path(f"/proc/{ask.pid}/status").read_text()
+        fincore = ["fincore", "--bytes", "--noheadings", "--output", "RES", plan.path]
+        cached = int(subprocess.check_output(fincore))
+    own, shared = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) << 10 for key in MEMORY_KEYS)
+    return own, shared, cached
+
+
+def test_the_host_holds_the_experts_once(wide, tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        moved = replace(wide, path=Path(shutil.copy(wide.path, folder)))
+        own_beside_tmpfs, shared, _ = held_memory(moved, tmp_path)
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        moved = replace(wide, path=Path(shutil.copy(wide.path, folder)))
+        subprocess.run(["sync", moved.path], check=True)
+        own, _, cached = held_memory(moved, tmp_path)
+    assert shared >= 192 * MIB
+    assert own - own_beside_tmpfs > 150 * MIB
+    assert cached < 20 * MIB
+
+
+def test_verify_passes_with_experts_on_the_host(tiny):
+    result = tiny.run(*HOSTED, "--expert-slots", 3, command="verify", check=False)
+    assert result.returncode == 0, result.stdout
 
 
 def test_a_plan_that_fits_stays_on_the_card_and_runs_no_further_kernel(tiny):

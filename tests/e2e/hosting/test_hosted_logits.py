@@ -8,6 +8,7 @@ from pathlib import Path
 
 import checkpoints
 import pytest
+from draft_models import MTP_VARIANTS, Mtp
 from logit_rule import score
 from logits_driver import engine
 from programs import lacks_moe_backend, run
@@ -150,3 +151,18 @@ def test_the_cache_keeps_what_was_used_last_and_a_long_prompt_does_not_flush_it(
     assert first.missed_experts > 0
     assert first.missed_experts == again.missed_experts == last.missed_experts
     assert first.logits.equal(last.logits)
+
+
+@pytest.mark.slow
+@pytest.mark.backends("sim_90", "gpu")
+def test_a_draft_model_is_left_out_unless_its_tokens_are_asked_for(backend, tmp_path):
+    target = Mtp(MTP_VARIANTS["qwen3_5_moe"], tmp_path, backend).target
+    plan = backend.compile(target.folder, tmp_path, *BUCKETS)
+    work = ("--input", 2, "--output", 4, "--json", *with_slots(3)[0])
+    plain, drafting = (
+        json.loads(plan.run(*work, *more, command="bench").stdout)
+        for more in ((), ("--draft-tokens", 2, "--accept", 1))
+    )
+    assert (plain["draft_tokens"], plain["tokens_per_step"]) == (0, 1)
+    assert drafting["tokens_per_step"] > 1
+    assert drafting["expert_hit_rate"] < 1

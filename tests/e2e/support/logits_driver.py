@@ -56,5 +56,6 @@ def engine(plan, folder, *, drafts=False, slots=0):
             runs = read_draft_runs(drafts_path, logits.shape[1]) if drafts else []
             return Answer(prompt + output, cached_tokens, logits, runs, missed_experts)
 
+        ask.pid = process.pid
         yield ask
     assert process.returncode == 0
