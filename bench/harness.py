@@ -83,16 +83,17 @@ MAVERICK: dict[str, Any] = {
     },
 }
 
+FP8_BLOCKS: dict[str, Any] = {
+    "quant_method": "fp8",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+    "modules_to_not_convert": ["lm_head"],
+}
 QWEN3_6_35B: dict[str, Any] = {
     "model_type": "qwen3_5_moe_text",
     "max_position_embeddings": 262144,
     "rope_theta": 10000000,
-    "quantization_config": {
-        "quant_method": "fp8",
-        "activation_scheme": "dynamic",
-        "weight_block_size": [128, 128],
-        "modules_to_not_convert": ["lm_head"],
-    },
+    "quantization_config": FP8_BLOCKS,
 }
 
 NEMOTRON_PATTERN = "MEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEMEM*EMEMEMEME"
@@ -132,6 +133,38 @@ GEMMA_4_26B: dict[str, Any] = {
     "final_logit_softcapping": 30,
     "max_position_embeddings": 262144,
     "quantization_config": {**NVFP4, "ignore": ["lm_head", "*.mlp*", "*.router*", "*.self_attn*"]},
+}
+
+DEEPSEEK_R1: dict[str, Any] = {
+    "model_type": "deepseek_v3",
+    "max_position_embeddings": 163840,
+    "quantization_config": FP8_BLOCKS,
+}
+KIMI_K2: dict[str, Any] = {
+    "model_type": "kimi_k2",
+    "vocab_size": 163840,
+    "num_attention_heads": 64,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 384,
+    "n_group": 1,
+    "topk_group": 1,
+    "max_position_embeddings": 262144,
+    "quantization_config": {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "config_groups": {
+            "routed experts": {
+                "targets": ["re:.*[.]experts[.]"],
+                "weights": {
+                    "type": "int",
+                    "num_bits": 4,
+                    "symmetric": True,
+                    "strategy": "group",
+                    "group_size": 32,
+                },
+            }
+        },
+    },
 }
 
 # Only sizes matter with random weights, so the benchmarks need no download. A key that
@@ -185,6 +218,14 @@ SHAPES: dict[str, dict[str, Any]] = {
     "qwen3.6-35b-a3b-fp8": QWEN3_6_35B,
     "nemotron-3-nano-30b-a3b-nvfp4": NEMOTRON_NANO,
     "gemma-4-26b-a4b-nvfp4": GEMMA_4_26B,
+    "glm-4.7-flash": {"model_type": "glm4_moe_lite"},
+    "deepseek-r1": DEEPSEEK_R1,
+    "kimi-k2.5": KIMI_K2,
+    "minimax-m2.7": {
+        "model_type": "minimax_m2",
+        "rotary_dim": 64,
+        "quantization_config": FP8_BLOCKS,
+    },
 }
 
 

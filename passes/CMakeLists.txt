@@ -12,7 +12,7 @@ moec_part(moec_passes
     cuda/fusion/shared_expert.c
     lower/backend.c lower/inputs.c lower/launch.c lower/operands.c lower/overrides.c
     lower/row_kernel.c
-    cpu/drafts.c cpu/experts.c cpu/launch.c cpu/lower.c cpu/recurrence.c
+    cpu/drafts.c cpu/experts.c cpu/latents.c cpu/launch.c cpu/lower.c cpu/recurrence.c
     backends/table.c backends/cpu.c
   USES moec_base m)
 target_compile_definitions(moec_passes PRIVATE MOEC_HAS_CUDA=${MOEC_HAS_CUDA})
@@ -20,8 +20,9 @@ target_compile_definitions(moec_passes PRIVATE MOEC_HAS_CUDA=${MOEC_HAS_CUDA})
 if(MOEC_HAS_CUDA)
   target_sources(moec_passes PRIVATE
     lower/template_launch.c
-    cuda/attention.c cuda/dense.c cuda/drafts.c cuda/expert_cache.c cuda/lower.c cuda/persistent.c
-    cuda/quantise.c cuda/ranks.c cuda/recurrence.c cuda/rows.c cuda/sketch.c cuda/values.c
+    cuda/attention.c cuda/dense.c cuda/drafts.c cuda/expert_cache.c cuda/latents.c cuda/lower.c
+    cuda/persistent.c cuda/quantise.c cuda/ranks.c cuda/recurrence.c cuda/rows.c cuda/sketch.c
+    cuda/values.c
     cuda/tiling/gemm_tiles.c cuda/tiling/persistent_tiles.c cuda/tiling/stream_tiles.c
     backends/grouped.c backends/native.c backends/stream.c)
   moec_add_kernel_tables(moec_passes)

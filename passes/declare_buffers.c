@@ -41,11 +41,12 @@ static moec_status add_fixed_roles(moec_module *module, moec_error *err)
 
 static moec_status add_cache(moec_module *module, const ir_state *cache, moec_error *err)
 {
+    uint64_t vectors = cache->kind == IR_LATENTS ? 1 : 2 * (uint64_t)cache->heads;
     plan_buffer pages = {
         .role = PLAN_BUFFER_CACHE,
         .scale = PLAN_SCALE_PAGES,
         .cache_kind = model_cache_kind(&module->model, cache),
-        .bytes_each = (uint64_t)cache->heads * 2 * PAGE_TOKENS * ir_row_bytes(cache->type),
+        .bytes_each = vectors * PAGE_TOKENS * ir_row_bytes(cache->type),
     };
     return add_buffer(module, pages, err);
 }
@@ -124,6 +125,7 @@ static moec_status add_state(moec_module *module, const ir_op *op, moec_error *e
     case IR_RECURRENT:
         return add_recurrent(module, op, err);
     case IR_KEYS_AND_VALUES:
+    case IR_LATENTS:
         return add_cache(module, state, err);
     case IR_HIDDEN_STATES:
         return add_hidden_states(module, state, err);

@@ -163,6 +163,7 @@ static moec_status store_for_cuda(weight_store *self, const ir_function *functio
         return store(self, with_shared_expert(as_padded_strips(op->matrices[2]), op, 2),
                      &places[2]);
     case IR_EMBED:
+    case IR_HEAD_LINEAR:
         return store(self, as_strips(first, first->rows), &places[0]);
     default:
         return store(self, as_joined(function, op), &places[0]);

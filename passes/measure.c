@@ -44,7 +44,7 @@ moec_status pass_measure(moec_module *module, moec_error *err)
         model->layers = MOEC_MAX(model->layers, (uint32_t)(op->layer + 1));
         if (op->code == IR_EXPERTS)
             MOEC_TRY(count_moe_layer(model, op, err));
-        if (op->code == IR_APPEND)
+        if (op->code == IR_APPEND || op->code == IR_APPEND_LATENT)
             MOEC_TRY(count_window(model, ir_state_of(graph, op), op->layer, err));
     }
     if (ir_find_function(graph, IR_DRAFT) >= 0) /* A draft model has no window. */

@@ -51,6 +51,8 @@ typedef struct {
     const char *const *tensors;
     /* Yields the normed hidden state that follows `hidden` and the token that is `embedded`. */
     ir_id (*build)(decoder *model, ir_id embedded, ir_id hidden);
+    /* Its tensors are instead those of a layer after the last, to which `tensors` are relative. */
+    bool is_further_layer;
 } mtp_head;
 
 /* A row of the table of families. */
@@ -69,13 +71,18 @@ typedef struct {
     const mtp_head *mtp; /* May be NULL. */
 } model_family;
 
+extern const model_family deepseek_v3_family;
 extern const model_family gemma4_family;
 extern const model_family gemma4_text_family;
+extern const model_family glm4_moe_lite_family;
 extern const model_family gpt_oss_family;
 extern const model_family granite_moe_family;
+extern const model_family kimi_k2_family;
+extern const model_family kimi_k25_family;
 extern const model_family llama_family;
 extern const model_family llama4_family;
 extern const model_family llama4_text_family;
+extern const model_family minimax_m2_family;
 extern const model_family mixtral_family;
 extern const model_family nemotron_h_family;
 extern const model_family qwen2_family;

@@ -9,6 +9,13 @@ const expert_names separate_expert_names = {
     .down = "mlp.experts.*.down_proj.weight",
 };
 
+const expert_names numbered_expert_names = {
+    .router = "block_sparse_moe.gate",
+    .gate = "block_sparse_moe.experts.*.w1.weight",
+    .up = "block_sparse_moe.experts.*.w3.weight",
+    .down = "block_sparse_moe.experts.*.w2.weight",
+};
+
 const expert_names joined_expert_names = {
     .router = "mlp.gate",
     .gate_up = "mlp.experts.gate_up_proj",
@@ -27,6 +34,35 @@ mixture_shape experts_read_shape(decoder *model, mixture_shape defaults)
     if (shape.rule.top_k > shape.experts)
         config_refuse(config, "num_experts_per_tok", MOEC_BAD_INPUT,
                       "%d of %d experts cannot be chosen", shape.rule.top_k, shape.experts);
+    return shape;
+}
+
+mixture_shape experts_read_grouped_shape(decoder *model, mixture_shape defaults)
+{
+    config_view config = model->config;
+    mixture_shape shape = {
+        .experts =
+            config_integer(config, "n_routed_experts", defaults.experts, 1, DECODER_MAX_EXPERTS),
+        .width =
+            config_integer(config, "moe_intermediate_size", defaults.width, 1, DECODER_MAX_WIDTH),
+        .rule = {.top_k = defaults.rule.top_k,
+                 .score = SCORE_SIGMOID,
+                 .normalised = config_flag(config, "norm_topk_prob", true),
+                 .scale = (float)config_number(config, "routed_scaling_factor", defaults.rule.scale,
+                                               1e-4, 1e4)},
+    };
+    shape = experts_read_shape(model, shape);
+    int groups = config_integer(config, "n_group", defaults.rule.groups, 1, shape.experts);
+    int top_groups = config_integer(config, "topk_group", defaults.rule.top_groups, 1, groups);
+    if (top_groups >= groups)
+        return shape;
+    int group_size = shape.experts / groups;
+    if (shape.experts % groups != 0 || group_size < 2 || top_groups * group_size < shape.rule.top_k)
+        config_refuse(config, "n_group", MOEC_BAD_INPUT,
+                      "%d experts must make equal groups of two or more, of which %d hold %d",
+                      shape.experts, top_groups, shape.rule.top_k);
+    shape.rule.groups = groups;
+    shape.rule.top_groups = top_groups;
     return shape;
 }
 
@@ -86,7 +122,15 @@ ir_id experts_mix(decoder *model, ir_id input, ir_id logits, mixture_shape shape
 ir_id experts_add(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
                   const expert_names *names)
 {
+    return experts_add_biased(model, x, normed, shape, names, NULL);
+}
+
+ir_id experts_add_biased(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
+                         const expert_names *names, const char *bias_name)
+{
     ir_id logits = decoder_router(model, normed, names->router, shape.experts, false);
     ir_mixture mixture = {.glu = IR_SILU_GLU};
+    if (bias_name)
+        mixture.bias = decoder_vector(model, bias_name, shape.experts, -0.01F, 0.01F);
     return decoder_add(model, x, experts_mix(model, normed, logits, shape, names, mixture));
 }

@@ -13,6 +13,10 @@ typedef struct {
 /* Follows the config where it gives the number of experts, and how many a token takes. */
 mixture_shape experts_read_shape(decoder *model, mixture_shape defaults);
 
+/* The same for DeepSeek's keys and its rule: sigmoids, perhaps of only the best groups of experts.
+ */
+mixture_shape experts_read_grouped_shape(decoder *model, mixture_shape defaults);
+
 /* Names relative to the layer. Either `gate` and `up`, with a * for each expert's number as in
  * `down`, or `gate_up`, one tensor with every expert's gate rows and then its up rows. Experts
  * without a gate have only `up`. A name without a * is one tensor for all experts. */
@@ -27,6 +31,8 @@ typedef struct {
 
 /* How the Hub has Qwen's. */
 extern const expert_names separate_expert_names;
+/* How it has those of Mixtral and MiniMax. */
+extern const expert_names numbered_expert_names;
 /* How transformers 5 names those of Qwen3-MoE and Mixtral in memory, and in a file on request. */
 extern const expert_names joined_expert_names;
 
@@ -41,5 +47,9 @@ ir_id experts_mix(decoder *model, ir_id input, ir_id logits, mixture_shape shape
 /* x + the experts' weighted results for `normed`. They have SiLU gates and no biases. */
 ir_id experts_add(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
                   const expert_names *names);
+
+/* The same with the vector `bias_name` added to the scores that choose. */
+ir_id experts_add_biased(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
+                         const expert_names *names, const char *bias_name);
 
 #endif

@@ -1,13 +1,6 @@
 /* Mixtral: Llama's attention, with one window for all layers or none, then experts. */
 #include "compiler/families/experts.h"
 
-static const expert_names hub_names = {
-    .router = "block_sparse_moe.gate",
-    .gate = "block_sparse_moe.experts.*.w1.weight",
-    .up = "block_sparse_moe.experts.*.w3.weight",
-    .down = "block_sparse_moe.experts.*.w2.weight",
-};
-
 static ir_id mixtral_layer(decoder *model, ir_id x)
 {
     decoder_require_silu(model);
@@ -20,7 +13,8 @@ static ir_id mixtral_layer(decoder *model, ir_id x)
         config_refuse(model->config, "layer_types", MOEC_UNSUPPORTED,
                       "mixtral has the same window in every layer");
     x = decoder_attention(model, x, (attention_settings){.window = window});
-    const expert_names *names = experts_choose_names(model, &hub_names, &joined_expert_names);
+    const expert_names *names =
+        experts_choose_names(model, &numbered_expert_names, &joined_expert_names);
     return experts_add(model, x, decoder_norm(model, x, "post_attention_layernorm"), mixture,
                        names);
 }

@@ -7,12 +7,12 @@
 #include "compiler/families/leftovers.h"
 
 static const model_family *const families[] = {
-    &gemma4_family,       &gemma4_text_family, &gpt_oss_family,
-    &granite_moe_family,  &llama_family,       &llama4_family,
-    &llama4_text_family,  &mixtral_family,     &nemotron_h_family,
-    &qwen2_family,        &qwen3_family,       &qwen3_5_family,
-    &qwen3_5_text_family, &qwen3_5_moe_family, &qwen3_5_moe_text_family,
-    &qwen3_moe_family,    &qwen3_next_family};
+    &deepseek_v3_family, &gemma4_family,       &gemma4_text_family, &glm4_moe_lite_family,
+    &gpt_oss_family,     &granite_moe_family,  &kimi_k2_family,     &kimi_k25_family,
+    &llama_family,       &llama4_family,       &llama4_text_family, &minimax_m2_family,
+    &mixtral_family,     &nemotron_h_family,   &qwen2_family,       &qwen3_family,
+    &qwen3_5_family,     &qwen3_5_text_family, &qwen3_5_moe_family, &qwen3_5_moe_text_family,
+    &qwen3_moe_family,   &qwen3_next_family};
 
 static const model_family *find_family(config_view config)
 {
@@ -28,6 +28,13 @@ static const model_family *find_family(config_view config)
     for (size_t i = 0; i < MOEC_COUNT(families); i++)
         if (strcmp(type, families[i]->model_type) == 0)
             return families[i];
+    if (strcmp(type, "deepseek_v41") == 0 || strcmp(type, "kimi_k3") == 0) {
+        config_refuse(
+            config, "model_type", MOEC_UNSUPPORTED,
+            "%s is not supported, because transformers has no version of it to check against",
+            type);
+        return NULL;
+    }
     moec_bytes known = {0};
     for (size_t i = 0; i < MOEC_COUNT(families); i++)
         bytes_format(&known, "%s%s", i > 0 ? ", " : "", families[i]->model_type);
@@ -51,6 +58,18 @@ static void check_architecture(const decoder *model)
                   model->family->architecture);
 }
 
+/* Kimi describes its quantisation with the text model, and all others at the top. */
+static config_view quantisation_holder(const decoder *model)
+{
+    if (!model->family->section)
+        return model->config;
+    config_view text = config_section(model->config, model->family->section);
+    return config_value(text, "quantization_config") &&
+                   !config_value(model->config, "quantization_config")
+               ? text
+               : model->config;
+}
+
 /* From here on, the config is that of the text model. */
 static void enter_text_model(decoder *model)
 {
@@ -69,7 +88,8 @@ static void build(decoder *model, const model_request *request, model_facts *out
     if (!model->family)
         return;
     check_architecture(model);
-    loader_read_quantisation(&model->loader, model->config, request->folder, model->notices);
+    loader_read_quantisation(&model->loader, quantisation_holder(model), request->folder,
+                             model->notices);
     enter_text_model(model);
     decoder_read_shape(model);
     int layers = request->layers > 0 ? request->layers : model->shape.layers;

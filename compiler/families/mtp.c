@@ -2,6 +2,15 @@
  * the target's embedding and head. */
 #include "compiler/families/draft.h"
 
+static bool has_tensor(decoder *target, const char *name)
+{
+    if (!target->family->mtp->is_further_layer)
+        return checkpoint_has(target->loader.weights, name);
+    decoder further = *target;
+    further.layer = target->shape.layers;
+    return decoder_has_tensor(&further, name);
+}
+
 bool mtp_is_promised(decoder *target)
 {
     const mtp_head *head = target->family->mtp;
@@ -10,8 +19,8 @@ bool mtp_is_promised(decoder *target)
     /* Shards are chosen from what a build on random weights looks for, and some configs do not say
      * that there is a head. */
     for (const char *const *name = head->tensors; *name; name++)
-        checkpoint_has(target->loader.weights, *name);
-    return checkpoint_has(target->loader.weights, head->tensors[0]) ||
+        has_tensor(target, *name);
+    return has_tensor(target, head->tensors[0]) ||
            config_integer(target->config, head->count_key, 0, 0, DECODER_MAX_LAYERS) > 0;
 }
 
@@ -19,7 +28,10 @@ const char *mtp_build(draft_builder *self)
 {
     decoder *own = &self->own;
     const model_family *family = own->family;
-    own->names.body = "mtp.";
+    if (family->mtp->is_further_layer)
+        own->layer = own->shape.layers;
+    else
+        own->names.body = "mtp.";
     ir_id hidden = draft_start(self);
     ir_id embedded = ir_embed(own->graph, own->tables.embedding, 1);
     if (family->rope.theta > 0)

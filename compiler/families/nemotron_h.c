@@ -16,6 +16,7 @@ static const expert_names stacked_names = {
     .down = "mixer.experts.down_proj",
 };
 
+static const mixture_shape USUAL_MIXTURE = {8, 7688, {2, .scale = 1, .groups = 1, .top_groups = 1}};
 static const ir_glu SQUARED_RELU = {.activation = ACTIVATION_SQUARED_RELU};
 
 /* Every layer reads all of these, so that no key is left over where a kind of layer is missing. */
@@ -48,37 +49,11 @@ static ir_recurrence read_mamba(decoder *model)
     return shape;
 }
 
-static mixture_shape read_mixture(decoder *model)
-{
-    config_view config = model->config;
-    mixture_shape shape = {
-        .experts = config_integer(config, "n_routed_experts", 8, 1, DECODER_MAX_EXPERTS),
-        .width = config_integer(config, "moe_intermediate_size", 7688, 1, DECODER_MAX_WIDTH),
-        .rule = {.top_k = 2,
-                 .score = SCORE_SIGMOID,
-                 .normalised = config_flag(config, "norm_topk_prob", true),
-                 .scale = (float)config_number(config, "routed_scaling_factor", 1, 1e-4, 1e4)},
-    };
-    shape = experts_read_shape(model, shape);
-    int groups = config_integer(config, "n_group", 1, 1, shape.experts);
-    int top_groups = config_integer(config, "topk_group", 1, 1, groups);
-    if (top_groups == groups)
-        return shape;
-    int group_size = shape.experts / groups;
-    if (shape.experts % groups != 0 || group_size < 2 || top_groups * group_size < shape.rule.top_k)
-        config_refuse(config, "n_group", MOEC_BAD_INPUT,
-                      "%d experts must make equal groups of two or more, of which %d hold %d",
-                      shape.experts, top_groups, shape.rule.top_k);
-    shape.rule.groups = groups;
-    shape.rule.top_groups = top_groups;
-    return shape;
-}
-
 static block_settings read_blocks(decoder *model)
 {
     config_view config = model->config;
     block_settings settings = {.mamba = read_mamba(model)};
-    settings.mixture = read_mixture(model);
+    settings.mixture = experts_read_grouped_shape(model, USUAL_MIXTURE);
     settings.convolution_has_bias =
         config_flag(config, "mamba_conv_bias", config_flag(config, "use_conv_bias", true));
     settings.mamba_has_bias = config_flag(config, "use_bias", false);

@@ -239,13 +239,26 @@ static config_view enter_section(config_view parameters, const char *section)
     return config_section(parameters, section);
 }
 
-rope_table rope_read(config_view config, rope_defaults defaults, int head_size, int *max_context,
-                     float *out_frequencies)
+static config_view find_parameters(config_view config)
 {
     config_view parameters = config_section(config, "rope_parameters");
     config_view scaling = config_section(config, "rope_scaling");
-    if (scaling.object && scaling.object->child)
-        parameters = scaling;
+    return scaling.object && scaling.object->child ? scaling : parameters;
+}
+
+double rope_score_factor(config_view config)
+{
+    config_view parameters = find_parameters(config);
+    double weight = config_number(parameters, "mscale_all_dim", 0, 0, 100);
+    double growth =
+        yarn_growth(config_number(parameters, "factor", 1, MIN_FACTOR, MAX_FACTOR), weight);
+    return growth * growth;
+}
+
+rope_table rope_read(config_view config, rope_defaults defaults, int head_size, int *max_context,
+                     float *out_frequencies)
+{
+    config_view parameters = find_parameters(config);
     if (defaults.section)
         parameters = enter_section(parameters, defaults.section);
     cJSON *usual = NULL;

@@ -23,4 +23,7 @@ typedef struct {
 rope_table rope_read(config_view config, rope_defaults defaults, int head_size, int *max_context,
                      float *out_frequencies);
 
+/* Under YaRN, DeepSeek's attention also multiplies every score by this. */
+double rope_score_factor(config_view config);
+
 #endif

@@ -1,5 +1,5 @@
 moec_part(moec_formats
-  SOURCES activation_order.c load.c methods.c narrow.c patterns.c scaled.c source.c
+  SOURCES activation_order.c heads.c load.c methods.c narrow.c patterns.c scaled.c source.c
           unread_settings.c views.c widen.c
           auto_round.c awq.c compressed_tensors.c floats.c fp8.c gptq.c inputs.c int4.c modelopt.c
           mxfp4.c nvfp4.c

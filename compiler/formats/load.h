@@ -36,6 +36,7 @@ typedef enum {
     WIDENED_FOR_GATE_AND_UP,
     WIDENED_FOR_ACTIVATION_ORDER,
     WIDENED_FOR_CUT_BLOCKS,
+    WIDENED_FOR_HEADS,
     WIDENING_REASONS,
 } widening_reason;
 
@@ -96,6 +97,12 @@ typedef struct {
 MOEC_MUST_USE moec_status matrix_select_rows(matrix_loader *loader, const ir_matrix *whole,
                                              row_runs runs, const char *name,
                                              const ir_matrix **out_matrix, moec_error *err);
+
+/* A BF16 matrix with an expert for each of the runs, which is that run or its transpose. A
+ * quantised `whole` is replaced by its values in BF16. */
+MOEC_MUST_USE moec_status matrix_cut_into_heads(matrix_loader *loader, const ir_matrix **whole,
+                                                row_runs runs, bool transposed, const char *name,
+                                                const ir_matrix **out_matrix, moec_error *err);
 
 /* Rows first, first + 2, first + 4 ... of a matrix. NULL when memory runs out. */
 const ir_matrix *matrix_alternate_rows(moec_arena *arena, const ir_matrix *whole, int first,

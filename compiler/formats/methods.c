@@ -98,6 +98,7 @@ static void report_widening(const matrix_loader *loader, moec_bytes *out_notices
         [WIDENED_FOR_GATE_AND_UP] = "their experts' gate and up differ in format",
         [WIDENED_FOR_ACTIVATION_ORDER] = "they are in activation order",
         [WIDENED_FOR_CUT_BLOCKS] = "they share blocks of scales with other projections",
+        [WIDENED_FOR_HEADS] = "latent attention takes them apart by heads",
     };
     for (size_t reason = 0; reason < WIDENING_REASONS; reason++) {
         const widening_cost *cost = &loader->widened[reason];

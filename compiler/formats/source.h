@@ -11,11 +11,12 @@ enum {
 /* Row r of the matrix is stored row first_row + r * row_step, of stored_rows for each expert. A
  * matrix with a `group` has all of its tensors' rows. */
 typedef struct matrix_source {
-    /* With one of these four, the rows come from other matrices, and there are no tensors. */
+    /* With one of these five, the rows come from other matrices, and there are no tensors. */
     const ir_matrix *const *experts; /* Each expert's own. */
     const ir_matrix *widened;        /* The quantised matrix whose values this one has in BF16. */
     const ir_matrix *narrowed;       /* The matrix whose values this one has in fewer bits. */
     const ir_matrix *viewed;         /* The matrix whose `runs` this one has. */
+    const ir_matrix *heads; /* The same with a run for each expert, which may be `transposed`. */
     row_runs runs;
 
     matrix_role role;
@@ -112,6 +113,9 @@ MOEC_MUST_USE moec_status source_widen(matrix_loader *loader, widening_reason re
                                        const ir_matrix **matrix, moec_error *err);
 MOEC_MUST_USE moec_status source_read_widened(const ir_matrix *stored, matrix_rows rows,
                                               uint16_t *out_values, moec_error *err);
+
+MOEC_MUST_USE moec_status source_read_head(const ir_matrix *matrix, matrix_rows rows,
+                                           uint16_t *out_values, moec_error *err);
 
 MOEC_MUST_USE moec_status source_read_narrowed(const ir_matrix *matrix, matrix_rows rows,
                                                scaled_rows out_rows, moec_error *err);

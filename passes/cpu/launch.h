@@ -22,6 +22,11 @@ void cpu_launch_row_kernel(lowering *lower, ir_opcode code, const row_arguments 
 op_lowering cpu_lower_recurrence;
 op_lowering cpu_lower_commit;
 
+/* latents.c */
+op_lowering cpu_lower_head_linear;
+op_lowering cpu_lower_append_latent;
+op_lowering cpu_lower_attend_latent;
+
 /* drafts.c */
 op_lowering cpu_lower_hidden_states;
 op_lowering cpu_lower_pick;

@@ -84,7 +84,8 @@ static const char *role_in_model(const lowering *lower, const ir_op *op)
     if (cuda_makes_logits(lower, op))
         return lower->function->role == IR_HEAD ? "logits" : "router";
     ir_opcode source = ir_writer(lower->function, op->inputs[0])->code;
-    if (source == IR_ATTEND || source == IR_FINISH_AND_ATTEND || source == IR_RECUR)
+    if (source == IR_ATTEND || source == IR_FINISH_AND_ATTEND || source == IR_RECUR ||
+        source == IR_HEAD_LINEAR)
         return "out";
     if (source != IR_LINEAR_GLU && source != IR_GLU)
         return "linear";

@@ -29,6 +29,11 @@ op_lowering cuda_lower_append;
 op_lowering cuda_lower_finish_heads;
 op_lowering cuda_lower_attention;
 
+/* latents.c */
+op_lowering cuda_lower_head_linear;
+op_lowering cuda_lower_append_latent;
+op_lowering cuda_lower_attend_latent;
+
 /* ranks.c */
 op_lowering cuda_lower_all_reduce;
 op_lowering cuda_lower_all_gather;

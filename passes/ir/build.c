@@ -123,6 +123,38 @@ ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attenti
     return ir_apply(graph, attend);
 }
 
+ir_id ir_append_latent(ir_graph *graph, ir_id x, ir_id angles, ir_latent_cache cache)
+{
+    ir_id state = ir_new_state(graph, (ir_state){.kind = IR_LATENTS,
+                                                 .type = {IR_BF16, ir_width(ir_current(graph), x)},
+                                                 .skips_first = cache.skips_first});
+    append(graph, (ir_op){IR_APPEND_LATENT,
+                          {x, angles},
+                          .vectors = {cache.norm},
+                          .state = state,
+                          .as.latent = cache.settings});
+    return state;
+}
+
+ir_id ir_head_linear(ir_graph *graph, ir_id x, const ir_matrix *matrix, ir_id angles, bool adjacent)
+{
+    int rotated = 2 * ir_width(ir_current(graph), angles);
+    ir_op op = {
+        IR_HEAD_LINEAR, {x, angles}, .matrices = {matrix}, .as.latent = {rotated, adjacent}};
+    return append_yielding(graph, op, IR_F32, matrix->experts * (matrix->rows + rotated));
+}
+
+ir_id ir_attend_latent(ir_graph *graph, ir_id q, ir_id cache, ir_latent settings)
+{
+    if (cache == IR_NONE)
+        return IR_NONE;
+    int size = graph->states.items[cache].type.width;
+    int heads = ir_width(ir_current(graph), q) / size;
+    return append_yielding(graph,
+                           (ir_op){IR_ATTEND_LATENT, {q}, .state = cache, .as.latent = settings},
+                           IR_F32, heads * (size - settings.rotated));
+}
+
 ir_id ir_recur(ir_graph *graph, ir_op op)
 {
     const ir_recurrence *shape = &op.as.recur;

@@ -38,6 +38,19 @@ typedef struct {
 /* Declares a cache, and adds IR_APPEND and IR_ATTEND. */
 ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attention);
 
+typedef struct {
+    ir_latent settings;
+    const ir_vector *norm;
+    bool skips_first; /* As in ir_state. */
+} ir_latent_cache;
+
+/* Declares a cache of latents, which it yields, and adds IR_APPEND_LATENT. */
+ir_id ir_append_latent(ir_graph *graph, ir_id x, ir_id angles, ir_latent_cache cache);
+/* `angles` is IR_NONE if the heads have no rotated end. */
+ir_id ir_head_linear(ir_graph *graph, ir_id x, const ir_matrix *matrix, ir_id angles,
+                     bool adjacent);
+ir_id ir_attend_latent(ir_graph *graph, ir_id q, ir_id cache, ir_latent settings);
+
 /* Declares a recurrent state, and adds IR_RECUR. `op` has its inputs, vectors and attributes. */
 ir_id ir_recur(ir_graph *graph, ir_op op);
 

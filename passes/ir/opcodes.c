@@ -125,6 +125,30 @@ static bool attend_fits(const ir_widths *widths)
     return same_widths(widths) && queries_fit(widths);
 }
 
+static bool head_linear_fits(const ir_widths *widths)
+{
+    const ir_matrix *matrix = widths->matrices[0];
+    int rotated = widths->as->latent.rotated;
+    return rotated == 2 * widths->inputs[1] && matrix->format == WEIGHT_BF16 && !matrix->has_bias &&
+           widths->inputs[0] == matrix->experts * (matrix->columns + rotated) &&
+           widths->outputs[0] == matrix->experts * (matrix->rows + rotated);
+}
+
+static bool append_latent_fits(const ir_widths *widths)
+{
+    int rotated = widths->as->latent.rotated;
+    return widths->inputs[0] == widths->state->type.width && rotated == 2 * widths->inputs[1] &&
+           widths->vectors[0] + rotated == widths->inputs[0] &&
+           widths->inputs[2] == widths->outputs[0] && widths->vectors[1] == widths->outputs[0];
+}
+
+static bool attend_latent_fits(const ir_widths *widths)
+{
+    int size = widths->state->type.width;
+    return is_whole_heads(widths->inputs[0], size) &&
+           widths->outputs[0] == widths->inputs[0] / size * (size - widths->as->latent.rotated);
+}
+
 static bool rule_fits(const ir_routing_rule *rule, int experts)
 {
     if (rule->top_k < 1 || rule->top_k > experts)
@@ -353,6 +377,25 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                    .outputs = {FORM_BF16}, .vectors = 1, .has_optional_vectors = true,
                    .state = IR_KEYS_AND_VALUES, .attributes = {FLOAT(attend, scale)},
                    .widths_agree = attend_fits, .sharding = SHARD_ATTENTION, .reads_step = true},
+
+    [IR_HEAD_LINEAR] = {"head_linear", .inputs = {FORMS_OF_FLOATS | FORM_BF16, FORM_ANGLES},
+                        .optional_inputs = 1, .outputs = {FORM_BF16}, .matrices = 1,
+                        .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent)},
+                        .widths_agree = head_linear_fits, .sharding = SHARD_LATENT},
+
+    [IR_APPEND_LATENT] = {"append_latent",
+                          .inputs = {FORMS_OF_FLOATS, FORM_ANGLES, FORMS_OF_FLOATS},
+                          .optional_inputs = 1, .outputs = {FORM_BF16}, .optional_outputs = 1,
+                          .vectors = 2, .has_optional_vectors = true, .state = IR_LATENTS,
+                          .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent),
+                                         FLOAT(latent, epsilon)},
+                          .widths_agree = append_latent_fits, .reads_step = true},
+
+    [IR_ATTEND_LATENT] = {"attend_latent", .inputs = {FORM_BF16}, .outputs = {FORM_BF16},
+                          .state = IR_LATENTS,
+                          .attributes = {INTEGER(latent, rotated), FLOAT(latent, scale)},
+                          .widths_agree = attend_latent_fits, .sharding = SHARD_LATENT,
+                          .reads_step = true},
 
     [IR_RECUR] = {"recur",
                   .inputs = {FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORMS_OF_FLOATS},

@@ -26,6 +26,16 @@ typedef enum {
     /* (q): reads its state. The vector, if any, holds a sink for each head. Fusion may add a second
      * input, which gates the result as in IR_GATE. */
     IR_ATTEND,
+    /* (x, angles if any): each head of x times its own matrix, as if that were an expert's. With
+     * angles, each head ends in `rotated` more elements, which are turned and follow its product.
+     */
+    IR_HEAD_LINEAR,
+    /* (x, angles): turns x's last `rotated` elements, norms the others, and writes all to its
+     * state. Fusion may add a third input, whose norm by the second vector it then yields. */
+    IR_APPEND_LATENT,
+    /* (q): as IR_ATTEND. A latent is every head's key, and without its rotated end also the value.
+     */
+    IR_ATTEND_LATENT,
     IR_RECUR,        /* (x, decay logits, strength logits if any): see ir_recurrence. */
     IR_ADD,          /* (a, b) */
     IR_MULTIPLY,     /* (x): factor * x */
@@ -221,6 +231,14 @@ typedef struct {
     float factor;
 } ir_tempering;
 
+/* What the three operations of latent attention share. */
+typedef struct {
+    int rotated;
+    int adjacent; /* Pairs turn as in IR_ROTATE_ADJACENT, and otherwise as in IR_ROTATE. */
+    float epsilon;
+    float scale;
+} ir_latent;
+
 /* Each member is named after the opcodes that use it. Every field is an int or a float. */
 typedef union {
     struct {
@@ -234,6 +252,7 @@ typedef union {
         float factor;
     } add_normed;
     ir_recurrence recur;
+    ir_latent latent;
     struct {
         float epsilon;
     } norm;
@@ -294,6 +313,7 @@ typedef enum {
     SHARD_BY_HEAD,   /* The same for whole heads, whose size is its first attribute. */
     SHARD_AS_SUM,    /* By column, and it may also take parts of a sum. */
     SHARD_ATTENTION, /* By the heads of its state. */
+    SHARD_LATENT,    /* By heads, with the whole state on every rank. */
     SHARD_LINEAR,    /* Its matrix is cut by rows or by columns. */
     SHARD_TABLE,     /* Its matrix is cut by tokens. */
     SHARD_EXPERTS,

@@ -61,11 +61,9 @@ const char *ir_element_name(ir_element element)
 const char *ir_state_kind_name(ir_state_kind kind)
 {
     static const char *const names[IR_STATE_KINDS] = {
-        [IR_NO_STATE] = "none",
-        [IR_KEYS_AND_VALUES] = "keys_and_values",
-        [IR_CARRIED_ROWS] = "carried_rows",
-        [IR_RECURRENT] = "recurrent",
-        [IR_HIDDEN_STATES] = "hidden_states",
+        [IR_NO_STATE] = "none",       [IR_KEYS_AND_VALUES] = "keys_and_values",
+        [IR_LATENTS] = "latents",     [IR_CARRIED_ROWS] = "carried_rows",
+        [IR_RECURRENT] = "recurrent", [IR_HIDDEN_STATES] = "hidden_states",
     };
     return names[kind];
 }

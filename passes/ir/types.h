@@ -68,6 +68,7 @@ const char *ir_element_name(ir_element element);
 typedef enum {
     IR_NO_STATE,
     IR_KEYS_AND_VALUES, /* In pages, for every token that a later one may see. */
+    IR_LATENTS,         /* The same with one vector for each token, which serves all heads. */
     IR_CARRIED_ROWS,    /* What a body leaves for the head, or for a draft model. */
     IR_RECURRENT,       /* Floats of a fixed size for each sequence. */
     /* What a draft model goes on from: a row for each of a sequence's latest positions, and for
@@ -78,7 +79,7 @@ typedef enum {
 
 typedef struct {
     ir_state_kind kind;
-    ir_type type; /* Of a carried row, a sequence's recurrent state, or a head's key or value. */
+    ir_type type; /* Of a carried row, a recurrent state, a latent, or a head's key or value. */
     /* These five describe keys and values. */
     int heads;
     int window;      /* The keys that a row sees, its own included; 0 for all. */

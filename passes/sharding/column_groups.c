@@ -23,7 +23,7 @@ static bool links_columns(const ir_op *op)
 {
     ir_sharding_rule rule = ir_opcodes[op->code].sharding;
     return rule == SHARD_BY_COLUMN || rule == SHARD_BY_HEAD || rule == SHARD_AS_SUM ||
-           rule == SHARD_ATTENTION;
+           rule == SHARD_ATTENTION || rule == SHARD_LATENT;
 }
 
 /* The value by which an operation that links columns is part of its group. */
@@ -65,6 +65,19 @@ static void note_attention(const group_search *search, const ir_op *attend)
                                 cache->heads, head_size};
 }
 
+static void note_latent_attention(const group_search *search, const ir_op *attend)
+{
+    column_group *group = column_group_of(search->groups, attend->outputs[0]);
+    const ir_op *reader = ir_only_reader(search->function, attend->outputs[0]);
+    group->is_cut &= group->cache == IR_NONE && reader && reader->code == IR_HEAD_LINEAR;
+    if (!group->is_cut)
+        return;
+    const ir_matrix *values = reader->matrices[0];
+    group->cache = attend->state;
+    group->heads = (head_shape){values->experts, values->experts, values->rows};
+    group->is_latent = true;
+}
+
 static void note_heads(const group_search *search, const ir_op *op)
 {
     column_group *group = column_group_of(search->groups, member_of(op));
@@ -91,6 +104,8 @@ static void note_limits(const group_search *search, const ir_op *op)
     ir_sharding_rule rule = ir_opcodes[op->code].sharding;
     if (rule == SHARD_BY_HEAD)
         note_heads(search, op);
+    if (rule == SHARD_LATENT && !column_group_of(search->groups, op->outputs[0])->is_latent)
+        keep_whole(search, op->outputs[0]);
     if (rule == SHARD_LINEAR)
         note_reading_linear(search, op);
     for (int slot = 0; slot < IR_MAX_OPERANDS && rule != SHARD_LINEAR && !links_columns(op);
@@ -112,6 +127,8 @@ static void find_groups(const group_search *search)
     IR_FOR_EACH_OP (op, function)
         if (op->code == IR_ATTEND)
             note_attention(search, op);
+        else if (op->code == IR_ATTEND_LATENT)
+            note_latent_attention(search, op);
     IR_FOR_EACH_OP (op, function)
         note_limits(search, op);
     /* A matrix that is cut by columns is not cut by rows as well. */
@@ -142,7 +159,7 @@ share column_group_share(const column_group *group, int width, int ranks, int in
 {
     if (group->cache == IR_NONE)
         return share_columns(width, group->block, ranks, index);
-    int head_size = group->heads.head_size;
+    int head_size = group->is_latent ? width / group->heads.heads : group->heads.head_size;
     head_share own = share_heads(group->heads, group->block, ranks, index);
     share heads = width == group->heads.heads * head_size ? own.queries : own.keys;
     return (share){heads.first * head_size, heads.count * head_size};

@@ -18,6 +18,7 @@ typedef struct {
     int block;        /* A cut must lie at a multiple of this. */
     ir_id cache;      /* Of the attention within the group, if any, */
     head_shape heads; /* and that attention's shape. */
+    bool is_latent;   /* Then every value has all those heads, each in a size of its own. */
 } column_group;
 
 /* An entry for each value, which the caller frees. NULL when memory runs out. */

@@ -192,6 +192,18 @@ static void shard_attention(tensor_sharding *self, ir_op op)
     ir_append(self->graph, &self->cut, op);
 }
 
+static void shard_latent(tensor_sharding *self, ir_op op)
+{
+    const ir_matrix *whole = op.matrices[0];
+    if (whole && is_cut(self, op.outputs[0])) {
+        int head_size = ir_width(self->whole, op.outputs[0]) / whole->experts;
+        share columns = own_columns(self, op.outputs[0]);
+        op.matrices[0] =
+            cut_experts(self, whole, (share){columns.first / head_size, columns.count / head_size});
+    }
+    ir_append(self->graph, &self->cut, op);
+}
+
 /* Runs the experts on the rows of every replica. Gives the operation that yields this replica's. */
 static ir_op append_for_all_replicas(tensor_sharding *self, ir_op experts)
 {
@@ -243,7 +255,7 @@ static void shard_op(tensor_sharding *self, const ir_op *op)
     static void (*const rules[])(tensor_sharding *, ir_op) = {
         [SHARD_AS_SUM] = shard_add,      [SHARD_ATTENTION] = shard_attention,
         [SHARD_LINEAR] = shard_linear,   [SHARD_TABLE] = shard_table,
-        [SHARD_EXPERTS] = shard_experts,
+        [SHARD_EXPERTS] = shard_experts, [SHARD_LATENT] = shard_latent,
     };
     ir_sharding_rule rule = ir_opcodes[op->code].sharding;
     self->layer = op->layer;

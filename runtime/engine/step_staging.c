@@ -124,12 +124,21 @@ moec_status step_staging_write_sequences(step_staging *self, prefix_cache *cache
     return cache->has_states ? write_state_places(self, cache, choice, err) : MOEC_OK;
 }
 
-/* To force the routing of real text, an answer's tokens go in as a run of ids that starts anywhere.
- * See PLAN_WEIGHTS_DRIFTING. */
+static bool makes_up_tokens(const step_staging *self)
+{
+    return self->forcing.text_routing || self->forcing.forces_acceptance;
+}
+
+/* To force the routing of real text, an answer's tokens go in as a run of ids that starts anywhere
+ * (see PLAN_WEIGHTS_DRIFTING). Other forced runs get scattered ids, because a random draft model
+ * often repeats one token, whose rows would then share all their experts. */
 static int token_at(const step_staging *self, const sequence *owner, uint32_t position)
 {
-    if (self->forcing.text_routing && position >= owner->prompt_count)
-        return (int)((mix_bits(owner->id) / 2 + position) % self->plan->model->vocabulary);
+    if (makes_up_tokens(self) && position >= owner->prompt_count) {
+        uint64_t id = mix_bits(owner->id) / 2 + position;
+        return (int)((self->forcing.text_routing ? id : mix_bits(id)) %
+                     self->plan->model->vocabulary);
+    }
     return position < owner->tokens.count ? owner->tokens.ids[position] : STEP_LAST_TOKEN;
 }
 
@@ -179,7 +188,7 @@ static void fill_tokens(const step_staging *self, const step_part *part, step_ch
     chain->tokens[0] = token_at(self, owner, part->first_position);
     chain->starts_with_last_token = chain->tokens[0] == STEP_LAST_TOKEN;
     for (uint32_t index = 1; index < MOEC_COUNT(chain->tokens); index++)
-        chain->tokens[index] = self->forcing.text_routing
+        chain->tokens[index] = makes_up_tokens(self)
                                    ? token_at(self, owner, part->first_position + index)
                                    : owner->guesses[index - !chain->starts_with_last_token];
 }
@@ -208,7 +217,7 @@ moec_status step_staging_write_chains(step_staging *self, const step_choice *cho
     all->chain_count = (int)choice->part_count;
     all->cache_kind_count = (int)self->plan->model->cache_kind_count;
     all->has_masks = self->step->has_masks;
-    all->keeps_tokens = self->forcing.text_routing;
+    all->keeps_tokens = makes_up_tokens(self);
     all->is_forced = self->forcing.forces_acceptance;
     all->forced_chance = (unsigned)(self->forcing.acceptance * CHAIN_CERTAIN);
     all->forced_seed += all->is_forced;

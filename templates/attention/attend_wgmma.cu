@@ -143,7 +143,7 @@ template <class Work>
 DEVICE void for_each_job(const AttentionData &data, Work work)
 {
     constexpr u32 HEAD_PARTS = KV_HEADS * VALUE_PARTS;
-    u32 jobs = Queries::count(data.step) * HEAD_PARTS;
+    u32 jobs = Queries::Numbering::count(data.step) * HEAD_PARTS;
     for (u32 round = 0;; round++) {
         u32 place = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
         if (place >= jobs)

@@ -1,55 +1,29 @@
 /* The queries that one block of a prefill attention kernel takes: WARPS x TILES tiles of 16, of one
- * sequence and one part of a KV head. A step's blocks are numbered through, with gaps that are
- * empty. */
+ * sequence and one part of a KV head. */
 #pragma once
 
 #include "templates/attention/attention.cuh"
+#include "templates/attention/block_numbering.cuh"
 
 template <int WARPS, int TILES>
 struct QueryBlock {
     static constexpr int WARP_QUERIES = TILES * QUERY_TILE;
     static constexpr int QUERIES = WARPS * WARP_QUERIES;
+    using Numbering = BlockNumbering<GROUP, QUERIES>;
 
     const AttentionData &data;
     int index;
     int head_part; /* It numbers the parts of all KV heads. */
     int kv_head = head_part / VALUE_PARTS;
     int first_value = head_part % VALUE_PARTS * VALUE_SIZE;
-    int sequence_index = find_sequence();
+    int sequence_index = Numbering::sequence_of(data.step, index);
     const step_sequence &sequence = data.step->sequences[sequence_index];
-    int block_query = (index - first_block_of(data.step, sequence_index)) * QUERIES;
+    int block_query = (index - Numbering::first_block_of(data.step, sequence_index)) * QUERIES;
     int query_count = sequence.row_count * GROUP;
     int warp_query = block_query + warp_index() * WARP_QUERIES;
     int first_position = sequence.first_position;
     int end_key = position_of(block_query + QUERIES - 1) + 1;
     const int *pages = data.page_tables + sequence.page_table[CACHE_KIND];
-
-    /* Adding the index leaves room for every earlier sequence's partly filled block, and needs no
-     * sum. */
-    static DEVICE int first_block_of(const step_header *step, int of_sequence)
-    {
-        return step->sequences[of_sequence].first_row * GROUP / QUERIES + of_sequence;
-    }
-
-    static DEVICE int count(const step_header *step)
-    {
-        int last = step->sequence_count - 1;
-        return first_block_of(step, last) +
-               (step->sequences[last].row_count * GROUP + QUERIES - 1) / QUERIES;
-    }
-
-    DEVICE int find_sequence() const
-    {
-        int low = 0;
-        for (int high = data.step->sequence_count - 1; low < high;) {
-            int middle = (low + high + 1) / 2;
-            if (first_block_of(data.step, middle) <= index)
-                low = middle;
-            else
-                high = middle - 1;
-        }
-        return low;
-    }
 
     DEVICE bool is_empty() const
     {

@@ -40,6 +40,9 @@ enum {
 enum {
     KEY_CHUNK = 16,          /* Keys in one tensor-core step of attention. */
     QUERY_TILE = 16,         /* Queries in one. */
+    LATENT_KEYS = 32,        /* Latents that attend_latent.cu takes at once. */
+    LATENT_PARTS = 4,        /* Its warps for each tile of queries. */
+    MERGE_COLUMNS = 128,     /* Columns in a block of merge_latent.cu. */
     SQUARES_GROUP = 16,      /* Columns behind each partial sum of a norm. */
     ROW_THREADS = 128,       /* Threads of the element-wise kernels, */
     THREAD_COLUMNS = 4,      /* each of which takes this many columns. */

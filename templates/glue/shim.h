@@ -8,3 +8,4 @@ extern const struct Index {
     unsigned x, y, z;
 } threadIdx, blockIdx, gridDim;
 int min(int a, int b);
+int max(int a, int b);

@@ -101,6 +101,7 @@ ir_function fuse_function(ir_graph *graph, const ir_function *plain, fusion_wish
     apply(&self, IR_ATTEND, fuse_heads);
     apply(&self, IR_GATE, fuse_gated_attention);
     apply(&self, IR_RECUR, fuse_recurrence);
+    apply(&self, IR_APPEND_LATENT, fuse_query_norm);
     apply(&self, IR_GLU, fuse_glu);
     apply(&self, IR_GELU_GLU, fuse_glu);
     apply(&self, IR_SQUARED_RELU, fuse_glu);

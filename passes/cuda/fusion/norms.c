@@ -1,4 +1,5 @@
-/* Norms that no matrix reads: those after a recurrence, and those at the end of a branch. */
+/* Norms that no matrix reads: those after a recurrence, and those at the end of a branch. Also the
+ * norm of latent attention's queries, whose writer cannot start it. */
 #include "passes/cuda/fusion/patterns.h"
 
 enum {
@@ -34,6 +35,20 @@ void fuse_recurrence(fusion *self, ir_op *recur)
     recur->vectors[RECUR_NORM] = norm->vectors[0];
     absorb(norms_first ? norm : glu);
     take_over(norms_first ? glu : norm, recur);
+}
+
+/* The norm's input and the latent can then be columns of one product. */
+void fuse_query_norm(fusion *self, ir_op *append)
+{
+    ir_op *norm = append + 1;
+    if (norm == self->ops + self->plain->ops.count || norm->code != IR_NORM ||
+        norm->as.norm.epsilon != append->as.latent.epsilon)
+        return;
+    append->inputs[2] = norm->inputs[0];
+    append->vectors[1] = norm->vectors[0];
+    append->outputs[0] = norm->outputs[0];
+    *norm = *append;
+    absorb(append);
 }
 
 static ir_op *norm_like(const fusion *self, ir_id value, const ir_op *other)

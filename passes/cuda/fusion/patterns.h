@@ -63,7 +63,8 @@ void lay_results_side_by_side(fusion *self, const ir_op *op);
 /* Each takes the operation that ends its pattern. */
 void fuse_heads(fusion *self, ir_op *attend);
 void fuse_gated_attention(fusion *self, ir_op *gate);
-void fuse_recurrence(fusion *self, ir_op *recur); /* This one starts its pattern. */
+void fuse_recurrence(fusion *self, ir_op *recur);  /* This one starts its pattern. */
+void fuse_query_norm(fusion *self, ir_op *append); /* So does this one. */
 void fuse_shared_expert(fusion *self, ir_op *add);
 void fuse_normed_branch(fusion *self, ir_op *add);
 void fuse_glu(fusion *self, ir_op *glu);

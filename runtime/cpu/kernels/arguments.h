@@ -20,6 +20,9 @@
     ROW(attend)                                                                                    \
     ROW(append_fp8)                                                                                \
     ROW(attend_fp8)                                                                                \
+    ROW(head_linear)                                                                               \
+    ROW(append_latent)                                                                             \
+    ROW(attend_latent)                                                                             \
     ROW(convolve)                                                                                  \
     ROW(recur)                                                                                     \
     ROW(route)                                                                                     \
@@ -142,6 +145,37 @@ typedef struct {
     cpu_attend_arguments plain;
     cpu_cache_scales scales;
 } cpu_attend_fp8_arguments;
+
+/* The last `size` elements of a latent, or of each head. */
+typedef struct {
+    const float *angles; /* [rows, size / 2] of a cosine and a sine. NULL with a size of 0. */
+    int size;
+    int adjacent;
+} cpu_rotated_end;
+
+typedef struct {
+    cpu_linear_arguments linear; /* The matrix has an expert for each head. */
+    cpu_rotated_end end;
+    int heads;
+    int unused;
+} cpu_head_linear_arguments;
+
+/* A cache of latents has one head, and only its keys. */
+typedef struct {
+    const step_header *step;
+    const float *x;
+    const float *weight;
+    cpu_rotated_end end;
+    cpu_cache cache;
+    float epsilon;
+    int unused;
+} cpu_append_latent_arguments;
+
+typedef struct {
+    cpu_attend_arguments plain;
+    int value_size; /* A value is the start of its key. */
+    int unused;
+} cpu_attend_latent_arguments;
 
 /* A state is the last `taps` input rows, that of position p in row p % taps, and then for each
  * value head [key_size, value_size]. */

@@ -17,6 +17,7 @@ enum {
 typedef struct {
     const cpu_cache *shape;
     const cpu_cache_scales *scales;
+    bool has_latents;
 } typed_cache;
 
 static size_t element_bytes(typed_cache cache)
@@ -26,7 +27,8 @@ static size_t element_bytes(typed_cache cache)
 
 static uint8_t *page_keys(typed_cache cache, size_t page, size_t kv_head)
 {
-    size_t head_bytes = (size_t)2 * PAGE_TOKENS * cache.shape->head_size * element_bytes(cache);
+    size_t vectors = cache.has_latents ? 1 : 2;
+    size_t head_bytes = vectors * PAGE_TOKENS * cache.shape->head_size * element_bytes(cache);
     return cache.shape->pages + (page * cache.shape->kv_heads + kv_head) * head_bytes;
 }
 
@@ -102,6 +104,7 @@ typedef struct {
     float key_scales[PANEL_ROWS];   /* As an FP8 panel has them, */
     float value_scales[PANEL_ROWS]; /* with one for each row. */
     int group;                      /* Heads that share a KV head. */
+    int value_size;
     int tile_queries;
     int first_tile[STEP_MAX_SEQUENCES + 1]; /* There is an entry for each sequence. */
 } attention_job;
@@ -149,17 +152,17 @@ static void start_tile(const attention_job *job, const step_sequence *sequence, 
         int row = (first_query + i) / job->group;
         int head = tile->kv_head * job->group + (first_query + i) % job->group;
         int position = sequence->first_position + row;
-        size_t offset = ((size_t)(sequence->first_row + row) * arguments->heads + head) * head_size;
-        tile->queries[i] = arguments->queries + offset;
+        size_t query = (size_t)(sequence->first_row + row) * arguments->heads + head;
+        tile->queries[i] = arguments->queries + query * head_size;
         /* A sink is a key with a fixed score and no value. */
         tile->states[i] = (query_state){
             .first_key = first_visible_key(arguments, position),
             .last_key = position,
             .highest = arguments->sinks ? arguments->sinks[head] : -INFINITY,
             .total = arguments->sinks ? 1 : 0,
-            .output = arguments->output + offset,
+            .output = arguments->output + query * job->value_size,
         };
-        memset(tile->states[i].output, 0, head_size * sizeof(float));
+        memset(tile->states[i].output, 0, job->value_size * sizeof(float));
     }
 }
 
@@ -209,7 +212,7 @@ static void turn_scores_into_weights(const attention_job *job, page_span span, q
     float highest = job->vector->highest(weights, PAGE_TOKENS);
     if (highest > state->highest) {
         float shrink = expf(state->highest - highest);
-        for (int i = 0; i < job->arguments->cache.head_size; i++)
+        for (int i = 0; i < job->value_size; i++)
             state->output[i] *= shrink;
         state->total *= shrink;
         state->highest = highest;
@@ -239,6 +242,29 @@ static void add_values(const attention_job *job, page_span span, query_tile *til
     }
 }
 
+/* Latents are stored as keys, so each panel of their columns is transposed first. */
+static void add_latents(const attention_job *job, page_span span, query_tile *tile)
+{
+    const uint16_t *page = (const uint16_t *)page_keys(job->cache, span.page, 0);
+    const float *weights[TILE_QUERIES];
+    for (int i = 0; i < tile->count; i++)
+        weights[i] = tile->weights[i] + span.first;
+    for (int start = 0; start < job->value_size; start += PANEL_ROWS) {
+        int rows = MOEC_MIN(PANEL_ROWS, job->value_size - start);
+        uint16_t panel[PAGE_TOKENS][PANEL_ROWS] = {0};
+        for (int row = 0; row < rows; row++)
+            for (int token = span.first; token < span.end; token++)
+                panel[token][row] = page[(start + row) * PAGE_TOKENS + token];
+        panel_view values = view_page(job->cache, (const uint8_t *)panel[span.first], 0, PANEL_ROWS,
+                                      span.end - span.first, NULL);
+        panel_sums sums[TILE_QUERIES];
+        job->vector->multiply(&values, weights, tile->count, sums);
+        for (int i = 0; i < tile->count; i++)
+            for (int row = 0; row < rows; row++)
+                tile->states[i].output[start + row] += sums[i].rows[row];
+    }
+}
+
 static void attend_tile(const attention_job *job, const int *page_table, query_tile *tile)
 {
     int first_key = tile->states[0].first_key;
@@ -250,11 +276,11 @@ static void attend_tile(const attention_job *job, const int *page_table, query_t
         score_keys(job, span, tile);
         for (int i = 0; i < tile->count; i++)
             turn_scores_into_weights(job, span, &tile->states[i], tile->weights[i]);
-        add_values(job, span, tile);
+        (job->cache.has_latents ? add_latents : add_values)(job, span, tile);
     }
     for (int i = 0; i < tile->count; i++) {
         float share = 1 / tile->states[i].total;
-        for (int element = 0; element < job->arguments->cache.head_size; element++)
+        for (int element = 0; element < job->value_size; element++)
             tile->states[i].output[element] *= share;
     }
 }
@@ -280,13 +306,15 @@ static void run_task(const void *context, size_t index)
 }
 
 static void attend(const cpu_machine *machine, const cpu_attend_arguments *arguments,
-                   const cpu_cache_scales *scales)
+                   typed_cache cache, int value_size)
 {
     const step_header *step = arguments->step;
+    const cpu_cache_scales *scales = cache.scales;
     attention_job job = {
         .vector = machine->vector,
         .arguments = arguments,
-        .cache = {&arguments->cache, scales},
+        .cache = cache,
+        .value_size = value_size,
         .group = arguments->heads / arguments->cache.kv_heads,
     };
     for (int row = 0; scales && row < PANEL_ROWS; row++) {
@@ -306,10 +334,17 @@ static void attend(const cpu_machine *machine, const cpu_attend_arguments *argum
 
 void cpu_attend(const cpu_machine *machine, const cpu_attend_arguments *arguments)
 {
-    attend(machine, arguments, NULL);
+    attend(machine, arguments, (typed_cache){&arguments->cache}, arguments->cache.head_size);
 }
 
 void cpu_attend_fp8(const cpu_machine *machine, const cpu_attend_fp8_arguments *arguments)
 {
-    attend(machine, &arguments->plain, &arguments->scales);
+    const cpu_cache *cache = &arguments->plain.cache;
+    attend(machine, &arguments->plain, (typed_cache){cache, &arguments->scales}, cache->head_size);
+}
+
+void cpu_attend_latent(const cpu_machine *machine, const cpu_attend_latent_arguments *arguments)
+{
+    typed_cache cache = {&arguments->plain.cache, .has_latents = true};
+    attend(machine, &arguments->plain, cache, arguments->value_size);
 }

@@ -39,6 +39,8 @@ extern const cpu_kernel cpu_row_operations[];
 const cpu_kernel *cpu_kernel_named(const char *name);
 void cpu_kernel_run(const cpu_kernel *kernel, const cpu_machine *machine, const void *arguments);
 
+void cpu_turn_end(const cpu_rotated_end *end, size_t row, const float *x, float *out_turned);
+
 static inline const step_row *cpu_step_rows(const step_header *step)
 {
     return (const step_row *)(step + 1);

@@ -1,4 +1,4 @@
-/* Matrices times rows, for dense layers and for experts.
+/* Matrices times rows, for dense layers, for experts and for heads.
  *
  * Computes  output = matrix input + bias, summed in FP32.
  * Layout    panel.h. A task takes a block of inputs through a run of panels.
@@ -15,8 +15,9 @@ typedef struct {
     const cpu_matrix *matrix;
     const float *input;
     float *output;
-    size_t rows;                                /* Only a dense layer uses this. */
+    size_t rows;                                /* Experts do not use this. */
     const cpu_expert_linear_arguments *experts; /* NULL in a dense layer. */
+    const cpu_head_linear_arguments *heads;     /* NULL unless each head has a matrix. */
     size_t panels;
     size_t panels_per_task;
     size_t tasks_per_block;
@@ -53,6 +54,20 @@ static void find_expert_rows(const linear_job *job, size_t block, block_rows *ou
     }
 }
 
+static void find_head_rows(const linear_job *job, size_t block, block_rows *out_rows)
+{
+    size_t heads = job->heads->heads;
+    size_t rotated = job->heads->end.size;
+    size_t first = block / heads * CPU_BLOCK_INPUTS;
+    out_rows->expert = block % heads;
+    out_rows->count = (int)MOEC_MIN(CPU_BLOCK_INPUTS, job->rows - first);
+    for (int i = 0; i < out_rows->count; i++) {
+        size_t head = (first + i) * heads + out_rows->expert;
+        out_rows->inputs[i] = job->input + head * (job->matrix->columns + rotated);
+        out_rows->outputs[i] = job->output + head * (job->matrix->rows + rotated);
+    }
+}
+
 static void multiply_panel(const linear_job *job, const block_rows *rows, size_t panel)
 {
     const cpu_matrix *matrix = job->matrix;
@@ -85,6 +100,8 @@ static void run_task(const void *context, size_t index)
     block_rows rows;
     if (job->experts)
         find_expert_rows(job, index / job->tasks_per_block, &rows);
+    else if (job->heads)
+        find_head_rows(job, index / job->tasks_per_block, &rows);
     else
         find_dense_rows(job, index / job->tasks_per_block, &rows);
     size_t first = index % job->tasks_per_block * job->panels_per_task;
@@ -114,6 +131,32 @@ void cpu_linear(const cpu_machine *machine, const cpu_linear_arguments *argument
         .rows = *arguments->rows,
     };
     run_blocks(machine, job, divide_up(job.rows, CPU_BLOCK_INPUTS));
+}
+
+static void turn_ends(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const cpu_head_linear_arguments *arguments = context;
+    const cpu_linear_arguments *linear = &arguments->linear;
+    size_t rotated = arguments->end.size;
+    for (size_t end = row * arguments->heads + 1; end <= (row + 1) * arguments->heads; end++)
+        cpu_turn_end(&arguments->end, row,
+                     linear->input + end * (linear->matrix.columns + rotated) - rotated,
+                     linear->output + end * (linear->matrix.rows + rotated) - rotated);
+}
+
+void cpu_head_linear(const cpu_machine *machine, const cpu_head_linear_arguments *arguments)
+{
+    linear_job job = {
+        .matrix = &arguments->linear.matrix,
+        .input = arguments->linear.input,
+        .output = arguments->linear.output,
+        .rows = *arguments->linear.rows,
+        .heads = arguments,
+    };
+    run_blocks(machine, job, divide_up(job.rows, CPU_BLOCK_INPUTS) * arguments->heads);
+    cpu_each_row(machine, turn_ends, arguments, job.rows,
+                 (size_t)arguments->heads * arguments->end.size);
 }
 
 void cpu_expert_linear(const cpu_machine *machine, const cpu_expert_linear_arguments *arguments)

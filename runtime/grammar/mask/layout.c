@@ -237,7 +237,10 @@ static void add_track(builder *self, const layout_place *body)
     if (!self->wishes->is_chat || !vocabulary_has_marker(layout->vocabulary, MARKER_THINK) ||
         !vocabulary_has_marker(layout->vocabulary, MARKER_END_THINK))
         return;
-    layout_place *gap = add_place(self, (layout_place){PLACE_PHRASES, GAP_SPACES, .next = body}, 0);
+    /* Blanks before a call would come out as the reply's content. */
+    layout_place gap_rule = {PLACE_PHRASES, GAP_SPACES, .next = body,
+                             .bars_blanks = self->wishes->requires_call};
+    layout_place *gap = add_place(self, gap_rule, 0);
     layout_place *thought = add_place(self, (layout_place){PLACE_TEXT}, 1);
     add_phrase(self, thought, END_THINK, gap);
     layout_place *start = add_place(self, (layout_place){PLACE_PHRASES, .next = body}, 2);

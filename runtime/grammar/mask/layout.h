@@ -32,7 +32,8 @@ typedef struct layout_place {
     const schema_rule *rule;
     const struct layout_place *next;
     const call_syntax *syntax;
-    bool bars_brace; /* The text must not start with one. */
+    bool bars_blanks; /* Its white space must be line breaks. */
+    bool bars_brace;  /* The text must not start with one. */
 } layout_place;
 
 typedef struct {

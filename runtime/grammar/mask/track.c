@@ -127,7 +127,8 @@ static bool push_in_tagged_value(reply_track *self, workspace *space, uint8_t by
 bool track_push_byte(reply_track *self, workspace *space, uint8_t byte)
 {
     const layout_place *here = self->place;
-    if (self->matched == 0 && self->spaces < here->most_spaces && is_space(byte)) {
+    if (self->matched == 0 && self->spaces < here->most_spaces &&
+        (here->bars_blanks ? byte == '\n' : is_space(byte))) {
         self->spaces++;
         return true;
     }

@@ -244,11 +244,13 @@ def test_a_prompt_with_json_gives_the_fixed_keys(toy_plan, cases):
     case = cases[0]
     system, user = (message["content"] for message in case["messages"])
     options = ("-p", user, "--system", system, "--reasoning-effort", case["reasoning_effort"])
+    undrafted = {"verify_steps": 0, "drafted_tokens": 0, "accepted_tokens": 0}
     assert json.loads(toy_plan.run(*options, *AS_TRAINED, "--json", env=TOY_CLOCK).stdout) == {
         "content": case["answer"],
         "reasoning": case["reasoning"],
         "token_ids": case["reply_ids"],
         "finish_reason": "stop",
+        **undrafted,
     }
     cut = json.loads(toy_plan.run(*options, *AS_TRAINED, "--json", "-n", 2, env=TOY_CLOCK).stdout)
     assert cut == {
@@ -256,6 +258,7 @@ def test_a_prompt_with_json_gives_the_fixed_keys(toy_plan, cases):
         "reasoning": None,
         "token_ids": case["reply_ids"][:2],
         "finish_reason": "length",
+        **undrafted,
     }
 
 

@@ -75,7 +75,8 @@ def check_draft_model(backend, draft, folder):
     starts = [chain[0].position for chain in chains_of(guided)]
     assert {later - earlier for earlier, later in itertools.pairwise(starts)} == {1, 2, 3, 4}
     # Recurrent states are kept only from within prompts.
-    assert resumed.cached_tokens == (PAGE if isinstance(draft, Mtp) else 2 * PAGE)
+    is_recurrent = isinstance(draft, Mtp) and not hasattr(draft.target.model.config, "kv_lora_rank")
+    assert resumed.cached_tokens == (PAGE if is_recurrent else 2 * PAGE)
     for label, answer in (("partial acceptance", guided), ("prefix hit", resumed)):
         check_drafts(draft, answer, f"drafts, {label}")
         check_target(draft, answer, f"target, {label}")

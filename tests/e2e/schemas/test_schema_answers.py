@@ -110,6 +110,7 @@ def test_only_a_strict_tool_is_refused_for_its_schema(server, puppet):
     parameters = {"find": closed(text={"type": "array", "uniqueItems": True})}
     request = {"messages": HELLO, "tool_choice": "required", "parallel_tool_calls": False}
     biases = {puppet.id_of("<think>"): -100, ord("}"): 100, ord("{"): 50}
+    biases |= {puppet.id_of('":{"'): -100}  # It would start a key along with the arguments.
     request |= {"temperature": 0, "logit_bias": biases}
     error = server.post(CHAT, request | {"tools": tools_for(parameters, strict=True)}, 400)["error"]
     assert error["param"] == "tools"

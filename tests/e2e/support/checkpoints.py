@@ -228,6 +228,12 @@ def without_keys(settings, *keys):
     return {key: value for key, value in settings.items() if key not in keys}
 
 
+def latent_shape(model_type, heads, **more):
+    sizes = NARROW | {"heads": heads, "kv_heads": heads, "head_size": 64}
+    experts = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+    return without_keys(shape(model_type, **sizes, **experts, **more), "head_dim")
+
+
 REAL_HEADS = {
     "qwen3_5_moe": shape(
         "qwen3_5_moe_text",
@@ -295,6 +301,38 @@ REAL_HEADS = {
         moe_intermediate_size=40,
     ),
     "gemma4_dense": shape("gemma4_text", **GATED, **GEMMA4),
+    "minimax_m2": shape(
+        "minimax_m2",
+        **NARROW,
+        head_size=128,
+        num_local_experts=6,
+        num_experts_per_tok=2,
+        bos_token_id=1,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5},
+    ),
+    "deepseek_v3": latent_shape(
+        "deepseek_v3",
+        heads=4,
+        q_lora_rank=72,
+        first_k_dense_replace=1,
+        n_group=4,
+        topk_group=2,
+        rope_parameters=yarn(128) | {"mscale": 0.9, "mscale_all_dim": 0.7},
+    ),
+    # Its heads fill more than one tile of queries.
+    "glm4_moe_lite": latent_shape(
+        "glm4_moe_lite", heads=20, q_lora_rank=64, attention_bias=True, n_shared_experts=2
+    ),
+    "kimi_k25": latent_shape(
+        "deepseek_v3",
+        heads=2,
+        q_lora_rank=None,
+        first_k_dense_replace=0,
+        n_group=1,
+        topk_group=1,
+        rope_interleave=False,
+        wrapper="kimi_k25",
+    ),
 }
 FAMILIES |= REAL_HEADS
 # After a recurrent layer, an FP8 cache's error would be lost in that of BF16 activations.
@@ -474,7 +512,9 @@ def make(settings, folder, seed=0, dtype="bfloat16"):
     quantisers = settings.pop("quantisers", {})
     if described := settings.pop("hf_quant_config", None):
         (folder / "hf_quant_config.json").write_text(json.dumps(described))
+    wrapper = settings.pop("wrapper", None)
     config = transformers.AutoConfig.for_model(**settings)
+    layout = wrapper or config.model_type
     with torch.device(DEVICE):
         model = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
@@ -485,11 +525,11 @@ def make(settings, folder, seed=0, dtype="bfloat16"):
         if hasattr(module, "embed_scale"):
             module.embed_scale = module.embed_scale.bfloat16().float()  # As the model was trained.
     tensors = fill(model, quantisation and not quantisers, seed, getattr(torch, dtype))
-    tensors = hub_layout(config.model_type, tensors, bool(quantisers))
+    tensors = hub_layout(layout, tensors, bool(quantisers))
     if quantisers:
         own_weights = {name: parameter.data for name, parameter in model.named_parameters()}
-        quantise(tensors, hub_layout(config.model_type, own_weights, True), quantisers)
-    tensors |= other_tensors(config.model_type)
+        quantise(tensors, hub_layout(layout, own_weights, True), quantisers)
+    tensors |= other_tensors(layout)
     tensors = {name: values.contiguous() for name, values in tensors.items()}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
@@ -497,5 +537,5 @@ def make(settings, folder, seed=0, dtype="bfloat16"):
     written |= {"architectures": [type(model).__name__], "dtype": dtype}
     if quantisation:
         written["quantization_config"] = quantisation
-    (folder / "config.json").write_text(json.dumps(hub_config(written), indent=2))
+    (folder / "config.json").write_text(json.dumps(hub_config(layout, written), indent=2))
     return Checkpoint(folder, model.eval())

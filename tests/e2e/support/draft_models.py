@@ -244,6 +244,7 @@ class MtpVariant:
     inputs: tuple  # The names of the embedding's norm, the state's norm and the projection.
     renamed: dict  # From that model's tensors to the head's.
     norm_offset: int = 0
+    prefix: str = "mtp."
 
 
 QWEN_HEAD = {
@@ -251,6 +252,14 @@ QWEN_HEAD = {
     "inputs": ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc"),
     "renamed": {"model.language_model.": "mtp."},
     "norm_offset": 1,
+}
+FURTHER_LAYER = {
+    "inputs": ("enorm", "hnorm", "eh_proj"),
+    "renamed": {
+        "model.layers.0.": "model.layers.2.",
+        "model.norm": "model.layers.2.shared_head.norm",
+    },
+    "prefix": "model.layers.2.",
 }
 WIDER = {"hidden_size": WIDTH}
 # Every token takes all experts, so that no routing can flip.
@@ -276,6 +285,18 @@ MTP_VARIANTS = {
         ("layers.0.enorm", "layers.0.hnorm", "layers.0.eh_proj"),
         {"backbone.norm_f": "mtp.layers.1.final_layernorm", "backbone.": "mtp."},
     ),
+    "deepseek_v3": MtpVariant(
+        checkpoints.FAMILIES["deepseek_v3"]
+        | WIDER
+        | {"n_routed_experts": 2, "n_group": 1, "topk_group": 1},
+        {"num_hidden_layers": 1, "first_k_dense_replace": 0},
+        **FURTHER_LAYER,
+    ),
+    "glm4_moe_lite": MtpVariant(
+        checkpoints.FAMILIES["glm4_moe_lite"] | WIDER | {"n_routed_experts": 2},
+        {"num_hidden_layers": 1, "mlp_layer_types": ["sparse"]},
+        **FURTHER_LAYER,
+    ),
 }
 
 
@@ -289,11 +310,11 @@ class Mtp:
         shapes = dict(zip(variant.inputs, [(WIDTH,), (WIDTH,), (WIDTH, 2 * WIDTH)], strict=True))
         inputs = random_weights(shapes, torch.Generator().manual_seed(1))
         tensors = load_file(folder / "model.safetensors")
-        tensors |= {f"mtp.{name}.weight": values for name, values in inputs.items()}
+        tensors |= {f"{variant.prefix}{name}.weight": values for name, values in inputs.items()}
         for name, values in load_file(layers.folder / "model.safetensors").items():
             for own, stored in variant.renamed.items():
                 name = name.replace(own, stored)
-            if name.startswith("mtp.") and ".embed" not in name:
+            if name.startswith(variant.prefix) and ".embed" not in name:
                 tensors[name] = values
         save_file(
             {name: values.clone() for name, values in tensors.items()}, folder / "model.safetensors"

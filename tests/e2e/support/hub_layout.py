@@ -8,19 +8,17 @@ WRAPPERS = {
     "qwen3_5_text": ("qwen3_5", "Qwen3_5ForConditionalGeneration"),
     "qwen3_5_moe_text": ("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration"),
     "gemma4_text": ("gemma4", "Gemma4ForConditionalGeneration"),
+    "kimi_k25": ("kimi_k25", "KimiK25ForConditionalGeneration"),
 }
 WITHIN_LANGUAGE_MODEL = {"model.": "model.language_model."}
+NUMBERED = {"mlp.": "block_sparse_moe.", "gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}
 RENAMED = {
     "qwen3_5_text": WITHIN_LANGUAGE_MODEL,
     "qwen3_5_moe_text": WITHIN_LANGUAGE_MODEL,
     "gemma4_text": WITHIN_LANGUAGE_MODEL,
     "nemotron_h": {"model.": "backbone."},
-    "mixtral": {
-        "mlp.": "block_sparse_moe.",
-        "gate_proj": "w1",
-        "down_proj": "w2",
-        "up_proj": "w3",
-    },
+    "mixtral": NUMBERED,
+    "minimax_m2": NUMBERED,
     "granitemoe": {
         "router.weight": "router.layer.weight",
         "experts.gate_up_proj": "input_linear.weight",
@@ -43,12 +41,13 @@ def split_experts(name, values):
 def hub_name(model_type, name):
     for own, hub in RENAMED.get(model_type, {}).items():
         name = name.replace(own, hub)
-    return f"language_model.{name}" if model_type == "llama4_text" else name
+    return f"language_model.{name}" if model_type in ("llama4_text", "kimi_k25") else name
 
 
 def hub_layout(model_type, tensors, quantised):
     """The results are views of `tensors`."""
-    separate = {"qwen3_moe", "mixtral", "qwen3_next", "nemotron_h"}
+    separate = {"qwen3_moe", "mixtral", "qwen3_next", "nemotron_h", "minimax_m2"}
+    separate |= {"deepseek_v3", "glm4_moe_lite", "kimi_k25"}
     if quantised:
         separate |= {"qwen3_5_moe_text", "gemma4_text"}
     laid_out = {}
@@ -70,14 +69,17 @@ def other_tensors(model_type):
     return {"model.visual.patch_embed.proj.weight": torch.ones(2, 2)}
 
 
-def hub_config(config):
-    if config["model_type"] not in WRAPPERS:
+def hub_config(layout, config):
+    if layout == "minimax_m2":
+        rope = dict(config["rope_parameters"])
+        rotated = int(rope.pop("partial_rotary_factor") * config["head_dim"])
+        return config | {"rope_parameters": rope, "rotary_dim": rotated}
+    if layout not in WRAPPERS:
         return config
-    model_type, architecture = WRAPPERS[config["model_type"]]
+    model_type, architecture = WRAPPERS[layout]
     text = dict(config, architectures=None)
-    return {
-        "model_type": model_type,
-        "architectures": [architecture],
-        "quantization_config": text.pop("quantization_config", None),
-        "text_config": text,
-    }
+    wrapped = {"model_type": model_type, "architectures": [architecture], "text_config": text}
+    if layout == "kimi_k25":
+        text["model_type"] = "kimi_k2"
+        return wrapped
+    return wrapped | {"quantization_config": text.pop("quantization_config", None)}

@@ -20,6 +20,7 @@ import torch
 MEDIAN_LIMIT = 0.02
 P95_LIMIT = 0.08
 NEAR_TIE = 0.1  # Of the spread of a layer's router logits.
+BY_SIGMOID_AND_BIAS = ("nemotron_h", "minimax_m2", "deepseek_v3", "glm4_moe_lite")
 BATCH = 8  # The reference's Mamba-2 takes half a gigabyte for each sequence at true widths.
 
 
@@ -88,32 +89,52 @@ def router_outputs(router, logits, experts):
         return experts, chosen.softmax(-1), logits
     if family_of(router) == "gemma4":
         return logits.exp(), chosen.softmax(-1) * router.per_expert_scale[experts], experts
-    if family_of(router) == "nemotron_h":
+    if family_of(router) in BY_SIGMOID_AND_BIAS:
         scores = chosen.sigmoid()
-        weights = scores / scores.sum(-1, keepdim=True) if router.norm_topk_prob else scores
-        return logits, weights * router.routed_scaling_factor, experts
+        if getattr(router, "norm_topk_prob", True):
+            scores = scores / scores.sum(-1, keepdim=True)
+        return logits, scores * getattr(router, "routed_scaling_factor", 1), experts
     if not getattr(router, "norm_topk_prob", True):
         return logits, logits.softmax(-1).gather(-1, experts), experts
     return logits, chosen.softmax(-1), experts
 
 
-def ranks_of(router, logits):
+def ranks_of(router, logits, inputs):
     """The numbers by which the router chooses."""
-    if family_of(router) == "nemotron_h":
-        return logits.sigmoid() + router.e_score_correction_bias
+    if family_of(router) in BY_SIGMOID_AND_BIAS:
+        bias = inputs[1] if family_of(router) == "minimax_m2" else router.e_score_correction_bias
+        return logits.sigmoid() + bias
     return logits - logits.mean(-1, keepdim=True) if family_of(router) == "gemma4" else logits
 
 
 def own_choice(router, logits, outputs):
-    if family_of(router) in ("gemma4", "nemotron_h"):
+    if family_of(router) in ("gemma4", *BY_SIGMOID_AND_BIAS):
         return outputs[2]
     return logits.topk(router.top_k).indices
+
+
+def shortfall_of(ranks, experts):
+    """By how much each token's worst choice is behind the best that it passed over."""
+    return ranks.scatter(-1, experts, -torch.inf).amax(-1) - ranks.gather(-1, experts).amin(-1)
+
+
+def grouped_shortfall(router, ranks, experts):
+    """The same under the kindest choice of groups, whose own shortfall counts too."""
+    groups = ranks.unflatten(-1, (router.num_group, -1))
+    group_ranks = groups.topk(2).values.sum(-1)
+    shortfalls = []
+    for kept in torch.combinations(torch.arange(router.num_group), router.topk_group):
+        kept = kept.to(ranks.device).expand(len(ranks), -1)
+        barred = torch.full_like(group_ranks, -torch.inf).scatter(-1, kept, 0)
+        within = shortfall_of((groups + barred[..., None]).flatten(1), experts)
+        shortfalls.append(within.nan_to_num(torch.inf).maximum(shortfall_of(group_ranks, kept)))
+    return torch.stack(shortfalls).amin(0)
 
 
 def follow_experts(router, experts, near_tie):
     """Makes the router choose `experts` [tokens, k], until the returned hook is removed."""
 
-    def replace(_router, _inputs, outputs):
+    def replace(_router, inputs, outputs):
         logits = router_logits(router, outputs)
         own_experts = own_choice(router, logits, outputs)
         assert experts.shape == own_experts.shape
@@ -123,10 +144,14 @@ def follow_experts(router, experts, near_tie):
             assert not ours.is_floating_point() or torch.allclose(ours, its_own, atol=1e-5)
         assert 0 <= experts.min() <= experts.max() < logits.shape[-1], "an expert does not exist"
         assert (experts.sort().values.diff() > 0).all(), "a token has the same expert twice"
-        ranks = ranks_of(router, logits)
-        chosen = ranks.gather(-1, experts)
-        passed_over = ranks.scatter(-1, experts, -torch.inf).amax(-1)
-        shortfall = (passed_over - chosen.amin(-1)).max() / ranks.std()
+        ranks = ranks_of(router, logits, inputs)
+        has_groups = getattr(router, "num_group", 1) > 1
+        behind = (
+            grouped_shortfall(router, ranks, experts)
+            if has_groups
+            else shortfall_of(ranks, experts)
+        )
+        shortfall = behind.max() / ranks.std()
         assert shortfall <= near_tie, f"an expert is {shortfall:.3f} short of the best"
         return router_outputs(router, logits, experts)
 

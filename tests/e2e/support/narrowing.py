@@ -44,7 +44,7 @@ def rounded_alike(backend, checkpoint, dense=None, experts=None):
     head = model.get_output_embeddings()
     head.weight = torch.nn.Parameter(head.weight.clone())  # A tied embedding keeps its bits.
     for name, weights in model.named_parameters():
-        is_matrix = weights.dim() > 1 and not re.search("embed|conv1d|bias$", name)
+        is_matrix = weights.dim() > 1 and not re.search("embed|conv1d|kv_b_proj|bias$", name)
         bits = experts if re.search(EXPERTS, name) else dense
         if not is_matrix or not bits or re.search(ROUTERS, name):
             continue

@@ -173,6 +173,20 @@ QUANTISED |= {
         "quantization_config": QUANTISED["fp8_block_moe"]["quantization_config"],
         "quantisers": {"in_proj_[ab]": None} | QUANTISED["fp8_block_moe"]["quantisers"],
     },
+    # The latent's projection ends in half a block.
+    "fp8_deepseek_v3": FAMILIES["deepseek_v3"]
+    | GATED_WIDTHS
+    | {"hidden_size": 256, "intermediate_size": 128, "q_lora_rank": 128}
+    | {key: QUANTISED["fp8_block_moe"][key] for key in ("quantization_config", "quantisers")},
+    "int4_kimi_k25": FAMILIES["kimi_k25"]
+    | {
+        "quantization_config": compressed(
+            group("int", 4, "group", group_size=32),
+            packing="pack-quantized",
+            ignore=("lm_head", "re:.*self_attn.*", "re:.*shared_experts.*"),
+        ),
+        "quantisers": {r"\.experts\.": partial(pack_quantized, group=32, symmetric=True)},
+    },
     # Qwen3.6's published mix.
     "mixed_qwen3_5": FAMILIES["qwen3_5_moe"]
     | GATED_WIDTHS
