@@ -45,8 +45,8 @@ static void print_weight(const stored_weight *weight, moec_bytes *out)
 
 static void print_buffer(const plan_buffer *buffer, size_t index, moec_bytes *out)
 {
-    static const char *const scales[PLAN_SCALES] = {"",     "row",   "head row", "slot",
-                                                    "page", "state", "sketch",   "chain row"};
+    static const char *const scales[PLAN_SCALES] = {
+        "", "row", "head row", "slot", "page", "state", "sketch", "chain row", "expert slot"};
     bytes_format(out, "buffer %s#%zu: %" PRIu64 " bytes", roles[buffer->role], index,
                  buffer->fixed_bytes);
     if (buffer->scale != PLAN_SCALE_NONE)

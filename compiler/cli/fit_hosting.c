@@ -2,7 +2,8 @@
 
 #include "runtime/base/units.h"
 
-/* What kernels read over 16 lanes. The second was measured with an H100, and the first is half. */
+/* What kernels read over 16 lanes. The second is the best measured with an H100, and the first is
+ * half. */
 static const double PCIE_4_BYTES_PER_S = 24e9;
 static const double PCIE_5_BYTES_PER_S = 48e9;
 /* A step for one sequence reaches about this share of the card's bandwidth, and the cache's two

@@ -28,8 +28,8 @@ static const char *const small_files[] = {
 };
 
 /* These are read only where there is no tokenizer.json. */
-static const char *const older_tokenizer_files[] = {"vocab.json", "merges.txt",
-                                                    "added_tokens.json"};
+static const char *const older_tokenizer_files[] = {"vocab.json", "merges.txt", "added_tokens.json",
+                                                    "tiktoken.model"};
 
 struct hub_model {
     moec_arena arena;

@@ -44,6 +44,10 @@ static const struct {
       "nvidia/NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4"}},
     {{"gemma-4-26b-a4b", "google/gemma-4-26B-A4B-it"}},
     {{"gemma-4-26b-a4b-nvfp4", "nvidia/Gemma-4-26B-A4B-NVFP4"}},
+    {{"glm-4.7-flash", "zai-org/GLM-4.7-Flash"}},
+    {{"deepseek-r1", "deepseek-ai/DeepSeek-R1"}},
+    {{"kimi-k2.5", "moonshotai/Kimi-K2.5"}},
+    {{"minimax-m2.7", "MiniMaxAI/MiniMax-M2.7"}},
 };
 
 const known_model *known_model_within(uint64_t weight_bytes)

@@ -112,7 +112,7 @@ moec_status tokenizer_build_tables(const char *folder, moec_bytes *out_tables,
         status = file_read(path.data, &json, err);
     if (status == MOEC_NOT_FOUND) {
         bytes_truncate(&path, 0);
-        bytes_format(&path, "%s/vocab.json with merges.txt", folder);
+        bytes_format(&path, "%s/vocab.json with merges.txt, or tiktoken.model", folder);
         status = vocab_and_merges_convert(folder, &json, err);
     }
     if (status != MOEC_OK)

@@ -1,9 +1,11 @@
 #include "compiler/tokenizer/vocab_and_merges.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "compiler/checkpoint/config.h"
+#include "compiler/tokenizer/tiktoken.h"
 #include "runtime/base/file.h"
 
 static const char END_OF_TEXT[] = "<|endoftext|>";
@@ -11,22 +13,44 @@ static const char END_OF_TEXT[] = "<|endoftext|>";
 typedef struct {
     const char *name;
     const char *normalizer; /* JSON. */
-    const char *split; /* JSON for the steps before ByteLevel. NULL: that has its own pattern. */
+    const char *pattern;    /* It splits before ByteLevel. NULL: that has its own pattern. */
     const char
         *usual_tokens[3]; /* The keys whose token is END_OF_TEXT unless they say otherwise. */
+    /* If it is not 0, the model is in tiktoken.model, and so many special ids follow it. */
+    int reserved_ids;
 } tokenizer_class;
+
+/* Kimi's pattern names the script Han, and takes it out of two classes of letters. PCRE2 reads the
+ * first differently and lacks the second, so both are spelled out. */
+#define HAN                                                                                        \
+    "\\x{2E80}-\\x{2E99}\\x{2E9B}-\\x{2EF3}\\x{2F00}-\\x{2FD5}"                                    \
+    "\\x{3005}\\x{3007}\\x{3021}-\\x{3029}"                                                        \
+    "\\x{3038}-\\x{303B}\\x{3400}-\\x{4DBF}\\x{4E00}-\\x{9FFF}"                                    \
+    "\\x{F900}-\\x{FA6D}\\x{FA70}-\\x{FAD9}\\x{16FE2}-\\x{16FE3}"                                  \
+    "\\x{16FF0}-\\x{16FF1}\\x{20000}-\\x{2A6DF}\\x{2A700}-\\x{2B739}"                              \
+    "\\x{2B740}-\\x{2B81D}\\x{2B820}-\\x{2CEA1}\\x{2CEB0}-\\x{2EBE0}"                              \
+    "\\x{2EBF0}-\\x{2EE5D}\\x{2F800}-\\x{2FA1D}\\x{30000}-\\x{3134A}"                              \
+    "\\x{31350}-\\x{323AF}"
+#define NO_LETTER_OR_MARK "\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}"
+#define UPPER "[^\\p{Ll}" NO_LETTER_OR_MARK HAN "]"
+#define LOWER "[^\\p{Lu}\\p{Lt}" NO_LETTER_OR_MARK HAN "]"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define SIGNS_OR_SPACES " ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 static const tokenizer_class CLASSES[] = {
     {.name = "Qwen2Tokenizer",
      .normalizer = "{\"type\":\"NFC\"}",
-     .split = "{\"type\":\"Split\",\"behavior\":\"Isolated\",\"pattern\":{\"Regex\":"
-              "\"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\\\r\\\\n\\\\p{L}\\\\p{N}]?\\\\p{L}+|\\\\p{N}|"
-              " ?[^\\\\s\\\\p{L}\\\\p{N}]+[\\\\r\\\\n]*|\\\\s*[\\\\r\\\\n]+|\\\\s+(?!\\\\S)|"
-              "\\\\s+\"}},",
+     .pattern = CONTRACTION "|" LEAD "\\p{L}+|\\p{N}|" SIGNS_OR_SPACES,
      .usual_tokens = {"eos_token", "unk_token", "pad_token"}},
     {.name = "GPT2Tokenizer",
      .normalizer = "null",
      .usual_tokens = {"bos_token", "eos_token", "unk_token"}},
+    {.name = "TikTokenTokenizer",
+     .normalizer = "null",
+     .pattern = "[" HAN "]+|" LEAD UPPER "*" LOWER "+" CONTRACTION "?|" LEAD UPPER "+" LOWER
+                "*" CONTRACTION "?|\\p{N}{1,3}|" SIGNS_OR_SPACES,
+     .reserved_ids = 256},
 };
 
 /* The files, each NULL if it is absent. */
@@ -55,30 +79,39 @@ static const tokenizer_class *find_class(const conversion *self)
     return NULL;
 }
 
+static moec_status read_model(conversion *self, const char *folder, moec_error *err)
+{
+    bool is_tiktoken = self->class->reserved_ids > 0;
+    if (!is_tiktoken)
+        MOEC_TRY(config_read_optional(folder, "vocab.json", &self->vocab, err));
+    if (!is_tiktoken && !self->vocab)
+        return moec_fail(err, MOEC_NOT_FOUND, "%s has no tokenizer.json or vocab.json", folder);
+    moec_bytes path = {0};
+    bytes_format(&path, "%s/%s", folder, is_tiktoken ? "tiktoken.model" : "merges.txt");
+    moec_status status = bytes_check(&path, err);
+    if (status == MOEC_OK)
+        status = is_tiktoken ? tiktoken_read(path.data, &self->vocab, &self->merges, err)
+                             : file_read(path.data, &self->merges, err);
+    if (status == MOEC_BAD_INPUT && is_tiktoken)
+        moec_error_prefix(err, "%s", path.data);
+    bytes_free(&path);
+    return status;
+}
+
 static moec_status read_files(conversion *self, const char *folder, moec_error *err)
 {
-    MOEC_TRY(config_read_optional(folder, "vocab.json", &self->vocab, err));
-    if (!self->vocab)
-        return moec_fail(err, MOEC_NOT_FOUND, "%s has no tokenizer.json or vocab.json", folder);
     MOEC_TRY(config_read_optional(folder, "config.json", &self->model_config, err));
     MOEC_TRY(config_read_optional(folder, "tokenizer_config.json", &self->settings, err));
     self->class = find_class(self);
     if (!self->class)
         return moec_fail(err, MOEC_NOT_FOUND, "%s: this tokenizer_class needs tokenizer.json",
                          folder);
+    MOEC_TRY(read_model(self, folder, err));
     /* Settings that list the added tokens have taken the place of these two files. */
-    if (!json_member(self->settings, "added_tokens_decoder")) {
-        MOEC_TRY(
-            config_read_optional(folder, "special_tokens_map.json", &self->special_tokens, err));
-        MOEC_TRY(config_read_optional(folder, "added_tokens.json", &self->added_ids, err));
-    }
-    moec_bytes path = {0};
-    bytes_format(&path, "%s/merges.txt", folder);
-    moec_status status = bytes_check(&path, err);
-    if (status == MOEC_OK)
-        status = file_read(path.data, &self->merges, err);
-    bytes_free(&path);
-    return status;
+    if (json_member(self->settings, "added_tokens_decoder"))
+        return MOEC_OK;
+    MOEC_TRY(config_read_optional(folder, "special_tokens_map.json", &self->special_tokens, err));
+    return config_read_optional(folder, "added_tokens.json", &self->added_ids, err);
 }
 
 /* A token is given as its text, or as an object with `content`. NULL for anything else. */
@@ -103,23 +136,41 @@ static double id_of(const cJSON *token)
     return cJSON_GetNumberValue(json_member(token, "id"));
 }
 
-/* They are numbered in the order of the list. Files are nearly always sorted already. */
+/* They are numbered in the order of the list. cJSON_InsertItemInArray is of no use here, since in
+ * Debian 12 it drops the item. */
 static void sort_by_id(cJSON *tokens)
 {
-    for (cJSON *token = tokens->child, *next = NULL; token; token = next) {
-        next = token->next;
-        if (token == tokens->child || id_of(token->prev) <= id_of(token))
-            continue;
-        int place = 0;
-        for (const cJSON *earlier = tokens->child; id_of(earlier) <= id_of(token); place++)
-            earlier = earlier->next;
-        cJSON_InsertItemInArray(tokens, place, cJSON_DetachItemViaPointer(tokens, token));
+    for (int unsorted = cJSON_GetArraySize(tokens); unsorted > 0; unsorted--) {
+        cJSON *lowest = tokens->child;
+        cJSON *token = lowest;
+        for (int place = 1; place < unsorted; place++) {
+            token = token->next;
+            lowest = id_of(token) < id_of(lowest) ? token : lowest;
+        }
+        cJSON_AddItemToArray(tokens, cJSON_DetachItemViaPointer(tokens, lowest));
     }
+}
+
+/* The ids that the settings do not name still take their places. False when memory ran out. */
+static bool add_reserved_tokens(conversion *self)
+{
+    int first = cJSON_GetArraySize(self->vocab);
+    for (int id = first; id < first + self->class->reserved_ids; id++) {
+        char text[48];
+        snprintf(text, sizeof text, "%d", id);
+        if (json_member(json_member(self->settings, "added_tokens_decoder"), text))
+            continue;
+        snprintf(text, sizeof text, "<|reserved_token_%d|>", id);
+        if (!add_token(self, NULL, text, id) ||
+            !cJSON_AddTrueToObject(self->added->child->prev, "special"))
+            return false;
+    }
+    return true;
 }
 
 static bool add_numbered_tokens(conversion *self)
 {
-    bool is_whole = true;
+    bool is_whole = add_reserved_tokens(self);
     const cJSON *entry = NULL;
     const cJSON *by_id = json_member(self->settings, "added_tokens_decoder");
     cJSON_ArrayForEach(entry, by_id)
@@ -162,7 +213,8 @@ static const cJSON *setting(const conversion *self, const char *key)
 static const char *named_token(const conversion *self, const char *key)
 {
     for (size_t row = 0; row < MOEC_COUNT(self->class->usual_tokens); row++) {
-        if (!setting(self, key) && strcmp(key, self->class->usual_tokens[row]) == 0)
+        const char *usual = self->class->usual_tokens[row];
+        if (usual && !setting(self, key) && strcmp(key, usual) == 0)
             return END_OF_TEXT;
     }
     return content_of(setting(self, key));
@@ -229,15 +281,22 @@ static void write_tokenizer(const conversion *self, moec_bytes *out_json)
     bool adds_space = cJSON_IsTrue(json_member(self->settings, "add_prefix_space"));
     bytes_format(out_json,
                  "{\"normalizer\":%s,\"decoder\":{\"type\":\"ByteLevel\"},"
-                 "\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":[%s"
-                 "{\"type\":\"ByteLevel\",\"add_prefix_space\":%s,\"use_regex\":%s}]},",
-                 class->normalizer, class->split ? class->split : "", adds_space ? "true" : "false",
-                 class->split ? "false" : "true");
+                 "\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":[",
+                 class->normalizer);
+    if (class->pattern) {
+        bytes_append_text(out_json,
+                          "{\"type\":\"Split\",\"behavior\":\"Isolated\",\"pattern\":{\"Regex\":");
+        json_write_text(class->pattern, strlen(class->pattern), out_json);
+        bytes_append_text(out_json, "}},");
+    }
+    bytes_format(out_json, "{\"type\":\"ByteLevel\",\"add_prefix_space\":%s,\"use_regex\":%s}]},",
+                 adds_space ? "true" : "false", class->pattern ? "false" : "true");
     bytes_append_text(out_json, "\"post_processor\":");
     write_framing(self, out_json);
     bytes_append_text(out_json, ",\"added_tokens\":");
     json_print(self->added, out_json);
-    bytes_append_text(out_json, ",\"model\":{\"type\":\"BPE\",\"vocab\":");
+    bytes_format(out_json, ",\"model\":{\"type\":\"BPE\",\"ignore_merges\":%s,\"vocab\":",
+                 class->reserved_ids > 0 ? "true" : "false");
     json_print(self->vocab, out_json);
     bytes_append_text(out_json, ",\"merges\":[");
     write_merges(&self->merges, out_json);

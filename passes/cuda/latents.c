@@ -110,7 +110,7 @@ static attend_latent_constants tile_attention(const lowering *lower, const ir_op
         .latent_splits = {.heads = heads,
                           .latent_size = cache->type.width - op->as.latent.rotated,
                           .splits = 1,
-                          .split_steps = 2},
+                          .split_steps = lower->rows <= 2 ? 1 : 2},
         .key_size = cache->type.width,
         .skips_first = cache->skips_first,
         .cache_kind = lower_cache_kind(lower, op),

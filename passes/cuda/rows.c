@@ -5,6 +5,11 @@
 #include "passes/cuda/values.h"
 #include "passes/lower/row_kernel.h"
 
+enum {
+    /* For a few rows, latency counts for more than reading each of them several times. */
+    MOST_SHARED_ROWS = 16,
+};
+
 static void lower_start_of_norm(lowering *lower, const ir_op *op)
 {
     ir_type type = lower_type(lower, op->inputs[0]);
@@ -104,7 +109,7 @@ void cuda_lower_row_kernel(lowering *lower, const ir_op *op)
         memcpy(filled + field->host_offset, &arguments.numbers[i], sizeof(int32_t));
 
     launch_shape shape = cuda_row_shape(lower, lower_width(lower, op->outputs[0]));
-    if (row->row_kernel == ROW_KERNEL_BY_ROW)
+    if (row->row_kernel == ROW_KERNEL_BY_ROW && lower->rows > MOST_SHARED_ROWS)
         shape.grid[1] = 1;
     shape.traffic.weight_bytes = arguments.weight_bytes;
     row_operation_constants forms = forms_of(lower, op);

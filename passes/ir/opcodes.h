@@ -325,7 +325,7 @@ typedef enum {
 typedef enum {
     NO_ROW_KERNEL,
     ROW_KERNEL_BY_COLUMN, /* Several CUDA blocks may share a row. */
-    ROW_KERNEL_BY_ROW,
+    ROW_KERNEL_BY_ROW,    /* Each of them would read all of it. */
 } ir_row_kernel;
 
 enum {

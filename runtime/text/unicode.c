@@ -77,6 +77,7 @@ static const character_range NFC_BARRIERS[] = {
 enum {
     MONGOLIAN_VOWEL_SEPARATOR = 0x180E, /* A space to PCRE2, a format character to Unicode. */
     WORD_JOINER = 0x2060,
+    FIRST_PLANE_OF_HAN = 0x20000, /* All letters from here on are Han, which Kimi splits off. */
 };
 
 static const character_range *find_range(const character_range *ranges, size_t count,
@@ -98,6 +99,8 @@ int32_t unicode_pattern_stand_in(int32_t character)
         return WORD_JOINER;
     const character_range *range =
         find_range(NEW_TO_PATTERNS, MOEC_COUNT(NEW_TO_PATTERNS), character);
+    if (range && character >= FIRST_PLANE_OF_HAN)
+        return FIRST_PLANE_OF_HAN;
     return range ? STAND_INS[range->kind][character > 0xFFFF] : character;
 }
 

@@ -1,7 +1,8 @@
 /* An RMS norm that is finished, for readers that cannot do that themselves.
  *
  * Computes  result = weight * x / sqrt(mean(x * x) + epsilon)
- * Layout    See row_operation.cuh, which also says what bounds it. A block takes a row. */
+ * Layout    See row_operation.cuh, which also says what bounds it. Every block of a row
+ *           sums all of its squares. */
 #include "templates/rows/row_operation.cuh"
 
 struct Arguments {
@@ -25,9 +26,16 @@ ROW_KERNEL(norm, sizeof(Shared))
         return;
     InputRow x = row.input<0>(arguments.x);
     float own = 0;
-#pragma unroll 4
-    for (int column = thread_index(); column < row.width; column += ROW_THREADS)
-        own += x[column] * x[column];
+    constexpr int LOADS = 24; /* They are in flight together. */
+    for (int first = thread_index(); first < row.width; first += LOADS * ROW_THREADS) {
+        float values[LOADS];
+#pragma unroll
+        for (int i = 0; i < LOADS; i++)
+            values[i] = first + i * ROW_THREADS < row.width ? x[first + i * ROW_THREADS] : 0;
+#pragma unroll
+        for (float value : values)
+            own += value * value;
+    }
     Shared &shared = shared_as<Shared>();
     shared.squares[warp_index()] = sum_lanes<1, WARP>(own);
     sync_block();

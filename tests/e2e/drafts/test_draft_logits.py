@@ -9,6 +9,8 @@ from draft_models import EAGLE_TARGET, EAGLE_VARIANTS, MTP_VARIANTS, VOCABULARY,
 from logit_rule import check_errors, errors, reference_logits
 from logits_driver import PAGE, engine
 
+pytestmark = pytest.mark.slow
+
 BUCKETS = ("--decode-buckets", "1,4", "--prefill-buckets", 48)
 PROMPT = 2 * PAGE - 9
 OUTPUT = 22

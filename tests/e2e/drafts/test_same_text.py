@@ -9,7 +9,7 @@ from servers import DRAFTING_CONFIG, Puppet, Server
 from tokenizers import Tokenizer
 from trained_texts import TOY_CLOCK, request_of
 
-pytestmark = pytest.mark.backends("cpu", "gpu")
+pytestmark = [pytest.mark.slow, pytest.mark.backends("cpu", "gpu")]
 
 LOAD = ("--context", 2048, "--literal-template")
 SCHEMA = {

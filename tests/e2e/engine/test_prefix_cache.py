@@ -88,6 +88,23 @@ def test_runs_from_a_copy_of_the_recurrent_state_agree_with_cold_ones(
     check_answers(backend, checkpoint, plan, cases)
 
 
+@pytest.mark.slow
+@pytest.mark.simulated_in_sweep
+@pytest.mark.parametrize("name", ["minimax_m2", "deepseek_v3", "glm4_moe_lite", "kimi_k25"])
+def test_the_large_families_go_on_from_cached_pages(backend, name, compile_plan, tmp_path):
+    settings = checkpoints.FAMILIES[name]
+    if name == "minimax_m2":
+        settings = settings | {"num_local_experts": 2}
+    else:
+        settings = settings | {"n_routed_experts": 2, "n_group": 1, "topk_group": 1}
+    checkpoint = checkpoints.make(settings, tmp_path)
+    plan = compile_plan(backend, checkpoint.folder, "--decode-buckets", 1, "--prefill-buckets", 48)
+    with engine(plan, tmp_path) as ask:
+        first = ask(checkpoint.tokens(PAGE - 2), max_tokens=5)
+        resumed = ask(first.tokens + checkpoint.tokens(3, seed=1))
+    check_answers(backend, checkpoint, plan, {"cold": (first, 0), "next turn": (resumed, 1)})
+
+
 def test_cached_and_cold_runs_agree(backend, checkpoint, plan, tmp_path):
     draw = checkpoint.tokens
     prompt = draw(2 * PAGE - 4)

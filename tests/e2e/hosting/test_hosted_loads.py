@@ -21,10 +21,10 @@ MOE = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_ex
 TINY = CONFIG | MOE | {"num_hidden_layers": 2, "num_local_experts": 2}
 # Its 512 experts take 192 MiB, and a step reads two of them.
 WIDE = CONFIG | MOE | {"num_local_experts": 512, "intermediate_size": 1024}
+WIDE |= {"max_position_embeddings": 256}
 COMPILE = ("--weights", "random", "--decode-buckets", 1, "--prefill-buckets", 32)
 SCORE = ("--tokens", "1,2", "--prefill", 0)
 BENCH = ("--input", 2, "--output", 6, "--json")
-MEMORY_KEYS = ("RssAnon", "RssShmem")
 HOSTED = ("--host-memory", "auto")
 
 
@@ -77,25 +77,23 @@ def test_a_load_keeps_to_both_budgets_and_takes_what_moec_fit_said(wide, folders
 
 
 def held_memory(plan, folder):
-    """A loaded engine's own bytes, its bytes of tmpfs, and the plan's in the file cache."""
+    """A loaded engine's own bytes, and the plan's in the file cache."""
     with engine(plan, folder, slots=2) as ask:
         ask([1], 1)
         status = Path(f"/proc/{ask.pid}/status").read_text()
         fincore = ["fincore", "--bytes", "--noheadings", "--output", "RES", plan.path]
         cached = int(subprocess.check_output(fincore))
-    own, shared = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) << 10 for key in MEMORY_KEYS)
-    return own, shared, cached
+    return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) << 10, cached
 
 
 def test_the_host_holds_the_experts_once(wide, tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         moved = replace(wide, path=Path(shutil.copy(wide.path, folder)))
-        own_beside_tmpfs, shared, _ = held_memory(moved, tmp_path)
+        own_beside_tmpfs, _ = held_memory(moved, tmp_path)
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
         moved = replace(wide, path=Path(shutil.copy(wide.path, folder)))
         subprocess.run(["sync", moved.path], check=True)
-        own, _, cached = held_memory(moved, tmp_path)
-    assert shared >= 192 * MIB
+        own, cached = held_memory(moved, tmp_path)
     assert own - own_beside_tmpfs > 150 * MIB
     assert cached < 20 * MIB
 

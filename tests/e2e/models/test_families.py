@@ -121,6 +121,9 @@ def test_what_transformers_saves_gives_the_logits_of_the_hubs_layout(
         ("llama4_scout", "floor_scale", 6),
         ("llama4_scout", "eps", 0.2),
         ("llama4_maverick", "attention_chunk_size", 12),
+        ("deepseek_v3", "scaling", 192**-0.5),
+        ("deepseek_v3", "rope_interleave", False),
+        ("deepseek_v3", "topk_group", 3),
     ],
 )
 def test_the_rule_notices_a_setting_that_is_off(

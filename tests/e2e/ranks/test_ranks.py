@@ -1,5 +1,6 @@
 """A model that is split over ranks gives the answers of transformers."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -84,6 +85,10 @@ def test_a_quantised_model_meets_the_logit_rule(
         ("nemotron_h", "tp2"),
         ("nemotron_h_latent", "tp2+dp2+pp2+ep"),
         ("gemma4", "tp2+pp2"),
+        *itertools.product(
+            ["minimax_m2", "glm4_moe_lite", "deepseek_v3", "kimi_k25"], ["tp2", "dp2+ep"]
+        ),
+        ("glm4_moe_lite", "tp2+pp2"),
     ],
 )
 # Of these, gpt-oss has the most to get wrong: biases everywhere, sinks and windows.

@@ -317,7 +317,8 @@ REAL_HEADS = {
         first_k_dense_replace=1,
         n_group=4,
         topk_group=2,
-        rope_parameters=yarn(128) | {"mscale": 0.9, "mscale_all_dim": 0.7},
+        rope_parameters=yarn(128) | {"mscale": 0.5, "mscale_all_dim": 0.3},
+        routed_scaling_factor=1.5,
     ),
     # Its heads fill more than one tile of queries.
     "glm4_moe_lite": latent_shape(
@@ -330,6 +331,7 @@ REAL_HEADS = {
         first_k_dense_replace=0,
         n_group=1,
         topk_group=1,
+        routed_scaling_factor=1.5,
         rope_interleave=False,
         wrapper="kimi_k25",
     ),

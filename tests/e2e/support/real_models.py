@@ -9,13 +9,17 @@ from programs import SHARED
 
 # By their folders' names in $MOEC_SHARED/models. Meta's and Mistral's need a token.
 HUB_NAMES = {
+    "deepseek-r1": "deepseek-ai/DeepSeek-R1",
     "gemma-4-26b-a4b": "google/gemma-4-26B-A4B-it",
     "gemma-4-26b-a4b-nvfp4": "nvidia/Gemma-4-26B-A4B-NVFP4",
+    "glm-4.7-flash": "zai-org/GLM-4.7-Flash",
     "gpt-oss-120b": "openai/gpt-oss-120b",
     "gpt-oss-20b": "openai/gpt-oss-20b",
+    "kimi-k2.5": "moonshotai/Kimi-K2.5",
     "llama-3.1-8b": "meta-llama/Llama-3.1-8B-Instruct",
     "llama-4-maverick-17b-128e-instruct-fp8": "meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8",
     "llama-4-scout-17b-16e-instruct": "meta-llama/Llama-4-Scout-17B-16E-Instruct",
+    "minimax-m2.7": "MiniMaxAI/MiniMax-M2.7",
     "mixtral-8x7b": "mistralai/Mixtral-8x7B-v0.1",
     "nemotron-3-nano-30b-a3b-nvfp4": "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-NVFP4",
     "nemotron-3-super-120b-a12b-nvfp4": "nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-NVFP4",
