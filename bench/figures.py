@@ -38,6 +38,13 @@ DECODE_RUNS = {
     "qwen3.6-35b-a3b-fp8": [USUAL, f"{USUAL} --concurrency 64"],
     "nemotron-3-nano-30b-a3b-nvfp4": [USUAL],
     "gemma-4-26b-a4b-nvfp4": [USUAL],
+    "glm-4.7-flash": [USUAL, "--input 32768 --output 256"],
+    "deepseek-r1 --layers 5": [USUAL],
+    "deepseek-v3.2 --layers 4": [
+        f"--input {tokens} --output 512 --concurrency 16" for tokens in (4096, 65536)
+    ],
+    "kimi-k2.5 --layers 3": [USUAL],
+    "minimax-m2.7 --layers 4": [USUAL],
 }
 PREFILL_RUNS = {
     "gpt-oss-120b": [
@@ -56,6 +63,11 @@ PREFILL_RUNS = {
     ],
     "nemotron-3-nano-30b-a3b-nvfp4": ["--input 8192 --output 2 --requests 4"],
     "gemma-4-26b-a4b-nvfp4": ["--input 8192 --output 2 --requests 4"],
+    "glm-4.7-flash": ["--input 8192 --output 2 --requests 2"],
+    "deepseek-r1 --layers 5": ["--input 8192 --output 2 --requests 2"],
+    "deepseek-v3.2 --layers 4": ["--input 8192 --output 2 --requests 2"],
+    "kimi-k2.5 --layers 3": ["--input 8192 --output 2 --requests 2"],
+    "minimax-m2.7 --layers 4": ["--input 8192 --output 2 --requests 2"],
 }
 LONG_PROMPTS = "--input 25000 --output 1024 --concurrency 8 --requests 8"
 MIXED_RUNS = {"qwen3-32b-awq": [LONG_PROMPTS], "qwen3-32b-awq --kv fp8": [LONG_PROMPTS]}

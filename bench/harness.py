@@ -220,6 +220,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "gemma-4-26b-a4b-nvfp4": GEMMA_4_26B,
     "glm-4.7-flash": {"model_type": "glm4_moe_lite"},
     "deepseek-r1": DEEPSEEK_R1,
+    "deepseek-v3.2": {**DEEPSEEK_R1, "model_type": "deepseek_v32"},
     "kimi-k2.5": KIMI_K2,
     "minimax-m2.7": {
         "model_type": "minimax_m2",

@@ -20,9 +20,9 @@ target_compile_definitions(moec_passes PRIVATE MOEC_HAS_CUDA=${MOEC_HAS_CUDA})
 if(MOEC_HAS_CUDA)
   target_sources(moec_passes PRIVATE
     lower/template_launch.c
-    cuda/attention.c cuda/dense.c cuda/drafts.c cuda/expert_cache.c cuda/latents.c cuda/lower.c
-    cuda/persistent.c cuda/quantise.c cuda/ranks.c cuda/recurrence.c cuda/rows.c cuda/sketch.c
-    cuda/values.c
+    cuda/attention.c cuda/dense.c cuda/drafts.c cuda/expert_cache.c cuda/indexer.c cuda/latents.c
+    cuda/lower.c cuda/persistent.c cuda/quantise.c cuda/ranks.c cuda/recurrence.c cuda/rows.c
+    cuda/sketch.c cuda/values.c
     cuda/tiling/gemm_tiles.c cuda/tiling/persistent_tiles.c cuda/tiling/stream_tiles.c
     backends/grouped.c backends/native.c backends/stream.c)
   moec_add_kernel_tables(moec_passes)

@@ -1,6 +1,6 @@
 moec_part(moec_families
-  SOURCES blocks.c cache.c decoder.c experts.c generation.c latent.c leftovers.c model.c
-          quantise.c recurrent.c rope.c
+  SOURCES blocks.c cache.c decoder.c experts.c generation.c indexer.c latent.c leftovers.c
+          model.c quantise.c recurrent.c rope.c
           draft.c eagle.c mtp.c
           deepseek.c gemma4.c gpt_oss.c granite_moe.c llama.c llama4.c minimax_m2.c mixtral.c
           nemotron_h.c qwen2.c qwen3.c qwen3_5.c qwen3_moe.c

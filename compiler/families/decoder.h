@@ -72,9 +72,11 @@ typedef struct {
 } model_family;
 
 extern const model_family deepseek_v3_family;
+extern const model_family deepseek_v32_family;
 extern const model_family gemma4_family;
 extern const model_family gemma4_text_family;
 extern const model_family glm4_moe_lite_family;
+extern const model_family glm_moe_dsa_family;
 extern const model_family gpt_oss_family;
 extern const model_family granite_moe_family;
 extern const model_family kimi_k2_family;
@@ -114,6 +116,7 @@ struct decoder {
     int layer;         /* The one being built, or IR_NO_LAYER. */
     ir_id angles;
     ir_id other_angles; /* For a family with two kinds of attention. */
+    ir_id chosen_keys;  /* Of the latest indexer. */
     float angle_factor; /* By which a rotation also scales. */
     /* These count the attentions so far: with a window, with FP8, and with the checkpoint's scales.
      */

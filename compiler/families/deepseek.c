@@ -1,5 +1,5 @@
-/* DeepSeek V3 and R1, and the models that are built like them: Kimi K2 and GLM-4.7-Flash. Latent
- * attention is followed by a dense block in the first layers, and then by routed and shared
+/* DeepSeek V3 to V3.2, and the models that are built like them: Kimi K2, GLM-4.7-Flash and GLM-5.
+ * Latent attention is followed by a dense block in the first layers, and then by routed and shared
  * experts. */
 #include <string.h>
 
@@ -22,6 +22,16 @@ static const layer_defaults GLM = {
     {.query_rank = 768, .latent_size = 512, .plain_size = 192, .value_size = 256},
     {64, 1536, {.top_k = 4, .scale = 1.8F, .groups = 1, .top_groups = 1}},
     .dense_layers = 1,
+};
+
+static const layer_defaults SPARSE_GLM = {
+    {.query_rank = 2048,
+     .latent_size = 512,
+     .plain_size = 192,
+     .value_size = 256,
+     .indexer = {32, .adjacent = true}},
+    {256, 2048, {.top_k = 8, .scale = 2.5F, .groups = 1, .top_groups = 1}},
+    .dense_layers = 3,
 };
 
 static void read_settings(decoder *model)
@@ -74,6 +84,18 @@ static ir_id glm_layer(decoder *model, ir_id x)
     return add_layer(model, x, &GLM);
 }
 
+static ir_id sparse_deepseek_layer(decoder *model, ir_id x)
+{
+    layer_defaults defaults = DEEPSEEK;
+    defaults.attention.indexer.usual_heads = 64;
+    return add_layer(model, x, &defaults);
+}
+
+static ir_id sparse_glm_layer(decoder *model, ir_id x)
+{
+    return add_layer(model, x, &SPARSE_GLM);
+}
+
 static ir_id predict_further(decoder *model, ir_id embedded, ir_id hidden)
 {
     embedded = decoder_norm(model, embedded, "enorm");
@@ -94,20 +116,23 @@ static const mtp_head further_layer = {
     .rope = {.theta = 10000}, .read_settings = read_settings, .mtp = &further_layer,               \
     .ignored_keys =                                                                                \
         "auto_map ep_size qk_head_dim num_mtp_layers num_nextn_predict_layers architectures "      \
-        "aux_loss_alpha seq_aux "                                                                  \
+        "aux_loss_alpha seq_aux index_share_for_mtp_iteration moe_router_dtype "                   \
         "ignore_index use_unified_vision_chunk video_placeholder "
-#define DEEPSEEK_MODEL                                                                             \
+#define DEEPSEEK_SIZES(context)                                                                    \
     .defaults = {.layers = 61,                                                                     \
                  .vocabulary = 129280,                                                             \
                  .hidden = 7168,                                                                   \
                  .intermediate = 18432,                                                            \
                  .heads = 128,                                                                     \
                  .head_size = 64,                                                                  \
-                 .max_context = 4096,                                                              \
+                 .max_context = (context),                                                         \
                  .epsilon = 1e-6},                                                                 \
-    .layer = deepseek_layer, COMMON
+    COMMON
+#define DEEPSEEK_MODEL DEEPSEEK_SIZES(4096), .layer = deepseek_layer
 
 const model_family deepseek_v3_family = {"deepseek_v3", "DeepseekV3ForCausalLM", DEEPSEEK_MODEL};
+const model_family deepseek_v32_family = {"deepseek_v32", "DeepseekV32ForCausalLM",
+                                          DEEPSEEK_SIZES(163840), .layer = sparse_deepseek_layer};
 const model_family kimi_k2_family = {"kimi_k2", "DeepseekV3ForCausalLM", DEEPSEEK_MODEL};
 const model_family kimi_k25_family = {
     "kimi_k25",
@@ -129,5 +154,20 @@ const model_family glm4_moe_lite_family = {
                  .max_context = 202752,
                  .epsilon = 1e-5},
     .layer = glm_layer,
+    COMMON,
+};
+
+const model_family glm_moe_dsa_family = {
+    "glm_moe_dsa",
+    "GlmMoeDsaForCausalLM",
+    .defaults = {.layers = 78,
+                 .vocabulary = 154880,
+                 .hidden = 6144,
+                 .intermediate = 12288,
+                 .heads = 64,
+                 .head_size = 64,
+                 .max_context = 202752,
+                 .epsilon = 1e-5},
+    .layer = sparse_glm_layer,
     COMMON,
 };

@@ -29,6 +29,7 @@ static latent_shape read_shape(config_view config, latent_shape shape)
         config_integer(config, "kv_lora_rank", shape.latent_size, 1, DECODER_MAX_HEAD_SIZE),
         config_integer(config, "qk_nope_head_dim", shape.plain_size, 1, DECODER_MAX_HEAD_SIZE),
         config_integer(config, "v_head_dim", shape.value_size, 1, DECODER_MAX_HEAD_SIZE),
+        shape.indexer,
     };
 }
 
@@ -57,18 +58,13 @@ static head_matrices load_head_matrices(decoder *model, latent_shape shape)
     return cut;
 }
 
-/* `low_rank` is the result of q_a_proj, or IR_NONE. */
-static ir_id project_queries(decoder *model, ir_id normed, ir_id low_rank, latent_shape shape)
+static ir_id norm_low_rank(decoder *model, ir_id low_rank, latent_shape shape)
 {
-    int width = model->shape.heads * (shape.plain_size + model->shape.head_size);
     if (shape.query_rank == 0)
-        return decoder_linear(model, normed, "self_attn.q_proj", width, false, 1);
+        return IR_NONE;
     const ir_vector *weight =
         decoder_vector(model, "self_attn.q_a_layernorm.weight", shape.query_rank, 0.9F, 1.1F);
-    if (decoder_failed(model))
-        return IR_NONE;
-    return decoder_linear(model, ir_norm(model->graph, low_rank, weight, INNER_EPSILON),
-                          "self_attn.q_b_proj", width, false, 1);
+    return weight ? ir_norm(model->graph, low_rank, weight, INNER_EPSILON) : IR_NONE;
 }
 
 ir_id latent_attention(decoder *model, ir_id x, latent_shape defaults)
@@ -98,12 +94,18 @@ ir_id latent_attention(decoder *model, ir_id x, latent_shape defaults)
         return IR_NONE;
     ir_id cache = ir_append_latent(graph, latent, model->angles,
                                    (ir_latent_cache){settings, norm, model->is_draft});
-    ir_id queries = project_queries(model, normed, low_rank, shape);
+    low_rank = norm_low_rank(model, low_rank, shape);
+    ir_id queries = decoder_linear(model, shape.query_rank > 0 ? low_rank : normed,
+                                   shape.query_rank > 0 ? "self_attn.q_b_proj" : "self_attn.q_proj",
+                                   model->shape.heads * (shape.plain_size + rotated), false, 1);
+    ir_id chosen = shape.indexer.usual_heads > 0
+                       ? indexer_choose(model, normed, low_rank, shape.indexer)
+                       : IR_NONE;
     head_matrices matrices = load_head_matrices(model, shape);
     if (decoder_failed(model))
         return IR_NONE;
     queries = ir_head_linear(graph, queries, matrices.keys, model->angles, settings.adjacent);
-    ir_id values = ir_head_linear(graph, ir_attend_latent(graph, queries, cache, settings),
+    ir_id values = ir_head_linear(graph, ir_attend_latent(graph, queries, chosen, cache, settings),
                                   matrices.values, IR_NONE, false);
     return decoder_add(model, x,
                        decoder_linear(model, values, "self_attn.o_proj", model->shape.hidden,

@@ -46,6 +46,7 @@ static const struct {
     {{"gemma-4-26b-a4b-nvfp4", "nvidia/Gemma-4-26B-A4B-NVFP4"}},
     {{"glm-4.7-flash", "zai-org/GLM-4.7-Flash"}},
     {{"deepseek-r1", "deepseek-ai/DeepSeek-R1"}},
+    {{"deepseek-v3.2", "deepseek-ai/DeepSeek-V3.2"}},
     {{"kimi-k2.5", "moonshotai/Kimi-K2.5"}},
     {{"minimax-m2.7", "MiniMaxAI/MiniMax-M2.7"}},
 };

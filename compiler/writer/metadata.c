@@ -70,7 +70,8 @@ static moec_status add_launch(moec_bytes *sections, const module_launch *launch,
                           .clock = launch->clock,
                           .most_blocks = launch->most_blocks,
                           .traffic = launch->traffic,
-                          .use = launch->use};
+                          .use = launch->use,
+                          .most_keys = launch->most_keys};
     record.argument_offset = (uint32_t)append_aligned(&sections[PLAN_SECTION_ARGUMENTS],
                                                       launch->arguments, launch->argument_bytes);
     for (uint32_t i = 0; i < launch->binding_count; i++) {

@@ -26,6 +26,7 @@ op_lowering cpu_lower_commit;
 op_lowering cpu_lower_head_linear;
 op_lowering cpu_lower_append_latent;
 op_lowering cpu_lower_attend_latent;
+op_lowering cpu_lower_choose_keys;
 
 /* drafts.c */
 op_lowering cpu_lower_hidden_states;

@@ -120,6 +120,8 @@ void cpu_lower_op(lowering *lower, const ir_op *op)
         [IR_HEAD_LINEAR] = cpu_lower_head_linear,
         [IR_APPEND_LATENT] = cpu_lower_append_latent,
         [IR_ATTEND_LATENT] = cpu_lower_attend_latent,
+        [IR_APPEND_INDEX] = cpu_lower_append_latent,
+        [IR_CHOOSE_KEYS] = cpu_lower_choose_keys,
         [IR_EXPERTS] = lower_experts,
         [IR_RECUR] = cpu_lower_recurrence,
         [IR_SAMPLE] = lower_sample,

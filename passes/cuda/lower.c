@@ -66,6 +66,8 @@ void cuda_lower_op(lowering *lower, const ir_op *op)
         [IR_HEAD_LINEAR] = cuda_lower_head_linear,
         [IR_APPEND_LATENT] = cuda_lower_append_latent,
         [IR_ATTEND_LATENT] = cuda_lower_attend_latent,
+        [IR_APPEND_INDEX] = cuda_lower_append_index,
+        [IR_CHOOSE_KEYS] = cuda_lower_choose_keys,
         [IR_EXPERTS] = lower_experts,
         [IR_SAMPLE] = lower_sample,
         [IR_RECALL] = cuda_lower_recall,

@@ -34,6 +34,10 @@ op_lowering cuda_lower_head_linear;
 op_lowering cuda_lower_append_latent;
 op_lowering cuda_lower_attend_latent;
 
+/* indexer.c */
+op_lowering cuda_lower_append_index;
+op_lowering cuda_lower_choose_keys;
+
 /* ranks.c */
 op_lowering cuda_lower_all_reduce;
 op_lowering cuda_lower_all_gather;

@@ -123,11 +123,15 @@ ir_id ir_attend(ir_graph *graph, ir_id q, ir_id k, ir_id v, ir_attention attenti
     return ir_apply(graph, attend);
 }
 
+static ir_id declare_latents(ir_graph *graph, ir_id x, bool skips_first)
+{
+    ir_type type = {IR_BF16, ir_width(ir_current(graph), x)};
+    return ir_new_state(graph, (ir_state){IR_LATENTS, type, .skips_first = skips_first});
+}
+
 ir_id ir_append_latent(ir_graph *graph, ir_id x, ir_id angles, ir_latent_cache cache)
 {
-    ir_id state = ir_new_state(graph, (ir_state){.kind = IR_LATENTS,
-                                                 .type = {IR_BF16, ir_width(ir_current(graph), x)},
-                                                 .skips_first = cache.skips_first});
+    ir_id state = declare_latents(graph, x, cache.skips_first);
     append(graph, (ir_op){IR_APPEND_LATENT,
                           {x, angles},
                           .vectors = {cache.norm},
@@ -144,15 +148,30 @@ ir_id ir_head_linear(ir_graph *graph, ir_id x, const ir_matrix *matrix, ir_id an
     return append_yielding(graph, op, IR_F32, matrix->experts * (matrix->rows + rotated));
 }
 
-ir_id ir_attend_latent(ir_graph *graph, ir_id q, ir_id cache, ir_latent settings)
+ir_id ir_attend_latent(ir_graph *graph, ir_id q, ir_id chosen, ir_id cache, ir_latent settings)
 {
     if (cache == IR_NONE)
         return IR_NONE;
     int size = graph->states.items[cache].type.width;
     int heads = ir_width(ir_current(graph), q) / size;
-    return append_yielding(graph,
-                           (ir_op){IR_ATTEND_LATENT, {q}, .state = cache, .as.latent = settings},
-                           IR_F32, heads * (size - settings.rotated));
+    return append_yielding(
+        graph, (ir_op){IR_ATTEND_LATENT, {q, chosen}, .state = cache, .as.latent = settings},
+        IR_F32, heads * (size - settings.rotated));
+}
+
+ir_id ir_choose_keys(ir_graph *graph, ir_indexer indexer)
+{
+    ir_id state = declare_latents(graph, indexer.key, indexer.cache.skips_first);
+    append(graph, (ir_op){IR_APPEND_INDEX,
+                          {indexer.key, indexer.angles},
+                          .vectors = {indexer.cache.norm, indexer.norm_bias},
+                          .state = state,
+                          .as.latent = indexer.cache.settings});
+    ir_op choose = {IR_CHOOSE_KEYS,
+                    {indexer.queries, indexer.head_weights, indexer.angles},
+                    .state = state,
+                    .as.latent = indexer.cache.settings};
+    return append_yielding(graph, choose, IR_F32, indexer.count);
 }
 
 ir_id ir_recur(ir_graph *graph, ir_op op)

@@ -49,7 +49,21 @@ ir_id ir_append_latent(ir_graph *graph, ir_id x, ir_id angles, ir_latent_cache c
 /* `angles` is IR_NONE if the heads have no rotated end. */
 ir_id ir_head_linear(ir_graph *graph, ir_id x, const ir_matrix *matrix, ir_id angles,
                      bool adjacent);
-ir_id ir_attend_latent(ir_graph *graph, ir_id q, ir_id cache, ir_latent settings);
+/* `chosen` is IR_NONE for dense attention. */
+ir_id ir_attend_latent(ir_graph *graph, ir_id q, ir_id chosen, ir_id cache, ir_latent settings);
+
+typedef struct {
+    ir_id queries;
+    ir_id head_weights;
+    ir_id key;
+    ir_id angles;
+    ir_latent_cache cache;
+    const ir_vector *norm_bias;
+    int count;
+} ir_indexer;
+
+/* Declares a cache of index keys, and adds IR_APPEND_INDEX and IR_CHOOSE_KEYS. */
+ir_id ir_choose_keys(ir_graph *graph, ir_indexer indexer);
 
 /* Declares a recurrent state, and adds IR_RECUR. `op` has its inputs, vectors and attributes. */
 ir_id ir_recur(ir_graph *graph, ir_op op);

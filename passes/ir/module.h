@@ -105,6 +105,7 @@ typedef struct {
     plan_launch_kind kind;
     plan_dependency dependency;
     plan_use use;
+    uint32_t most_keys;
     uint32_t clock;
     plan_traffic traffic;
     tuning_site site; /* That of the operation which it is a part of. */

@@ -149,6 +149,20 @@ static bool attend_latent_fits(const ir_widths *widths)
            widths->outputs[0] == widths->inputs[0] / size * (size - widths->as->latent.rotated);
 }
 
+static bool append_index_fits(const ir_widths *widths)
+{
+    int size = widths->state->type.width;
+    int rotated = widths->as->latent.rotated;
+    return widths->inputs[0] == size && widths->vectors[0] == size && widths->vectors[1] == size &&
+           rotated == 2 * widths->inputs[1] && rotated <= size;
+}
+
+static bool choose_keys_fits(const ir_widths *widths)
+{
+    return widths->inputs[0] == widths->inputs[1] * widths->state->type.width &&
+           widths->as->latent.rotated == 2 * widths->inputs[2];
+}
+
 static bool rule_fits(const ir_routing_rule *rule, int experts)
 {
     if (rule->top_k < 1 || rule->top_k > experts)
@@ -391,11 +405,22 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                                          FLOAT(latent, epsilon)},
                           .widths_agree = append_latent_fits, .reads_step = true},
 
-    [IR_ATTEND_LATENT] = {"attend_latent", .inputs = {FORM_BF16}, .outputs = {FORM_BF16},
-                          .state = IR_LATENTS,
+    [IR_ATTEND_LATENT] = {"attend_latent", .inputs = {FORM_BF16, FORM_F32}, .optional_inputs = 1,
+                          .outputs = {FORM_BF16}, .state = IR_LATENTS,
                           .attributes = {INTEGER(latent, rotated), FLOAT(latent, scale)},
                           .widths_agree = attend_latent_fits, .sharding = SHARD_LATENT,
                           .reads_step = true},
+
+    [IR_APPEND_INDEX] = {"append_index", .inputs = {FORMS_OF_FLOATS, FORM_ANGLES}, .vectors = 2,
+                         .state = IR_LATENTS,
+                         .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent),
+                                        FLOAT(latent, epsilon)},
+                         .widths_agree = append_index_fits, .reads_step = true},
+
+    [IR_CHOOSE_KEYS] = {"choose_keys", .inputs = {FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORM_ANGLES},
+                        .outputs = {FORM_F32}, .state = IR_LATENTS,
+                        .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent)},
+                        .widths_agree = choose_keys_fits, .reads_step = true},
 
     [IR_RECUR] = {"recur",
                   .inputs = {FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORMS_OF_FLOATS},

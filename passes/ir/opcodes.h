@@ -33,9 +33,18 @@ typedef enum {
     /* (x, angles): turns x's last `rotated` elements, norms the others, and writes all to its
      * state. Fusion may add a third input, whose norm by the second vector it then yields. */
     IR_APPEND_LATENT,
-    /* (q): as IR_ATTEND. A latent is every head's key, and without its rotated end also the value.
+    /* (q, the result of IR_CHOOSE_KEYS if any): as IR_ATTEND. A latent is every head's key, and
+     * without its rotated end also the value.
      */
     IR_ATTEND_LATENT,
+    /* (x, angles): x's LayerNorm, by a weight and a bias, with its first `rotated` elements turned.
+     * It goes to its state as the token's index key. */
+    IR_APPEND_INDEX,
+    /* (q, weights, angles): turns each head of q likewise. A token then scores the sum over the
+     * heads of weight * max(q . index key, 0). Yields the positions of the best, as many as it is
+     * wide, or else all and then -1. Their order, and the choice in a tie, are fixed on each
+     * target. */
+    IR_CHOOSE_KEYS,
     IR_RECUR,        /* (x, decay logits, strength logits if any): see ir_recurrence. */
     IR_ADD,          /* (a, b) */
     IR_MULTIPLY,     /* (x): factor * x */
@@ -231,7 +240,7 @@ typedef struct {
     float factor;
 } ir_tempering;
 
-/* What the three operations of latent attention share. */
+/* What the operations of latent attention and its indexer share. */
 typedef struct {
     int rotated;
     int adjacent; /* Pairs turn as in IR_ROTATE_ADJACENT, and otherwise as in IR_ROTATE. */

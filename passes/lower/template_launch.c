@@ -106,6 +106,7 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
             MOEC_MIN(shape->most_blocks, (uint32_t)lower->module->options.target->multiprocessors);
     launch->traffic = shape->traffic;
     launch->use = shape->use;
+    launch->most_keys = shape->most_keys;
     if (lower->module->options.target->dependent_launch)
         launch->dependency = PLAN_OVERLAPS_PREVIOUS;
 }

@@ -12,6 +12,7 @@ typedef struct {
     plan_traffic traffic;
     uint32_t most_blocks; /* Of a persistent kernel, whose grid then follows from the device. */
     plan_use use;
+    uint32_t most_keys;
 } launch_shape;
 
 /* NULL when there is none. */

@@ -40,7 +40,9 @@ static void join(const group_search *search, ir_id a, ir_id b)
 
 static void link_values(const group_search *search, const ir_op *op)
 {
-    for (int slot = 0; slot < IR_MAX_OPERANDS; slot++)
+    /* The chosen keys serve all heads. */
+    int linked = op->code == IR_ATTEND_LATENT ? 1 : IR_MAX_OPERANDS;
+    for (int slot = 0; slot < linked; slot++)
         join(search, member_of(op), op->inputs[slot]);
     if (op->code == IR_APPEND)
         search->appended_keys[op->state] = op->inputs[0];

@@ -1,7 +1,7 @@
 moec_part(moec_cpu
   SOURCES executor.c kernels/pool.c
-          kernels/attention.c kernels/chains.c kernels/drafts.c kernels/latents.c kernels/linear.c
-          kernels/probe.c
+          kernels/attention.c kernels/chains.c kernels/drafts.c kernels/indexer.c kernels/latents.c
+          kernels/linear.c kernels/probe.c
           kernels/recurrence.c
           kernels/routing.c kernels/rows.c kernels/row_operations.c kernels/sample.c kernels/table.c
           vector/choose.c vector/plain.c

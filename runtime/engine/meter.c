@@ -99,9 +99,9 @@ static uint64_t keys_in_sight(const step_choice *choice, uint32_t window, bool c
     return keys;
 }
 
-static double launch_bytes(const meter *self, const plan_traffic *traffic,
-                           const step_sample *sample)
+static double launch_bytes(const meter *self, const plan_launch *launch, const step_sample *sample)
 {
+    const plan_traffic *traffic = &launch->traffic;
     const plan_model *model = self->plan->model;
     const step_choice *choice = sample->choice;
     double bytes = (double)traffic->weight_bytes +
@@ -111,8 +111,10 @@ static double launch_bytes(const meter *self, const plan_traffic *traffic,
         bytes += (double)traffic->expert_bytes * self->distinct_experts[traffic->moe_layer];
     if (traffic->cache_bytes > 0 && traffic->cache_kind < model->cache_kind_count) {
         uint32_t window = model->cache_kinds[traffic->cache_kind].window;
-        bytes +=
-            (double)traffic->cache_bytes * (double)keys_in_sight(choice, window, traffic->chunked);
+        uint64_t keys = keys_in_sight(choice, window, traffic->chunked);
+        if (launch->most_keys > 0)
+            keys = MOEC_MIN(keys, (uint64_t)launch->most_keys * choice->row_count);
+        bytes += (double)traffic->cache_bytes * (double)keys;
     }
     return bytes;
 }
@@ -166,7 +168,7 @@ static void add_program(const meter *self, const step_sample *sample, uint32_t p
          index = next) {
         next = next_kernel(sample, launches, index + 1, count);
         kernel_totals *kernel = &totals->kernels[self->first_of_name[launches[index].kernel]];
-        double bytes = launch_bytes(self, &launches[index].traffic, sample);
+        double bytes = launch_bytes(self, &launches[index], sample);
         totals->bytes += bytes;
         kernel->bytes += bytes;
         kernel->launches++;

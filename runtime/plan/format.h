@@ -377,7 +377,7 @@ typedef struct {
     uint32_t most_blocks;
     plan_traffic traffic;
     uint32_t use;
-    uint32_t reserved;
+    uint32_t most_keys; /* Unless it is 0, a row reads at most so many of the keys that it sees. */
 } plan_launch;
 
 typedef enum {

@@ -33,3 +33,17 @@ struct BlockNumbering {
         return low;
     }
 };
+
+/* For kernels whose blocks take single rows. */
+DEVICE int sequence_of_row(const step_header *step, int row)
+{
+    int low = 0;
+    for (int high = min(step->sequence_count - 1, row); low < high;) {
+        int middle = (low + high + 1) / 2;
+        if (step->sequences[middle].first_row <= row)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}

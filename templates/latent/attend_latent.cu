@@ -1,7 +1,7 @@
 /* Causal attention in which one cached latent is every head's key and value.
  *
  * Computes  softmax(scale * q latent) latent[:LATENT_SIZE], or with SPLITS the partial results of
- *           latent_splits.cuh.
+ *           latent_splits.cuh. With CHOSEN, it reads only the latents that the row has listed.
  * Layout    Queries are numbered row * HEADS + head, so heads fill the rows of an mma. The grid is
  *           (TILES tiles of 16 queries, split), and a block walks its latents through a ring. A
  * warp has no registers for a whole query or result, so LATENT_PARTS warps share a tile: each
@@ -11,9 +11,9 @@
 #include "templates/attention/block_numbering.cuh"
 #include "templates/latent/latent_splits.cuh"
 #include "templates/ptx/matrix.cuh"
+#include "templates/weights/strip_layout.h"
 
 CONSTANT(KEY_SIZE, 576);
-CONSTANT(SKIPS_FIRST, 0); /* Whether only position 0 sees its latent. */
 CONSTANT(CACHE_KIND, 0);
 CONSTANT(DECODES, 1);
 CONSTANT(TILES, 2);
@@ -21,6 +21,9 @@ CONSTANT(STAGES, 4);
 
 constexpr int THREADS = TILES * LATENT_PARTS * WARP;
 constexpr int QUERIES = TILES * QUERY_TILE;
+constexpr bool TAKES_ONE_ROW = DECODES || CHOSEN > 0;
+constexpr bool HIDES_FIRST = SKIPS_FIRST && CHOSEN == 0;
+constexpr int CHOSEN_PITCH = (CHOSEN + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
 constexpr int ROW_BLOCKS = (HEADS + QUERIES - 1) / QUERIES;
 constexpr int PART_KEY_COLUMNS = KEY_SIZE / LATENT_PARTS;
 constexpr int PART_VALUE_COLUMNS = LATENT_SIZE / LATENT_PARTS;
@@ -34,9 +37,10 @@ struct Arguments {
     u64 *clock;
     const step_header *step;
     const int *page_tables;
-    EARLY const bf16 *cache; /* [pages, PAGE_TOKENS, KEY_SIZE] */
-    const bf16 *queries;     /* [queries, KEY_SIZE] */
-    bf16 *output;            /* [queries, LATENT_SIZE] */
+    EARLY const bf16 *cache;   /* [pages, PAGE_TOKENS, KEY_SIZE] */
+    EARLY const float *chosen; /* [rows, CHOSEN_PITCH] */
+    const bf16 *queries;       /* [queries, KEY_SIZE] */
+    bf16 *output;              /* [queries, LATENT_SIZE] */
     float *sums;
     TwoFloats *statistics;
     float scale;
@@ -49,6 +53,7 @@ using Scores = float[KEY_GROUPS][4];
 struct Shared {
     alignas(16) Stage ring[STAGES];
     FourFloats scores[TILES][LATENT_PARTS][KEY_GROUPS][WARP];
+    int places[CHOSEN > 0 ? CHOSEN : 1]; /* Of the listed keys, in the cache. */
 };
 
 /* One warp's part of a tile's online softmax. A lane holds queries g and g + 8, called its sides.
@@ -106,12 +111,12 @@ struct TilePart {
         }
     }
 
-    static DEVICE void hide(Scores &scores, int side, int first_key, int position)
+    static DEVICE void hide(Scores &scores, int side, int first_key, int last_key)
     {
 #pragma unroll
         for (int i = 0; i < 2 * KEY_GROUPS; i++) {
             int key = first_key + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-            if (key > position || (SKIPS_FIRST && key == 0 && position > 0))
+            if (key > last_key || (HIDES_FIRST && key == 0 && last_key > 0))
                 scores[i / 2][2 * side + i % 2] = negative_infinity();
         }
     }
@@ -170,18 +175,21 @@ struct Block {
     const Arguments &arguments;
     Shared &shared;
     /* In prefill the last queries see the most latents, so they start first. */
-    int index = static_cast<int>(DECODES ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    int index = static_cast<int>(TAKES_ONE_ROW ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
     int split = static_cast<int>(blockIdx.y);
-    int sequence_index =
-        DECODES ? index / ROW_BLOCKS : Numbering::sequence_of(arguments.step, index);
+    int sequence_index = DECODES         ? index / ROW_BLOCKS
+                         : TAKES_ONE_ROW ? sequence_of_row(arguments.step, index / ROW_BLOCKS)
+                                         : Numbering::sequence_of(arguments.step, index);
     const step_sequence &sequence = arguments.step->sequences[sequence_index];
-    /* These two count the sequence's own queries. */
-    int first_query =
-        QUERIES * (DECODES ? index % ROW_BLOCKS
-                           : index - Numbering::first_block_of(arguments.step, sequence_index));
-    int query_count = DECODES ? HEADS : sequence.row_count * HEADS;
-    int first_position = sequence.first_position;
+    int first_row = TAKES_ONE_ROW ? index / ROW_BLOCKS : sequence.first_row;
+    /* These two count from that row. */
+    int first_query = QUERIES * (TAKES_ONE_ROW ? index % ROW_BLOCKS
+                                               : index - Numbering::first_block_of(arguments.step,
+                                                                                   sequence_index));
+    int query_count = TAKES_ONE_ROW ? HEADS : sequence.row_count * HEADS;
+    int first_position = sequence.first_position + (DECODES ? 0 : first_row - sequence.first_row);
     int last_position = position_of(first_query + QUERIES - 1);
+    int last_key = last_key_of(last_position);
     int splits = splits_through(last_position);
     int first_step = split * steps_through(last_position) / max(splits, 1);
     int end_step = (split + 1) * steps_through(last_position) / max(splits, 1);
@@ -194,7 +202,7 @@ struct Block {
 
     DEVICE int position_of(int query) const
     {
-        return first_position + (DECODES ? 0 : min(query, query_count - 1) / HEADS);
+        return first_position + (TAKES_ONE_ROW ? 0 : min(query, query_count - 1) / HEADS);
     }
 
     DEVICE int lane_query(int side) const
@@ -204,12 +212,28 @@ struct Block {
 
     DEVICE u64 number_in_step(int query) const
     {
-        return static_cast<u64>(DECODES ? sequence_index : sequence.first_row) * HEADS + query;
+        return static_cast<u64>(first_row) * HEADS + query;
     }
 
     DEVICE Stage &stage_of(int step) const
     {
         return shared.ring[(step - first_step) % STAGES];
+    }
+
+    DEVICE int place_of(int position) const
+    {
+        return pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
+    }
+
+    /* All at once, so that no request waits for two loads in a row. */
+    DEVICE void find_listed_keys() const
+    {
+        const float *listed = arguments.chosen + static_cast<u64>(first_row) * CHOSEN_PITCH;
+        int end = min(end_step * LATENT_KEYS, last_key + 1);
+#pragma unroll 4
+        for (int key = first_step * LATENT_KEYS + thread_index(); key < end; key += THREADS)
+            shared.places[key] = place_of(static_cast<int>(listed[key]));
+        sync_block();
     }
 
     /* Later rows become zeros, as a NaN there would survive a weight of 0. */
@@ -218,17 +242,17 @@ struct Block {
         constexpr int ROW_LANES = 8;
         int key = step * LATENT_KEYS;
         if (step < end_step) {
-            u64 place =
-                static_cast<u64>(pages[key / PAGE_TOKENS]) * PAGE_TOKENS + key % PAGE_TOKENS;
+            int first_place = CHOSEN > 0 ? 0 : place_of(key);
             int first_column = thread_index() % ROW_LANES * PIECE;
             for (int row = thread_index() / ROW_LANES; row < LATENT_KEYS;
                  row += THREADS / ROW_LANES) {
-                const bf16 *source = arguments.cache + (place + row) * KEY_SIZE + first_column;
+                u64 place =
+                    CHOSEN > 0 ? shared.places[min(key + row, last_key)] : first_place + row;
+                const bf16 *source = arguments.cache + place * KEY_SIZE + first_column;
                 bf16 *staged = stage_of(step)[row] + first_column;
 #pragma unroll
                 for (int column = 0; column < KEY_SIZE; column += ROW_LANES * PIECE)
-                    copy_async_or_zero(staged + column, source + column,
-                                       key + row <= last_position);
+                    copy_async_or_zero(staged + column, source + column, key + row <= last_key);
             }
         }
         commit_copies();
@@ -246,12 +270,12 @@ struct Block {
             Scores scores;
             own.gather_scores(shared, scores);
             int key = step * LATENT_KEYS;
-            bool sees_all =
-                key + LATENT_KEYS - 1 <= position_of(first_query) && (key > 0 || !SKIPS_FIRST);
+            bool sees_all = key + LATENT_KEYS - 1 <= last_key_of(position_of(first_query)) &&
+                            (key > 0 || !HIDES_FIRST);
 #pragma unroll
             for (int side = 0; side < 2; side++) {
                 if (!sees_all)
-                    TilePart::hide(scores, side, key, position_of(lane_query(side)));
+                    TilePart::hide(scores, side, key, last_key_of(position_of(lane_query(side))));
                 own.exponentiate(scores, side, arguments.scale * LOG2_E);
             }
             own.add_values(stage_of(step), scores);
@@ -282,7 +306,7 @@ struct Block {
 
 KERNEL(attend_latent, THREADS, (REGISTER_SHARE<THREADS, 1>), sizeof(Shared))
 {
-    if (DECODES && static_cast<int>(blockIdx.x) / ROW_BLOCKS >= arguments.step->sequence_count) {
+    if (TAKES_ONE_ROW && static_cast<int>(blockIdx.x) / ROW_BLOCKS >= arguments.step->row_count) {
         wait_for_inputs(arguments.clock);
         return;
     }
@@ -291,6 +315,8 @@ KERNEL(attend_latent, THREADS, (REGISTER_SHARE<THREADS, 1>), sizeof(Shared))
         wait_for_inputs(arguments.clock);
         return;
     }
+    if constexpr (CHOSEN > 0)
+        block.find_listed_keys();
     for (int stage = 0; stage < STAGES; stage++)
         block.request(block.first_step + stage);
     wait_for_inputs(arguments.clock);

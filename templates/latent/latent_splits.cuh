@@ -8,16 +8,24 @@
 
 CONSTANT(HEADS, 20);
 CONSTANT(LATENT_SIZE, 512);
+CONSTANT(CHOSEN, 2048);   /* Unless it is 0, a row sees only a list of at most so many keys. */
+CONSTANT(SKIPS_FIRST, 0); /* Whether only position 0 sees its latent. */
 CONSTANT(SPLITS, 132);
 CONSTANT(SPLIT_STEPS, 2); /* A short sequence has only so many splits that each has these steps. */
 
 /* Finite, so that a query which has seen no key yet subtracts it from itself without a NaN. */
 constexpr float NO_SCORE = -1e30F;
 
+/* Keys are numbered by their position, or by their place in the list. */
+DEVICE int last_key_of(int position)
+{
+    return CHOSEN > 0 ? min(position - min(position, SKIPS_FIRST), CHOSEN - 1) : position;
+}
+
 /* A step takes LATENT_KEYS latents. */
 DEVICE int steps_through(int position)
 {
-    return position / LATENT_KEYS + 1;
+    return last_key_of(position) / LATENT_KEYS + 1;
 }
 
 DEVICE int splits_through(int position)

@@ -1,4 +1,5 @@
-/* The last elements of a latent and of each query, which alone know their position. */
+/* The elements that alone know their position: the last of a latent and of each query, and the
+ * first of the indexer's. */
 #pragma once
 
 #include "templates/common/kernel.cuh"

@@ -23,6 +23,9 @@
     ROW(head_linear)                                                                               \
     ROW(append_latent)                                                                             \
     ROW(attend_latent)                                                                             \
+    ROW(append_index)                                                                              \
+    ROW(choose_keys)                                                                               \
+    ROW(attend_chosen)                                                                             \
     ROW(convolve)                                                                                  \
     ROW(recur)                                                                                     \
     ROW(route)                                                                                     \
@@ -176,6 +179,33 @@ typedef struct {
     int value_size; /* A value is the start of its key. */
     int unused;
 } cpu_attend_latent_arguments;
+
+/* For an index key, the rotated part is the start. */
+typedef struct {
+    cpu_append_latent_arguments key;
+    const float *bias;
+} cpu_append_index_arguments;
+
+typedef struct {
+    const step_header *step;
+    const int *page_tables;
+    const float *queries;
+    const float *weights;
+    cpu_rotated_end start;
+    cpu_cache cache;
+    float *turned; /* Room for the queries. */
+    float *scores; /* Room for those of the chosen. */
+    float *chosen;
+    int heads;
+    int count;
+} cpu_choose_keys_arguments;
+
+typedef struct {
+    cpu_attend_latent_arguments latent;
+    const float *chosen;
+    int count;
+    int unused;
+} cpu_attend_chosen_arguments;
 
 /* A state is the last `taps` input rows, that of position p in row p % taps, and then for each
  * value head [key_size, value_size]. */

@@ -10,7 +10,8 @@
 #include "runtime/cpu/kernels/kernels.h"
 
 enum {
-    TILE_QUERIES = 32
+    TILE_QUERIES = 32,
+    MAX_LATENT_SIZE = 2048,
 };
 
 /* `scales` is NULL in a BF16 cache. */
@@ -265,6 +266,23 @@ static void add_latents(const attention_job *job, page_span span, query_tile *ti
     }
 }
 
+static void attend_span(const attention_job *job, page_span span, query_tile *tile)
+{
+    score_keys(job, span, tile);
+    for (int i = 0; i < tile->count; i++)
+        turn_scores_into_weights(job, span, &tile->states[i], tile->weights[i]);
+    (job->cache.has_latents ? add_latents : add_values)(job, span, tile);
+}
+
+static void finish_tile(const attention_job *job, const query_tile *tile)
+{
+    for (int i = 0; i < tile->count; i++) {
+        float share = 1 / tile->states[i].total;
+        for (int element = 0; element < job->value_size; element++)
+            tile->states[i].output[element] *= share;
+    }
+}
+
 static void attend_tile(const attention_job *job, const int *page_table, query_tile *tile)
 {
     int first_key = tile->states[0].first_key;
@@ -273,16 +291,9 @@ static void attend_tile(const attention_job *job, const int *page_table, query_t
         page_span span = {.page = page_table[entry], .first_position = entry * PAGE_TOKENS};
         span.first = MOEC_MAX(0, first_key - span.first_position);
         span.end = MOEC_MIN(PAGE_TOKENS, last_key + 1 - span.first_position);
-        score_keys(job, span, tile);
-        for (int i = 0; i < tile->count; i++)
-            turn_scores_into_weights(job, span, &tile->states[i], tile->weights[i]);
-        (job->cache.has_latents ? add_latents : add_values)(job, span, tile);
+        attend_span(job, span, tile);
     }
-    for (int i = 0; i < tile->count; i++) {
-        float share = 1 / tile->states[i].total;
-        for (int element = 0; element < job->value_size; element++)
-            tile->states[i].output[element] *= share;
-    }
+    finish_tile(job, tile);
 }
 
 static void run_task(const void *context, size_t index)
@@ -347,4 +358,60 @@ void cpu_attend_latent(const cpu_machine *machine, const cpu_attend_latent_argum
 {
     typed_cache cache = {&arguments->plain.cache, .has_latents = true};
     attend(machine, &arguments->plain, cache, arguments->value_size);
+}
+
+/* Copies listed latents into `out_page`, until that is full or the list ends. Gives their number.
+ */
+static int gather_page(const cpu_attend_chosen_arguments *arguments, size_t row, int first,
+                       uint16_t *out_page)
+{
+    const cpu_attend_arguments *plain = &arguments->latent.plain;
+    const int *pages = cpu_pages_of_row(plain->step, plain->page_tables, plain->cache.kind, row);
+    const float *listed = arguments->chosen + row * arguments->count + first;
+    size_t size = MOEC_MIN(plain->cache.head_size, MAX_LATENT_SIZE);
+    int count = 0;
+    for (; count < MOEC_MIN(PAGE_TOKENS, arguments->count - first) && listed[count] >= 0; count++) {
+        int position = (int)listed[count];
+        const uint16_t *latent = (const uint16_t *)plain->cache.pages +
+                                 pages[position / PAGE_TOKENS] * size * PAGE_TOKENS +
+                                 position % PAGE_TOKENS;
+        for (size_t i = 0; i < size; i++)
+            out_page[i * PAGE_TOKENS + count] = latent[i * PAGE_TOKENS];
+    }
+    return count;
+}
+
+/* A task takes a tile of one row's heads. The listed latents pass through a cache of one page. */
+static void attend_to_list(const cpu_machine *machine, const void *context, size_t task)
+{
+    const cpu_attend_chosen_arguments *arguments = context;
+    const cpu_attend_arguments *plain = &arguments->latent.plain;
+    size_t row_tiles = divide_up(plain->heads, TILE_QUERIES);
+    uint16_t page[MAX_LATENT_SIZE * PAGE_TOKENS];
+    cpu_cache gathered = {(uint8_t *)page, .kv_heads = 1, .head_size = plain->cache.head_size};
+    attention_job job = {machine->vector,
+                         plain,
+                         {&gathered, .has_latents = true},
+                         .group = plain->heads,
+                         .value_size = arguments->latent.value_size,
+                         .tile_queries = TILE_QUERIES};
+    step_sequence row = {.first_row = (int)(task / row_tiles), .row_count = 1};
+    query_tile tile = {0};
+    start_tile(&job, &row, (int)(task % row_tiles) * TILE_QUERIES, &tile);
+    page_span span = {0};
+    for (int first = 0; (span.end = gather_page(arguments, row.first_row, first, page)) > 0;
+         first += span.end) {
+        for (int i = 0; i < tile.count; i++)
+            tile.states[i].last_key = span.end - 1;
+        attend_span(&job, span, &tile);
+    }
+    finish_tile(&job, &tile);
+}
+
+void cpu_attend_chosen(const cpu_machine *machine, const cpu_attend_chosen_arguments *arguments)
+{
+    const cpu_attend_arguments *plain = &arguments->latent.plain;
+    cpu_each_row(machine, attend_to_list, arguments,
+                 plain->step->row_count * divide_up(plain->heads, TILE_QUERIES),
+                 (size_t)arguments->count * TILE_QUERIES * plain->cache.head_size);
 }

@@ -41,6 +41,16 @@ void cpu_kernel_run(const cpu_kernel *kernel, const cpu_machine *machine, const 
 
 void cpu_turn_end(const cpu_rotated_end *end, size_t row, const float *x, float *out_turned);
 
+/* The page table of the sequence that has this row. */
+static inline const int *cpu_pages_of_row(const step_header *step, const int *page_tables, int kind,
+                                          size_t row)
+{
+    const step_sequence *sequence = step->sequences;
+    while ((size_t)sequence->first_row + sequence->row_count <= row)
+        sequence++;
+    return page_tables + sequence->page_table[kind];
+}
+
 static inline const step_row *cpu_step_rows(const step_header *step)
 {
     return (const step_row *)(step + 1);

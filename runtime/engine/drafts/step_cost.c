@@ -11,11 +11,13 @@ static const double KEYS_OF_DRAFT = 0.4;
 
 static const double USUAL_LINK_BYTES_PER_S = 25e9; /* PCIe 4. */
 
-static void add_body_traffic(step_costs *self, const plan_traffic *traffic)
+static void add_body_traffic(step_costs *self, const plan_launch *launch)
 {
+    const plan_traffic *traffic = &launch->traffic;
     self->expert_bytes += (double)traffic->expert_bytes;
     self->state_bytes += (double)traffic->state_bytes;
-    if (traffic->cache_bytes > 0)
+    /* Sparse attention reads little, however long the context is. */
+    if (traffic->cache_bytes > 0 && launch->most_keys == 0)
         self->key_bytes[traffic->cache_kind] += traffic->cache_bytes;
 }
 
@@ -35,7 +37,7 @@ moec_status step_costs_open(step_costs *self, const plan_file *plan, moec_error 
                 plan->drafting->seconds_per_launch +
                 plan->drafting->seconds_per_byte * (double)traffic->weight_bytes;
             if (index == 0) /* All decode bodies have the same layers. */
-                add_body_traffic(self, traffic);
+                add_body_traffic(self, launch);
         }
     }
     return MOEC_OK;

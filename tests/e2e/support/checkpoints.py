@@ -336,6 +336,23 @@ REAL_HEADS = {
         wrapper="kimi_k25",
     ),
 }
+INDEXED = {"q_lora_rank": 64, "first_k_dense_replace": 1, "routed_scaling_factor": 1.2}
+INDEXED |= {"n_group": 1, "topk_group": 1}
+# Searching for their near ties takes a few seconds, so they have tests of their own.
+SPARSE = {
+    "deepseek_v32": latent_shape(
+        "deepseek_v32", heads=2, **INDEXED, index_n_heads=16, index_topk=8
+    ),
+    "glm_moe_dsa": latent_shape(
+        "glm_moe_dsa",
+        heads=18,
+        **INDEXED,
+        num_hidden_layers=3,
+        index_n_heads=8,
+        index_topk=37,
+        indexer_types=["full", "full", "shared"],
+    ),
+}
 FAMILIES |= REAL_HEADS
 # After a recurrent layer, an FP8 cache's error would be lost in that of BF16 activations.
 FOR_CACHES = {"qwen3_5_attention": REAL_HEADS["qwen3_5"] | {"layer_types": ["full_attention"] * 2}}

@@ -292,6 +292,12 @@ MTP_VARIANTS = {
         {"num_hidden_layers": 1, "first_k_dense_replace": 0},
         **FURTHER_LAYER,
     ),
+    # Its indexer keeps every key, so that no choice can flip either.
+    "deepseek_v32": MtpVariant(
+        checkpoints.SPARSE["deepseek_v32"] | WIDER | {"n_routed_experts": 2, "index_topk": 160},
+        {"num_hidden_layers": 1, "first_k_dense_replace": 0},
+        **FURTHER_LAYER,
+    ),
     "glm4_moe_lite": MtpVariant(
         checkpoints.FAMILIES["glm4_moe_lite"] | WIDER | {"n_routed_experts": 2},
         {"num_hidden_layers": 1, "mlp_layer_types": ["sparse"]},

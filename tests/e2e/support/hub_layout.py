@@ -47,7 +47,7 @@ def hub_name(model_type, name):
 def hub_layout(model_type, tensors, quantised):
     """The results are views of `tensors`."""
     separate = {"qwen3_moe", "mixtral", "qwen3_next", "nemotron_h", "minimax_m2"}
-    separate |= {"deepseek_v3", "glm4_moe_lite", "kimi_k25"}
+    separate |= {"deepseek_v3", "glm4_moe_lite", "kimi_k25", "deepseek_v32", "glm_moe_dsa"}
     if quantised:
         separate |= {"qwen3_5_moe_text", "gemma4_text"}
     laid_out = {}

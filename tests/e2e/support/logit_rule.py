@@ -16,11 +16,13 @@ from pathlib import Path
 
 import numpy
 import torch
+from chosen_keys import following_keys, indexers
 
 MEDIAN_LIMIT = 0.02
 P95_LIMIT = 0.08
 NEAR_TIE = 0.1  # Of the spread of a layer's router logits.
 BY_SIGMOID_AND_BIAS = ("nemotron_h", "minimax_m2", "deepseek_v3", "glm4_moe_lite")
+BY_SIGMOID_AND_BIAS += ("deepseek_v32", "glm_moe_dsa")
 BATCH = 8  # The reference's Mamba-2 takes half a gigabyte for each sequence at true widths.
 
 
@@ -176,12 +178,32 @@ def reference_logits(model, tokens, routing=None, near_tie=NEAR_TIE):
     return batch_logits(model, torch.tensor([tokens]), routing, near_tie)[0]
 
 
+def reference_with_our_keys(model, tokens, logits, routing=None):
+    """The reference for `logits`, which are those of the last tokens."""
+    first = len(tokens) - len(logits)
+
+    def errors_up_to(end):
+        reference = reference_logits(
+            model, tokens[:end], None if routing is None else routing[:end], torch.inf
+        )
+        return torch.cat([torch.zeros(first), errors(logits[: end - first], reference[first:])])
+
+    with following_keys(model, len(tokens), errors_up_to):
+        return reference_logits(model, tokens, routing)[first:]
+
+
 def check_scores(model, tokens, scores, label):
     """The rule for a model with random weights, over every copy; copy c has c added to its ids."""
     copies, _, vocabulary = scores.logits.shape
     sequences = (torch.tensor(tokens) + torch.arange(copies)[:, None]) % vocabulary
     pairs = zip(sequences.split(BATCH), scores.routing.split(BATCH), strict=True)
-    reference = torch.cat([batch_logits(model, ids, chosen.flatten(0, 1)) for ids, chosen in pairs])
+    if indexers(model):
+        runs = zip(sequences.tolist(), scores.logits, scores.routing, strict=True)
+        reference = torch.stack([reference_with_our_keys(model, *run) for run in runs])
+    else:
+        reference = torch.cat(
+            [batch_logits(model, ids, chosen.flatten(0, 1)) for ids, chosen in pairs]
+        )
     check_errors(
         errors(scores.logits.flatten(0, 1), reference.flatten(0, 1)), label, every_position=True
     )

@@ -7,7 +7,7 @@ import re
 import torch
 from checkpoints import INPUTS_FIRST
 
-ROUTERS = r"router|\.gate\.weight|shared_expert_gate|in_proj_(a|b|ba)\."
+ROUTERS = r"router|weights_proj|\.gate\.weight|shared_expert_gate|in_proj_(a|b|ba)\."
 # The shared ones here have the routed ones' format.
 EXPERTS = r"\.experts\.|shared_experts?\."
 

@@ -10,9 +10,11 @@ from programs import SHARED
 # By their folders' names in $MOEC_SHARED/models. Meta's and Mistral's need a token.
 HUB_NAMES = {
     "deepseek-r1": "deepseek-ai/DeepSeek-R1",
+    "deepseek-v3.2": "deepseek-ai/DeepSeek-V3.2",
     "gemma-4-26b-a4b": "google/gemma-4-26B-A4B-it",
     "gemma-4-26b-a4b-nvfp4": "nvidia/Gemma-4-26B-A4B-NVFP4",
     "glm-4.7-flash": "zai-org/GLM-4.7-Flash",
+    "glm-5.2-nvfp4": "nvidia/GLM-5.2-NVFP4",
     "gpt-oss-120b": "openai/gpt-oss-120b",
     "gpt-oss-20b": "openai/gpt-oss-20b",
     "kimi-k2.5": "moonshotai/Kimi-K2.5",
