@@ -40,11 +40,13 @@ DECODE_RUNS = {
     "gemma-4-26b-a4b-nvfp4": [USUAL],
     "glm-4.7-flash": [USUAL, "--input 32768 --output 256"],
     "deepseek-r1 --layers 5": [USUAL],
+    # This has the latent attention of one rank of --tp 8.
+    "deepseek-r1,num_attention_heads=16 --layers 2": ["--input 4096 --output 512 --concurrency 64"],
     "deepseek-v3.2 --layers 4": [
-        f"--input {tokens} --output 512 --concurrency 16" for tokens in (4096, 65536)
+        f"--input {tokens} --output 2048 --concurrency 16" for tokens in (4096, 65536)
     ],
-    "kimi-k2.5 --layers 3": [USUAL],
-    "minimax-m2.7 --layers 4": [USUAL],
+    "kimi-k2.5 --layers 2": [USUAL],
+    "minimax-m2.7 --layers 3": [USUAL],
 }
 PREFILL_RUNS = {
     "gpt-oss-120b": [
@@ -66,8 +68,8 @@ PREFILL_RUNS = {
     "glm-4.7-flash": ["--input 8192 --output 2 --requests 2"],
     "deepseek-r1 --layers 5": ["--input 8192 --output 2 --requests 2"],
     "deepseek-v3.2 --layers 4": ["--input 8192 --output 2 --requests 2"],
-    "kimi-k2.5 --layers 3": ["--input 8192 --output 2 --requests 2"],
-    "minimax-m2.7 --layers 4": ["--input 8192 --output 2 --requests 2"],
+    "kimi-k2.5 --layers 2": ["--input 8192 --output 2 --requests 2"],
+    "minimax-m2.7 --layers 3": ["--input 8192 --output 2 --requests 2"],
 }
 LONG_PROMPTS = "--input 25000 --output 1024 --concurrency 8 --requests 8"
 MIXED_RUNS = {"qwen3-32b-awq": [LONG_PROMPTS], "qwen3-32b-awq --kv fp8": [LONG_PROMPTS]}

@@ -51,9 +51,11 @@ ir_id indexer_choose(decoder *model, ir_id normed, ir_id low_rank, indexer_kind 
         .count = config_integer(config, "index_topk", 2048, 1, DECODER_MAX_WIDTH),
     };
     check_layer_type(model);
-    if (low_rank == IR_NONE || size < rotated)
-        config_refuse(config, "q_lora_rank", MOEC_BAD_INPUT,
-                      "the indexer needs it, and heads that hold qk_rope_head_dim");
+    if (low_rank == IR_NONE)
+        config_refuse(config, "q_lora_rank", MOEC_BAD_INPUT, "the indexer's queries need it");
+    if (size < rotated)
+        config_refuse(config, "qk_rope_head_dim", MOEC_BAD_INPUT,
+                      "it must not exceed index_head_dim, %d", size);
     if (shares_choice(model)) {
         if (model->chosen_keys == IR_NONE)
             config_refuse(config, "indexer_types", MOEC_BAD_INPUT, "the first layer must be full");

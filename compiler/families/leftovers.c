@@ -13,7 +13,7 @@ static const char HARMLESS_KEYS[] =
     "transformers.js_config id2label label2id problem_type name_or_path gradient_checkpointing "
     "max_length do_sample temperature top_k top_p min_p repetition_penalty "
     "router_jitter_noise model_type for_llm_compressor vision_config *_token_index "
-    "chunk_size_feed_forward diversity_penalty early_stopping *_ngram_size is_decoder "
+    "chunk_size_feed_forward diversity_penalty early_stopping *no_repeat_ngram_size is_decoder "
     "length_penalty "
     "min_length num_beam* num_return_sequences pruned_heads remove_invalid_values tf_legacy_loss "
     "tie_encoder_decoder torchscript typical_p use_bfloat16 ";

@@ -25,6 +25,8 @@ static ir_id make_angles(decoder *model)
 {
     int head_size = model->shape.head_size;
     int rotated = config_integer(model->config, "rotary_dim", head_size, 2, head_size);
+    if (rotated % 2 != 0)
+        config_refuse(model->config, "rotary_dim", MOEC_BAD_INPUT, "it must be even");
     /* The half keeps the share from being rounded down to an odd size. */
     rope_defaults rope = {.theta = 5000000, .rotated_share = (rotated + 0.5) / head_size};
     return decoder_angles(model, rope, head_size);

@@ -1,9 +1,10 @@
 /* Finishes each row's latent and appends it to the cache.
  *
  * Computes  cache[place[t]] = the norm of x[t]'s first LATENT_SIZE elements, then the others
- * turned. With a FURTHER_WIDTH, also the norm of a second input, which saves a launch. Layout The
- * cache is bf16 [pages, PAGE_TOKENS, LATENT_SIZE + ROTATED]. The grid is (row, input). Bound by
- * Latency for a few rows, and DRAM or L2 for many. */
+ *           turned. With a FURTHER_WIDTH, also the norm of a second input, which saves a launch.
+ * Layout    The cache is bf16 [pages, PAGE_TOKENS, LATENT_SIZE + ROTATED]. The grid is (row,
+ *           input).
+ * Bound by  Latency for a few rows, and DRAM or L2 for many. */
 #include "templates/latent/rotated_end.cuh"
 #include "templates/weights/strip_layout.h"
 

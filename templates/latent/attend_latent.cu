@@ -4,9 +4,9 @@
  *           latent_splits.cuh. With CHOSEN, it reads only the latents that the row has listed.
  * Layout    Queries are numbered row * HEADS + head, so heads fill the rows of an mma. The grid is
  *           (TILES tiles of 16 queries, split), and a block walks its latents through a ring. A
- * warp has no registers for a whole query or result, so LATENT_PARTS warps share a tile: each
- *           multiplies its part of the columns, they add up their scores through shared memory, and
- *           each sums its part of the values.
+ *           warp has no registers for a whole query or result, so LATENT_PARTS warps share a tile:
+ *           each multiplies its part of the columns, they add up their scores through shared
+ *           memory, and each sums its part of the values.
  * Bound by  DRAM in decode with up to 32 heads. Otherwise by reading shared memory. */
 #include "templates/attention/block_numbering.cuh"
 #include "templates/latent/latent_splits.cuh"

@@ -1,10 +1,11 @@
 /* Keeps each row's best keys.
  *
  * Computes  the positions of the CHOSEN highest scores, as floats. A row that sees no more than
- * that gets all of them, and then -1. Layout    See key_scores.cuh. A block takes a row. It finds
- * the lowest score that is kept by a radix select, and then lists the positions thread by thread,
- * so their order is always the same. Bound by  Five passes of one multiprocessor over the scores,
- * which lie in L2. */
+ *           that gets all of them, and then -1.
+ * Layout    See key_scores.cuh. A block takes a row. It finds the lowest score that is kept by a
+ *           radix select, and then lists the positions thread by thread, so their order is always
+ *           the same.
+ * Bound by  Five passes of one multiprocessor over the scores, which lie in L2. */
 #include "templates/latent/key_scores.cuh"
 #include "templates/weights/strip_layout.h"
 

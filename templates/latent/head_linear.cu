@@ -2,9 +2,10 @@
  *
  * Computes  output[t, h] = matrix[h] input[t, h], and after it the head's rotated end, turned.
  * Layout    Each head's matrix is BF16 strips. The grid is (TOKENS tokens, WARPS strips, head). A
- * warp keeps its strip in registers as the B operand, so that a lane's results are neighbours.
+ *           warp keeps its strip in registers as the B operand, so that a lane's results are
+ *           neighbours.
  * Bound by  Latency for a few rows, so the weights are fetched before the input exists; L2 for
- * many. */
+ *           many. */
 #include "templates/common/normed.cuh"
 #include "templates/latent/rotated_end.cuh"
 #include "templates/weights/strip.cuh"

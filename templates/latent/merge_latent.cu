@@ -2,8 +2,8 @@
  *
  * Computes  output = the splits' sums over their totals, all relative to the highest score.
  * Layout    See latent_splits.cuh. The grid is (query, MERGE_COLUMNS columns). Warps take the
- * splits in turn, and are then joined in their order. Bound by  Latency, so all of a warp's loads
- * are in flight together. */
+ *           splits in turn, and are then joined in their order.
+ * Bound by  Latency, so all of a warp's loads are in flight together. */
 #include "templates/common/normed.cuh"
 #include "templates/latent/latent_splits.cuh"
 

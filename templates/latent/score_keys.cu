@@ -2,9 +2,9 @@
  *
  * Computes  the sum over the heads of weight[h] * max(q[h] . key, 0), after turning q.
  * Layout    See key_scores.cuh. The grid is (row of the batch, split), and a row's warps take tiles
- * of 16 keys in turn. Keys are the A operand and come straight from the cache, each lane loading 16
- * bytes at a time. That permutes the columns, so the queries are loaded alike. Bound by  DRAM in
- * decode. In prefill by L2, from which each row reads the keys again. */
+ *           of 16 keys in turn. Keys are the A operand and come straight from the cache, each lane
+ *           loading 16 bytes at a time. That permutes the columns, so the queries are loaded alike.
+ * Bound by  DRAM in decode. In prefill by L2, from which each row reads the keys again. */
 #include "templates/attention/block_numbering.cuh"
 #include "templates/common/normed.cuh"
 #include "templates/latent/key_scores.cuh"

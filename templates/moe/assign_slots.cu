@@ -4,8 +4,9 @@
  *           for longest, and joins the list for fetch_experts.cu. In a long prompt, so do all of
  *           the next layer's. An expert for which no slot is left is read from the host in place.
  * Layout    See runtime/plan/expert_cache.h. A block ranks ASSIGN_TOKENS tokens, and the last one
- * to finish does the rest. Bound by  Latency. Finding a slot takes the whole block one barrier,
- * which is little beside the copy that follows. */
+ *           to finish does the rest.
+ * Bound by  Latency. Finding a slot takes the whole block one barrier, which is little beside the
+ *           copy that follows. */
 #include "runtime/plan/expert_cache.h"
 #include "templates/moe/top_k.cuh"
 

@@ -2,7 +2,8 @@
  *
  * Computes  IR_APPEND_INDEX and IR_CHOOSE_KEYS of passes/ir/opcodes.h.
  * Layout    cpu_cache, without values. A task takes a row through its pages, and keeps the best so
- * far in a heap with the lowest on top. Bound by  multiply-adds. */
+ *           far in a heap with the lowest on top.
+ * Bound by  multiply-adds. */
 #include <math.h>
 
 #include "runtime/cpu/kernels/kernels.h"

@@ -39,6 +39,15 @@ RECURRENT_OR_WIDE_MODELS = [
     "qwen3.6-35b-a3b-fp8",
     "qwen3.6-35b-a3b-nvfp4",
 ]
+# With a split that fits cards of 80 GB, and the bytes that a token takes in a rank's cache.
+LARGE_MODELS = {
+    "glm-4.7-flash": ((), 47 * 1152),
+    "minimax-m2.7": (("--tp", 4), 62 * 4096),
+    "deepseek-r1": (("--tp", 16), 61 * 1152),
+    "kimi-k2.5": (("--tp", 16), 61 * 1152),
+    "deepseek-v3.2": (("--dp", 16, "--ep"), 61 * (1152 + 256)),
+    "glm-5.2-nvfp4": (("--tp", 8), 78 * 1152 + 21 * 256),
+}
 TARGETS = [f"sm_{number}" for number in (80, 86, 87, 89, 90, 100, 103, 110, 120, 121)]
 OLDEST_NVRTC_CASES = [
     *((model, target) for model in MODELS + OTHER_MODELS for target in ("sm_80", "sm_90")),
@@ -113,6 +122,33 @@ def test_fit_understands_every_key_and_counts_the_recurrent_states(model):
     assert facts["state_bytes"] == states * facts["state_bytes_per_sequence"]
     assert (facts["state_bytes"] > 0) == (not model.startswith("gemma"))
     assert facts["memory_bytes"] > facts["weight_bytes"] + facts["state_bytes"]
+
+
+@pytest.mark.parametrize("model", LARGE_MODELS)
+def test_a_large_model_fits_when_split_and_caches_no_more_than_it_must(model):
+    split, token_bytes = LARGE_MODELS[model]
+    options = ("--target", "sm_90", "--memory", "79G", "--draft", "none", "--json", *split)
+    buckets = ("--decode-buckets", 1, "--prefill-buckets", 64)
+    facts = json.loads(run("moec", "fit", real_model(model), *options, *buckets).stdout)
+    assert facts["fits"]
+    assert facts["kv_bytes_per_token"] == token_bytes
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", ["sm_90", "sm_120"])
+@pytest.mark.parametrize("model", LARGE_MODELS)
+def test_a_large_model_compiles_without_a_warning_of_keys_or_kernels(model, target, dry_run):
+    messages = dry_run(
+        model,
+        target,
+        "--decode-buckets",
+        "1,64",
+        "--prefill-buckets",
+        2048,
+        *LARGE_MODELS[model][0],
+    )
+    assert "mean nothing" not in messages
+    assert kernel_warnings(messages) == []
 
 
 def test_spills_and_serialised_wgmma_get_warnings_even_from_the_cache(dry_run):

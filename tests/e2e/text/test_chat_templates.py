@@ -183,6 +183,9 @@ def test_real_templates_render_as_in_transformers(model):
     "model",
     [
         "gemma-4-26b-a4b-nvfp4",
+        "glm-4.7-flash",
+        "kimi-k2.5",
+        "minimax-m2.7",
         "nemotron-3-nano-30b-a3b-nvfp4",
         "nemotron-3-super-120b-a12b-nvfp4",
         "qwen3-next-80b-a3b",
