@@ -95,9 +95,14 @@ typedef struct {
     const char *symbol;
     int weight_count;
     const stored_weight *weights[IR_MAX_OPERANDS];
-    void *packed[IR_MAX_OPERANDS]; /* Room for one expert of each. */
+    void *packed[IR_MAX_OPERANDS]; /* Of routed experts, there is room for only one. */
     _Alignas(16) unsigned char arguments[PLAN_MAX_ARGUMENT_BYTES];
 } linked_launch;
+
+static bool multiplies_by_experts(const linked_launch *linked)
+{
+    return cpu_kernel_named(linked->symbol)->run == cpu_kernel_named("expert_linear")->run;
+}
 
 static moec_status make_room_for_weight(const moec_module *module, uint64_t offset,
                                         linked_launch *linked, moec_error *err)
@@ -109,7 +114,8 @@ static moec_status make_room_for_weight(const moec_module *module, uint64_t offs
     if (!found || linked->weight_count == IR_MAX_OPERANDS)
         return moec_fail(err, MOEC_INTERNAL, "kernel %s does not read a few whole weights",
                          linked->symbol);
-    void *packed = malloc(found->units * found->unit_bytes);
+    uint64_t experts = multiplies_by_experts(linked) ? 1 : (uint64_t)found->experts;
+    void *packed = malloc(experts * found->units * found->unit_bytes);
     linked->weights[linked->weight_count] = found;
     linked->packed[linked->weight_count++] = packed;
     return packed ? MOEC_OK : moec_out_of_memory(err);
@@ -155,12 +161,16 @@ static moec_status run_experts(const interpreter *self, const linked_launch *lin
 
 static moec_status run_linked(const interpreter *self, const linked_launch *linked, moec_error *err)
 {
-    const cpu_kernel *kernel = cpu_kernel_named(linked->symbol);
-    if (linked->weight_count > 0 && kernel->run == cpu_kernel_named("expert_linear")->run)
+    if (linked->weight_count > 0 && multiplies_by_experts(linked))
         return run_experts(self, linked, err);
-    for (int i = 0; i < linked->weight_count; i++)
-        MOEC_TRY(pack(self, linked->weights[i], 0, linked->packed[i], err));
-    cpu_kernel_run(kernel, &self->processor, linked->arguments);
+    for (int i = 0; i < linked->weight_count; i++) {
+        const stored_weight *weight = linked->weights[i];
+        for (int head = 0; head < weight->experts; head++)
+            MOEC_TRY(pack(self, weight, head,
+                          (char *)linked->packed[i] + head * weight->units * weight->unit_bytes,
+                          err));
+    }
+    cpu_kernel_run(cpu_kernel_named(linked->symbol), &self->processor, linked->arguments);
     return MOEC_OK;
 }
 

@@ -71,9 +71,10 @@ static void note_latent_attention(const group_search *search, const ir_op *atten
 {
     column_group *group = column_group_of(search->groups, attend->outputs[0]);
     const ir_op *reader = ir_only_reader(search->function, attend->outputs[0]);
-    group->is_cut &= group->cache == IR_NONE && reader && reader->code == IR_HEAD_LINEAR;
-    if (!group->is_cut)
+    if (group->cache != IR_NONE || !reader || reader->code != IR_HEAD_LINEAR) {
+        group->is_cut = false;
         return;
+    }
     const ir_matrix *values = reader->matrices[0];
     group->cache = attend->state;
     group->heads = (head_shape){values->experts, values->experts, values->rows};

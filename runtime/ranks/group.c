@@ -240,8 +240,7 @@ static void make_views(rank_group *self)
         .close = group_close,
         .watch = group_watch,
     };
-    executor whole = {&functions, .available_bytes = UINT64_MAX,
-                      .replicas = self->replicas};
+    executor whole = {&functions, .available_bytes = UINT64_MAX, .replicas = self->replicas};
     self->whole = (group_view){whole, self, .has_all_replicas = true};
     for (uint32_t index = 0; index < split_size(&self->plan->split, PLAN_AXIS_REPLICA); index++) {
         self->views[index] = (group_view){{&functions, .read_replica = index}, self};

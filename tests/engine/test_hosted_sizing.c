@@ -5,12 +5,13 @@
 #include "tests/engine/mock.h"
 
 enum {
-    MIB = 1 << 20,
-    LAYERS = 4,
-    TABLE_BYTES = 40 * MIB,
-    EXPERT_BYTES = 8 * MIB,
-    WEIGHT_BYTES = TABLE_BYTES + LAYERS * MOCK_EXPERTS * EXPERT_BYTES + MIB,
+    LAYERS = 4
 };
+
+#define MIB (1ULL << 20)
+#define TABLE_BYTES (40 * MIB)
+#define EXPERT_BYTES (8 * MIB)
+#define WEIGHT_BYTES (TABLE_BYTES + EXPERT_BYTES * LAYERS * MOCK_EXPERTS + MIB)
 
 typedef struct {
     mock_plan plan;

@@ -75,7 +75,7 @@ static step_forecast deal(const drafter *self, draft_offer *offers, uint32_t cou
         if (self->sizes.drafts.source == DRAFT_MODEL)
             step.shape.passes = MOEC_MAX(step.shape.passes, offer->count);
     }
-    step.shape.mean_position = (uint32_t)(positions / count);
+    step.shape.mean_position = (uint32_t)(positions / MOEC_MAX(count, 1));
     return step;
 }
 

@@ -4,7 +4,7 @@ import checkpoints
 import pytest
 import torch
 from logit_rule import P95_LIMIT, check_errors, errors, reference_logits, score
-from logits_driver import CONTEXT, PAGE, engine
+from logits_driver import PAGE, engine
 
 pytestmark = pytest.mark.backends("cpu", "sim_90", "gpu")
 

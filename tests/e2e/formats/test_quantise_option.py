@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-import torch
 from feeding_modes import buckets, check_mode
 from narrowing import rounded_alike
 from programs import BACKENDS, run

@@ -14,9 +14,9 @@ import pytest
 import soak
 from programs import BACKENDS, BUILD
 from servers import (
-    DRAFTING_CONFIG,
     CHAT,
     COMPLETIONS,
+    DRAFTING_CONFIG,
     END,
     RESPONSES,
     Puppet,
