@@ -45,10 +45,10 @@ void cpu_turn_end(const cpu_rotated_end *end, size_t row, const float *x, float 
 static inline const int *cpu_pages_of_row(const step_header *step, const int *page_tables, int kind,
                                           size_t row)
 {
-    const step_sequence *sequence = step->sequences;
-    while ((size_t)sequence->first_row + sequence->row_count <= row)
-        sequence++;
-    return page_tables + sequence->page_table[kind];
+    const step_sequence *owner = step->sequences;
+    while ((size_t)owner->first_row + owner->row_count <= row)
+        owner++;
+    return page_tables + owner->page_table[kind];
 }
 
 static inline const step_row *cpu_step_rows(const step_header *step)
