@@ -176,7 +176,7 @@ struct Block {
     Shared &shared;
     /* In prefill the last queries see the most latents, so they start first. */
     int index = static_cast<int>(TAKES_ONE_ROW ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-    int split = static_cast<int>(blockIdx.y);
+    int split = SPLITS > 1 ? static_cast<int>(blockIdx.y) : 0;
     int sequence_index = DECODES         ? index / ROW_BLOCKS
                          : TAKES_ONE_ROW ? sequence_of_row(arguments.step, index / ROW_BLOCKS)
                                          : Numbering::sequence_of(arguments.step, index);
@@ -190,7 +190,7 @@ struct Block {
     int first_position = sequence.first_position + (DECODES ? 0 : first_row - sequence.first_row);
     int last_position = position_of(first_query + QUERIES - 1);
     int last_key = last_key_of(last_position);
-    int splits = splits_through(last_position);
+    int splits = SPLITS > 1 ? splits_through(last_position) : 1;
     int first_step = split * steps_through(last_position) / max(splits, 1);
     int end_step = (split + 1) * steps_through(last_position) / max(splits, 1);
     const int *pages = arguments.page_tables + sequence.page_table[CACHE_KIND];
@@ -242,7 +242,10 @@ struct Block {
         constexpr int ROW_LANES = 8;
         int key = step * LATENT_KEYS;
         if (step < end_step) {
-            int first_place = CHOSEN > 0 ? 0 : place_of(key);
+            u64 first_place =
+                CHOSEN > 0
+                    ? 0
+                    : static_cast<u64>(pages[key / PAGE_TOKENS]) * PAGE_TOKENS + key % PAGE_TOKENS;
             int first_column = thread_index() % ROW_LANES * PIECE;
             for (int row = thread_index() / ROW_LANES; row < LATENT_KEYS;
                  row += THREADS / ROW_LANES) {

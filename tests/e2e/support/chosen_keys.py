@@ -47,9 +47,13 @@ class Choices:
         for indexer, scores in list(self.scores.items()):
             count, seen = indexer.index_topk, scores[position, : position + 1]
             ranked, keys = seen.sort(descending=True)
-            outside = range(count, min(count + 3, len(seen)))
-            for kept, other in itertools.product(range(count - 3, count), outside):
-                if ranked[kept] - ranked[other] <= NEAR_TIE * seen.std():
+            # Of thousands of keys dozens flip, and the one that shows may be any of them.
+            pairs = {*itertools.product(range(count - 3, count), range(count, count + 3))}
+            pairs |= {(kept, count) for kept in range(count)}
+            pairs |= {(count - 1, other) for other in range(count, len(seen))}
+            ranked, near = ranked.tolist(), NEAR_TIE * seen.std(correction=0).item()
+            for kept, other in sorted(pairs):
+                if other < len(seen) and ranked[kept] - ranked[other] <= near:
                     changed = keys[:count].clone()
                     changed[kept] = keys[other]
                     yield (indexer, position), changed
