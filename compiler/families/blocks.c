@@ -78,6 +78,14 @@ ir_id decoder_side_by_side(decoder *model, ir_id a, ir_id b)
     return decoder_failed(model) ? IR_NONE : ir_join(model->graph, a, b);
 }
 
+ir_id decoder_mtp_input(decoder *model, ir_id embedded, ir_id hidden, mtp_modules modules)
+{
+    embedded = decoder_norm(model, embedded, modules.embedding_norm);
+    hidden = decoder_norm(model, hidden, modules.hidden_norm);
+    return decoder_linear(model, decoder_side_by_side(model, embedded, hidden), modules.projection,
+                          model->shape.hidden, false, 1);
+}
+
 attention_inputs decoder_project(decoder *model, ir_id x, attention_settings settings)
 {
     return decoder_project_normed(model, decoder_norm(model, x, "input_layernorm"), settings);

@@ -234,6 +234,16 @@ ir_id decoder_gated(decoder *model, ir_id normed, const char *module, int width,
 /* These two yield IR_NONE after a failure. */
 ir_id decoder_add(decoder *model, ir_id a, ir_id b);
 ir_id decoder_side_by_side(decoder *model, ir_id a, ir_id b);
+
+typedef struct {
+    const char *embedding_norm;
+    const char *hidden_norm;
+    const char *projection;
+} mtp_modules;
+
+/* What an MTP head's first layer reads: both inputs normed, side by side, and projected. */
+ir_id decoder_mtp_input(decoder *model, ir_id embedded, ir_id hidden, mtp_modules modules);
+
 /* x + down(silu(gate(normed)) * up(normed)) */
 ir_id decoder_add_gated(decoder *model, ir_id x, ir_id normed, const char *module, int width,
                         bool has_bias);

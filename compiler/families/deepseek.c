@@ -98,10 +98,8 @@ static ir_id sparse_glm_layer(decoder *model, ir_id x)
 
 static ir_id predict_further(decoder *model, ir_id embedded, ir_id hidden)
 {
-    embedded = decoder_norm(model, embedded, "enorm");
-    hidden = decoder_norm(model, hidden, "hnorm");
-    ir_id x = decoder_linear(model, decoder_side_by_side(model, embedded, hidden), "eh_proj",
-                             model->shape.hidden, false, 1);
+    ir_id x =
+        decoder_mtp_input(model, embedded, hidden, (mtp_modules){"enorm", "hnorm", "eh_proj"});
     return decoder_norm(model, model->family->layer(model, x), "shared_head.norm");
 }
 

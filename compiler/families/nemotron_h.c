@@ -211,10 +211,8 @@ static ir_id predict_further(decoder *model, ir_id embedded, ir_id hidden)
 {
     int layers = count_layers(model, &MTP_KINDS);
     model->layer = 0;
-    embedded = decoder_norm(model, embedded, "enorm");
-    hidden = decoder_norm(model, hidden, "hnorm");
-    ir_id x = decoder_linear(model, decoder_side_by_side(model, embedded, hidden), "eh_proj",
-                             model->shape.hidden, false, 1);
+    ir_id x =
+        decoder_mtp_input(model, embedded, hidden, (mtp_modules){"enorm", "hnorm", "eh_proj"});
     for (int layer = 0; layer < layers; layer++) {
         model->layer = layer;
         x = nemotron_layer(model, x);

@@ -185,10 +185,8 @@ static ir_id layer_with_experts(decoder *model, ir_id x)
 /* Its one layer has attention. */
 static ir_id predict_further(decoder *model, ir_id embedded, ir_id hidden)
 {
-    embedded = decoder_norm(model, embedded, "pre_fc_norm_embedding");
-    hidden = decoder_norm(model, hidden, "pre_fc_norm_hidden");
-    ir_id x = decoder_linear(model, decoder_side_by_side(model, embedded, hidden), "fc",
-                             model->shape.hidden, false, 1);
+    ir_id x = decoder_mtp_input(model, embedded, hidden,
+                                (mtp_modules){"pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc"});
     model->layer = 0;
     x = model->family->layer(model, x);
     model->layer = IR_NO_LAYER;

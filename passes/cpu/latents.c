@@ -6,16 +6,6 @@ static cpu_rotated_end rotated_end_of(const ir_op *op)
     return (cpu_rotated_end){.size = op->as.latent.rotated, .adjacent = op->as.latent.adjacent};
 }
 
-static cpu_cache cache_of(const lowering *lower, const ir_op *op)
-{
-    return (cpu_cache){
-        .kind = lower_cache_kind(lower, op),
-        .kv_heads = 1,
-        .head_size = lower_state(lower, op)->type.width,
-        .skips_first = lower_state(lower, op)->skips_first,
-    };
-}
-
 void cpu_lower_head_linear(lowering *lower, const ir_op *op)
 {
     const stored_weight *weight = op->stored_matrices[0];
@@ -35,7 +25,7 @@ void cpu_lower_head_linear(lowering *lower, const ir_op *op)
 void cpu_lower_append_latent(lowering *lower, const ir_op *op)
 {
     cpu_append_index_arguments arguments = {.key = {.end = rotated_end_of(op),
-                                                    .cache = cache_of(lower, op),
+                                                    .cache = cpu_cache_of(lower, op),
                                                     .epsilon = op->as.latent.epsilon}};
     bool is_index = op->code == IR_APPEND_INDEX;
     const char *name = ir_opcode_name(op->code);
@@ -52,7 +42,7 @@ void cpu_lower_append_latent(lowering *lower, const ir_op *op)
 
 void cpu_lower_attend_latent(lowering *lower, const ir_op *op)
 {
-    cpu_cache cache = cache_of(lower, op);
+    cpu_cache cache = cpu_cache_of(lower, op);
     cpu_attend_latent_arguments latent = {
         .plain = {.cache = cache,
                   .heads = lower_width(lower, op->inputs[0]) / cache.head_size,
@@ -79,7 +69,7 @@ void cpu_lower_choose_keys(lowering *lower, const ir_op *op)
 {
     cpu_choose_keys_arguments arguments = {
         .start = rotated_end_of(op),
-        .cache = cache_of(lower, op),
+        .cache = cpu_cache_of(lower, op),
         .heads = lower_width(lower, op->inputs[1]),
         .count = lower_width(lower, op->outputs[0]),
     };

@@ -11,6 +11,17 @@ cpu_matrix cpu_matrix_of(const stored_weight *weight)
     };
 }
 
+cpu_cache cpu_cache_of(const lowering *lower, const ir_op *op)
+{
+    const ir_state *cache = lower_state(lower, op);
+    return (cpu_cache){
+        .kind = lower_cache_kind(lower, op),
+        .kv_heads = cache->kind == IR_LATENTS ? 1 : cache->heads,
+        .head_size = cache->type.width,
+        .skips_first = cache->skips_first,
+    };
+}
+
 void cpu_size_weight(stored_weight *weight)
 {
     cpu_matrix matrix = cpu_matrix_of(weight);

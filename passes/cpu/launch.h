@@ -16,6 +16,7 @@
     launch_bind(launch, offsetof(__typeof__(arguments), field), place, ACCESS_WRITES)
 
 cpu_matrix cpu_matrix_of(const stored_weight *weight);
+cpu_cache cpu_cache_of(const lowering *lower, const ir_op *op);
 void cpu_launch_row_kernel(lowering *lower, ir_opcode code, const row_arguments *arguments);
 
 /* recurrence.c. The second gives the states what the accepted drafts did. */

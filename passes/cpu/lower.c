@@ -50,20 +50,10 @@ static void lower_linear(lowering *lower, const ir_op *op)
     launch->traffic.weight_bytes = stored_expert_bytes(op->stored_matrices[0]);
 }
 
-static cpu_cache cache_of(const lowering *lower, const ir_op *op)
-{
-    return (cpu_cache){
-        .kind = lower_cache_kind(lower, op),
-        .kv_heads = lower_state(lower, op)->heads,
-        .head_size = lower_state(lower, op)->type.width,
-        .skips_first = lower_state(lower, op)->skips_first,
-    };
-}
-
 static void lower_append(lowering *lower, const ir_op *op)
 {
     const ir_state *cache = lower_state(lower, op);
-    cpu_append_fp8_arguments arguments = {.plain.cache = cache_of(lower, op),
+    cpu_append_fp8_arguments arguments = {.plain.cache = cpu_cache_of(lower, op),
                                           .scales = {cache->key_scale, cache->value_scale}};
     module_launch *launch = ir_is_fp8_cache(cache) ? CPU_LAUNCH(lower, "append_fp8")
                                                    : CPU_LAUNCH_PLAIN(lower, "append");
@@ -77,7 +67,7 @@ static void lower_attend(lowering *lower, const ir_op *op)
 {
     const ir_state *cache = lower_state(lower, op);
     cpu_attend_arguments plain = {
-        .cache = cache_of(lower, op),
+        .cache = cpu_cache_of(lower, op),
         .heads = lower_width(lower, op->inputs[0]) / cache->type.width,
         .window = cache->window,
         .scale = op->as.attend.scale,

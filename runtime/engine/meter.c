@@ -1,8 +1,7 @@
 #include "runtime/engine/meter.h"
 
-#include <math.h>
-
 #include "runtime/base/numbers.h"
+#include "runtime/engine/drafts/step_cost.h"
 
 static const char *kernel_name(const plan_file *plan, size_t kernel)
 {
@@ -77,13 +76,6 @@ static double count_experts(meter *self, const step_sample *sample)
         sum += distinct;
     }
     return sum / model->moe_layers;
-}
-
-static double uniform_experts(const plan_file *plan, uint32_t rows)
-{
-    const plan_model *model = plan->model;
-    double passed_over = 1 - (double)model->experts_per_token / model->experts;
-    return plan->share.experts * (1 - pow(passed_over, rows));
 }
 
 static uint64_t keys_in_sight(const step_choice *choice, uint32_t window, bool chunked)

@@ -11,7 +11,6 @@
 
 enum {
     TILE_QUERIES = 32,
-    MAX_LATENT_SIZE = 2048,
 };
 
 /* `scales` is NULL in a BF16 cache. */
@@ -368,7 +367,7 @@ static int gather_page(const cpu_attend_chosen_arguments *arguments, size_t row,
     const cpu_attend_arguments *plain = &arguments->latent.plain;
     const int *pages = cpu_pages_of_row(plain->step, plain->page_tables, plain->cache.kind, row);
     const float *listed = arguments->chosen + row * arguments->count + first;
-    size_t size = MOEC_MIN(plain->cache.head_size, MAX_LATENT_SIZE);
+    size_t size = MOEC_MIN(plain->cache.head_size, CPU_MAX_LATENT_SIZE);
     int count = 0;
     for (; count < MOEC_MIN(PAGE_TOKENS, arguments->count - first) && listed[count] >= 0; count++) {
         int position = (int)listed[count];
@@ -387,7 +386,7 @@ static void attend_to_list(const cpu_machine *machine, const void *context, size
     const cpu_attend_chosen_arguments *arguments = context;
     const cpu_attend_arguments *plain = &arguments->latent.plain;
     size_t row_tiles = divide_up(plain->heads, TILE_QUERIES);
-    uint16_t page[MAX_LATENT_SIZE * PAGE_TOKENS];
+    uint16_t page[CPU_MAX_LATENT_SIZE * PAGE_TOKENS];
     cpu_cache gathered = {(uint8_t *)page, .kv_heads = 1, .head_size = plain->cache.head_size};
     attention_job job = {machine->vector,
                          plain,

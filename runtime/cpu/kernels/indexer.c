@@ -31,12 +31,7 @@ static void append_row(const cpu_machine *machine, const void *context, size_t r
         turned[i] = normed[i] =
             key->weight[i] * (x[i] - mean) / sqrtf(variance + key->epsilon) + arguments->bias[i];
     cpu_turn_end(&key->end, row, normed, turned);
-
-    size_t place = cpu_step_rows(key->step)[row].cache_place[key->cache.kind];
-    size_t token = place % PAGE_TOKENS;
-    uint16_t *page = (uint16_t *)key->cache.pages + (place - token) * size;
-    for (size_t i = 0; i < size; i++)
-        page[i * PAGE_TOKENS + token] = float_to_bf16(turned[i]);
+    cpu_store_latent(key, row, turned);
 }
 
 void cpu_append_index(const cpu_machine *machine, const cpu_append_index_arguments *arguments)

@@ -39,6 +39,12 @@ extern const cpu_kernel cpu_row_operations[];
 const cpu_kernel *cpu_kernel_named(const char *name);
 void cpu_kernel_run(const cpu_kernel *kernel, const cpu_machine *machine, const void *arguments);
 
+enum {
+    CPU_MAX_LATENT_SIZE = 2048
+};
+
+void cpu_store_latent(const cpu_append_latent_arguments *arguments, size_t row,
+                      const float *latent);
 void cpu_turn_end(const cpu_rotated_end *end, size_t row, const float *x, float *out_turned);
 
 /* The page table of the sequence that has this row. */

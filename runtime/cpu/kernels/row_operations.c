@@ -159,23 +159,26 @@ typedef struct {
     int reserved;
 } rotate_first_arguments;
 
+void cpu_turn_end(const cpu_rotated_end *end, size_t row, const float *x, float *out_turned)
+{
+    size_t half = end->size / 2;
+    size_t step = end->adjacent ? 2 : 1;
+    size_t partner = end->adjacent ? 1 : half;
+    for (size_t i = 0; i < half; i++) {
+        const float *angle = end->angles + 2 * (row * half + i);
+        float first = x[i * step];
+        float second = x[i * step + partner];
+        out_turned[i * step] = first * angle[0] - second * angle[1];
+        out_turned[i * step + partner] = second * angle[0] + first * angle[1];
+    }
+}
+
 static void turn_pairs(const rotate_arguments *arguments, size_t row, size_t rotated, bool adjacent)
 {
     size_t width = arguments->width;
-    size_t half = rotated / 2;
-    size_t step = adjacent ? 2 : 1;
-    size_t partner = adjacent ? 1 : half;
-    const float *angles = arguments->angles + row * 2 * half;
-    for (size_t head = row * width; head < (row + 1) * width; head += arguments->head_size) {
-        const float *input = arguments->input + head;
-        float *output = arguments->output + head;
-        for (size_t i = 0; i < half; i++) {
-            float first = input[i * step];
-            float second = input[i * step + partner];
-            output[i * step] = first * angles[2 * i] - second * angles[2 * i + 1];
-            output[i * step + partner] = second * angles[2 * i] + first * angles[2 * i + 1];
-        }
-    }
+    cpu_rotated_end part = {arguments->angles, (int)rotated, adjacent};
+    for (size_t head = row * width; head < (row + 1) * width; head += arguments->head_size)
+        cpu_turn_end(&part, row, arguments->input + head, arguments->output + head);
 }
 
 static void rotate_row(const cpu_machine *machine, const void *context, size_t row)

@@ -48,20 +48,20 @@ void step_costs_close(step_costs *self)
     free(self->program_seconds);
 }
 
-static double distinct_experts(const plan_file *plan, step_shape step)
+double uniform_experts(const plan_file *plan, double rows)
 {
     const plan_model *model = plan->model;
     if (model->experts == 0)
         return 0;
     double passed_over = 1 - (double)model->experts_per_token / model->experts;
-    return plan->share.experts *
-           (1 - pow(passed_over, step.sequences + CHAIN_EXPERTS_OF_DRAFT * step.drafts));
+    return plan->share.experts * (1 - pow(passed_over, rows));
 }
 
 static double varying_bytes(const step_costs *self, step_shape step)
 {
     const plan_model *model = self->plan->model;
-    double bytes = self->expert_bytes * distinct_experts(self->plan, step) +
+    double routed_rows = step.sequences + CHAIN_EXPERTS_OF_DRAFT * step.drafts;
+    double bytes = self->expert_bytes * uniform_experts(self->plan, routed_rows) +
                    self->state_bytes * (step.sequences + step.drafting_sequences);
     for (uint32_t kind = 0; kind < model->cache_kind_count; kind++) {
         uint32_t window = model->cache_kinds[kind].window;

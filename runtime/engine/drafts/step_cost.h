@@ -24,6 +24,10 @@ typedef struct {
     uint32_t drafting_sequences;
 } step_shape;
 
+/* The distinct experts of a layer that so many rows choose on this rank, if they route uniformly.
+ */
+double uniform_experts(const plan_file *plan, double rows);
+
 /* The plan must be able to verify drafts. Close it after a failure too. */
 MOEC_MUST_USE moec_status step_costs_open(step_costs *self, const plan_file *plan, moec_error *err);
 void step_costs_close(step_costs *self);
