@@ -26,14 +26,26 @@ def answer(plan, *options, stdin=""):
     return json.loads(result.stdout)["token_ids"], result.stderr
 
 
-def test_input_beside_a_prompt_is_left_alone_with_a_warning(plan, tmp_path):
-    quiet, ignored = answer(plan, "-p", "Hi"), answer(plan, "-p", "Hi", stdin="there")
-    assert (quiet[1], ignored[0], WARNING in ignored[1]) == ("", quiet[0], True)
-    (tmp_path / "rest").write_text("for the next command")
-    with (tmp_path / "rest").open() as rest:
-        arguments = command("moerun", plan.path, "-p", "Hi", "-n", 1, *SMALL)
+def file_holding(text, folder):
+    (folder / "input").write_text(text)
+    return (folder / "input").open()
+
+
+def pipe_holding(text, _folder):
+    """Filled before moerun starts, which waits for no input and could end before a later write."""
+    reading_end, writing_end = os.pipe()
+    with os.fdopen(writing_end, "w") as writer:
+        writer.write(text)
+    return os.fdopen(reading_end)
+
+
+@pytest.mark.parametrize("holding", [file_holding, pipe_holding])
+def test_input_beside_a_prompt_is_left_alone_with_a_warning(plan, tmp_path, holding):
+    arguments = command("moerun", plan.path, "-p", "Hi", "-n", 8, "--json", *SMALL)
+    with holding("for the next command", tmp_path) as rest:
         result = subprocess.run(arguments, stdin=rest, capture_output=True, text=True, check=True)
         assert (WARNING in result.stderr, rest.read()) == (True, "for the next command")
+    assert answer(plan, "-p", "Hi") == (json.loads(result.stdout)["token_ids"], "")
 
 
 @pytest.mark.parametrize(("options", "whole"), [((), "Hi\n\nthere"), (("--raw",), "Hithere\n")])
