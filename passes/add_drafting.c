@@ -11,9 +11,10 @@ static double weights_for_each_row(const ir_function *function)
 {
     double weights = 0;
     IR_FOR_EACH_OP (op, function)
-        for (int i = 0; op->code != IR_EMBED && i < IR_MAX_MATRICES && op->matrices[i]; i++)
-            weights += (double)op->matrices[i]->rows * op->matrices[i]->columns *
-                       (op->code == IR_EXPERTS ? op->as.experts.rule.top_k : 1);
+        for (int i = 0; !ir_looks_up(op) && i < IR_MAX_MATRICES && op->matrices[i]; i++)
+            weights +=
+                (double)op->matrices[i]->rows * op->matrices[i]->columns *
+                (op->code == IR_EXPERTS ? op->as.experts.rule.top_k : op->matrices[i]->experts);
     return weights;
 }
 

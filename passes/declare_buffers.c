@@ -41,12 +41,14 @@ static moec_status add_fixed_roles(moec_module *module, moec_error *err)
 
 static moec_status add_cache(moec_module *module, const ir_state *cache, moec_error *err)
 {
-    uint64_t vectors = cache->kind == IR_LATENTS ? 1 : 2 * (uint64_t)cache->heads;
+    uint64_t vectors = cache->kind == IR_ENTRIES   ? divide_up(PAGE_TOKENS, (uint64_t)cache->stride)
+                       : cache->kind == IR_LATENTS ? PAGE_TOKENS
+                                                   : 2 * (uint64_t)cache->heads * PAGE_TOKENS;
     plan_buffer pages = {
         .role = PLAN_BUFFER_CACHE,
         .scale = PLAN_SCALE_PAGES,
         .cache_kind = model_cache_kind(&module->model, cache),
-        .bytes_each = vectors * PAGE_TOKENS * ir_row_bytes(cache->type),
+        .bytes_each = vectors * ir_row_bytes(cache->type),
     };
     return add_buffer(module, pages, err);
 }
@@ -66,9 +68,11 @@ static uint64_t draft_update_floats(const moec_module *module, const ir_recurren
 {
     uint64_t columns = (uint64_t)ir_recurrence_columns(shape);
     uint64_t heads = (uint64_t)shape->value_heads;
+    uint64_t decays = (uint64_t)ir_recurrence_decays(shape);
     if (target_is_cpu(module->options.target))
-        return 2 * (columns + heads);
-    return columns + heads * (uint64_t)(shape->key_size + shape->value_size + 4);
+        return 2 * columns + heads * (decays + 1);
+    return columns +
+           heads * ((uint64_t)(shape->key_size + shape->value_size) + round_up(decays, 4));
 }
 
 static moec_status add_recurrent(moec_module *module, const ir_op *op, moec_error *err)
@@ -117,15 +121,18 @@ static moec_status add_expert_cache(moec_module *module, moec_error *err)
                       err);
 }
 
-static moec_status add_state(moec_module *module, const ir_op *op, moec_error *err)
+static moec_status add_state(moec_module *module, const ir_op *op, ir_id id, moec_error *err)
 {
-    ir_state *state = &module->graph.states.items[op->state];
+    if (id == IR_NONE || module->graph.states.items[id].buffer != 0)
+        return MOEC_OK;
+    ir_state *state = &module->graph.states.items[id];
     state->buffer = (uint32_t)module->buffers.count;
     switch (state->kind) {
     case IR_RECURRENT:
         return add_recurrent(module, op, err);
     case IR_KEYS_AND_VALUES:
     case IR_LATENTS:
+    case IR_ENTRIES:
         return add_cache(module, state, err);
     case IR_HIDDEN_STATES:
         return add_hidden_states(module, state, err);
@@ -138,9 +145,10 @@ static moec_status add_state(moec_module *module, const ir_op *op, moec_error *e
 static moec_status add_states(moec_module *module, const ir_function *function, moec_error *err)
 {
     size_t first = module->buffers.count;
-    IR_FOR_EACH_OP (op, function)
-        if (op->state != IR_NONE && ir_state_of(&module->graph, op)->buffer == 0)
-            MOEC_TRY(add_state(module, op, err));
+    IR_FOR_EACH_OP (op, function) {
+        MOEC_TRY(add_state(module, op, op->state, err));
+        MOEC_TRY(add_state(module, op, op->other_state, err));
+    }
     for (size_t i = first; i < module->buffers.count; i++)
         module->buffers.items[i].is_of_draft = ir_is_draft_role(function->role);
     return MOEC_OK;

@@ -76,6 +76,21 @@ static stored_weight as_floats(const ir_vector *vector)
     };
 }
 
+/* A row lies in one piece, since it may be read from the host's memory. */
+static stored_weight as_table(const ir_matrix *matrix)
+{
+    uint64_t columns = (uint64_t)matrix->columns;
+    return (stored_weight){
+        .layout = LAYOUT_TABLE,
+        .matrices = {matrix},
+        .experts = 1,
+        .units = (uint64_t)matrix->rows,
+        .unit_bytes = matrix->format == WEIGHT_BF16
+                          ? columns * sizeof(uint16_t)
+                          : round_up(columns, sizeof(float)) + sizeof(float),
+    };
+}
+
 static stored_weight as_strips(const ir_matrix *matrix, int rows)
 {
     int bytes = STRIP_BYTES(strip_format(matrix->format), tile_count(matrix->columns));
@@ -164,6 +179,7 @@ static moec_status store_for_cuda(weight_store *self, const ir_function *functio
                      &places[2]);
     case IR_EMBED:
     case IR_HEAD_LINEAR:
+    case IR_GROUP_LINEAR:
         return store(self, as_strips(first, first->rows), &places[0]);
     default:
         return store(self, as_joined(function, op), &places[0]);
@@ -188,7 +204,9 @@ static moec_status store_function(weight_store *self, const ir_function *functio
 {
     bool is_for_cpu = target_is_cpu(self->module->options.target);
     IR_FOR_EACH_OP (op, function) {
-        if (op->matrices[0])
+        if (op->code == IR_NGRAMS)
+            MOEC_TRY(store(self, as_table(op->matrices[0]), &op->stored_matrices[0]));
+        else if (op->matrices[0])
             MOEC_TRY(is_for_cpu ? store_for_cpu(self, op) : store_for_cuda(self, function, op));
         for (int slot = 0; slot < IR_SLOTS; slot++)
             if (op->vectors[slot])

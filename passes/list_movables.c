@@ -29,7 +29,7 @@ static bool is_only_looked_up(const ir_graph *graph, const stored_weight *table)
 {
     for (int i = 0; i < graph->function_count; i++)
         IR_FOR_EACH_OP (op, &graph->functions[i])
-            if (op->code != IR_EMBED && op->stored_matrices[0] == table)
+            if (!ir_looks_up(op) && op->stored_matrices[0] == table)
                 return false;
     return true;
 }
@@ -47,7 +47,7 @@ moec_status pass_list_movables(moec_module *module, moec_error *err)
         return MOEC_OK;
     IR_FOR_EACH_OP (op, program_function(module, &module->programs.items[0])) {
         const stored_weight *first = op->stored_matrices[0];
-        if (op->code == IR_EMBED && is_only_looked_up(&module->graph, first))
+        if (ir_looks_up(op) && is_only_looked_up(&module->graph, first))
             MOEC_TRY(add(module,
                          (plan_movable){first->offset, stored_expert_bytes(first),
                                         PLAN_MOVABLE_TABLE, .count = 1},

@@ -44,8 +44,10 @@ moec_status pass_measure(moec_module *module, moec_error *err)
         model->layers = MOEC_MAX(model->layers, (uint32_t)(op->layer + 1));
         if (op->code == IR_EXPERTS)
             MOEC_TRY(count_moe_layer(model, op, err));
-        if (op->code == IR_APPEND || op->code == IR_APPEND_LATENT)
-            MOEC_TRY(count_window(model, ir_state_of(graph, op), op->layer, err));
+        const ir_state *const states[] = {ir_state_of(graph, op), ir_other_state_of(graph, op)};
+        for (size_t i = 0; i < MOEC_COUNT(states); i++)
+            if (states[i] && ir_is_cache(states[i]))
+                MOEC_TRY(count_window(model, states[i], op->layer, err));
     }
     if (ir_find_function(graph, IR_DRAFT) >= 0) /* A draft model has no window. */
         MOEC_TRY(count_window(model, &(ir_state){0}, (int)model->layers, err));

@@ -4,8 +4,7 @@
 
 static bool changes_state(const ir_op *op)
 {
-    return op->state != IR_NONE && op->code != IR_ATTEND && op->code != IR_ATTEND_LATENT &&
-           op->code != IR_CHOOSE_KEYS && op->code != IR_TAKE && op->code != IR_RECALL;
+    return op->state != IR_NONE && !ir_opcodes[op->code].only_reads_state;
 }
 
 static bool is_needed(const ir_op *op, const bool *is_read)

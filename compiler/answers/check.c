@@ -6,9 +6,16 @@ enum {
     LEAST_LAYERS = 2 /* Many models alternate between two windows. */
 };
 
+/* An FP8 cache has kernels of its own, and so has an attention to all of a cache's entries. */
+static bool is_variant(const ir_op *op, const ir_state *state)
+{
+    if (op->code == IR_ATTEND_ENTRIES)
+        return op->other_state != IR_NONE && op->as.sparse.count == 0;
+    return state && ir_is_fp8_cache(state);
+}
+
 /* Up to the last layer that brings a kind of matrix or state which no earlier one has. A state that
- * is wider than all before it counts as a new kind, since wider heads have kernels of their own. So
- * does an FP8 cache. */
+ * is wider than all before it counts as a new kind, since wider heads have kernels of their own. */
 static int layers_to_check(const ir_graph *graph, const ir_function *body)
 {
     int covered_width[IR_OPCODES][2] = {0};
@@ -16,7 +23,7 @@ static int layers_to_check(const ir_graph *graph, const ir_function *body)
     IR_FOR_EACH_OP (op, body) {
         const ir_state *state = ir_state_of(graph, op);
         int width = state ? state->type.width : op->matrices[0] != NULL;
-        int *covered = &covered_width[op->code][state && ir_is_fp8_cache(state)];
+        int *covered = &covered_width[op->code][is_variant(op, state)];
         if (width <= *covered)
             continue;
         layers = MOEC_MAX(layers, op->layer + 1);

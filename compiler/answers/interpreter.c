@@ -95,7 +95,7 @@ typedef struct {
     const char *symbol;
     int weight_count;
     const stored_weight *weights[IR_MAX_OPERANDS];
-    void *packed[IR_MAX_OPERANDS]; /* Of routed experts, there is room for only one. */
+    void *packed[IR_MAX_OPERANDS]; /* It has room for one routed expert, or one row of a table. */
     _Alignas(16) unsigned char arguments[PLAN_MAX_ARGUMENT_BYTES];
 } linked_launch;
 
@@ -115,7 +115,8 @@ static moec_status make_room_for_weight(const moec_module *module, uint64_t offs
         return moec_fail(err, MOEC_INTERNAL, "kernel %s does not read a few whole weights",
                          linked->symbol);
     uint64_t experts = multiplies_by_experts(linked) ? 1 : (uint64_t)found->experts;
-    void *packed = malloc(experts * found->units * found->unit_bytes);
+    uint64_t units = found->layout == LAYOUT_TABLE ? 1 : found->units;
+    void *packed = malloc(experts * units * found->unit_bytes);
     linked->weights[linked->weight_count] = found;
     linked->packed[linked->weight_count++] = packed;
     return packed ? MOEC_OK : moec_out_of_memory(err);
@@ -159,10 +160,25 @@ static moec_status run_experts(const interpreter *self, const linked_launch *lin
     return MOEC_OK;
 }
 
+/* A table may have billions of values, so only the rows that are looked up are read. */
+static moec_status run_look_up(const linked_launch *linked, moec_error *err)
+{
+    cpu_look_up_arguments arguments;
+    memcpy(&arguments, linked->arguments, sizeof arguments);
+    for (size_t i = 0; i < (size_t)*arguments.rows * arguments.heads; i++) {
+        unit_range row = {.first = (uint64_t)arguments.table_rows[i], .count = 1};
+        MOEC_TRY(pack_table(linked->weights[0], row, linked->packed[0], err));
+        cpu_read_table_row(&arguments, linked->packed[0], i);
+    }
+    return MOEC_OK;
+}
+
 static moec_status run_linked(const interpreter *self, const linked_launch *linked, moec_error *err)
 {
     if (linked->weight_count > 0 && multiplies_by_experts(linked))
         return run_experts(self, linked, err);
+    if (linked->weight_count > 0 && linked->weights[0]->layout == LAYOUT_TABLE)
+        return run_look_up(linked, err);
     for (int i = 0; i < linked->weight_count; i++) {
         const stored_weight *weight = linked->weights[i];
         for (int head = 0; head < weight->experts; head++)

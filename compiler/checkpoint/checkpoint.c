@@ -19,14 +19,17 @@
 static const size_t REQUIRED = SIZE_MAX;
 
 static const struct {
-    tensor_dtype dtype;
+    tensor_dtype dtype; /* Random tensors have this one. */
+    tensor_dtype other_dtype;
     const char *words;
 } packed_types[] = {
-    [NOT_PACKED] = {DTYPE_BF16, "BF16, F16 or F32"},
-    [PACKED_U8] = {DTYPE_U8, "U8"},
-    [PACKED_I32] = {DTYPE_I32, "I32"},
-    [PACKED_I64] = {DTYPE_I64, "I64"},
-    [PACKED_E4M3] = {DTYPE_F8_E4M3, "F8_E4M3"},
+    [NOT_PACKED] = {DTYPE_BF16, DTYPE_BF16, "BF16, F16 or F32"},
+    [PACKED_U8] = {DTYPE_U8, DTYPE_U8, "U8"},
+    [PACKED_NIBBLES] = {DTYPE_U8, DTYPE_I8, "U8 or I8"},
+    [PACKED_E8M0] = {DTYPE_U8, DTYPE_F8_E8M0, "U8 or F8_E8M0"},
+    [PACKED_I32] = {DTYPE_I32, DTYPE_I32, "I32"},
+    [PACKED_I64] = {DTYPE_I64, DTYPE_I64, "I64"},
+    [PACKED_E4M3] = {DTYPE_F8_E4M3, DTYPE_F8_E4M3, "F8_E4M3"},
 };
 
 struct checkpoint {
@@ -325,7 +328,9 @@ moec_status checkpoint_require(checkpoint *source, const tensor_request *request
         return moec_fail(err, MOEC_NOT_FOUND, "%s: missing: the index names this shard for %s",
                          path, found->name);
     tensor wanted = requested_tensor(request);
-    if (request->packed ? found->dtype != wanted.dtype : !tensor_holds_numbers(found))
+    bool has_packed_type =
+        found->dtype == wanted.dtype || found->dtype == packed_types[request->packed].other_dtype;
+    if (!(request->packed ? has_packed_type : tensor_holds_numbers(found)))
         return moec_fail(err, MOEC_BAD_INPUT, "%s: tensor %s has dtype %s, but must be %s", path,
                          found->name, stored->dtype_name, packed_types[request->packed].words);
     bool same_shape =

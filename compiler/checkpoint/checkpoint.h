@@ -13,10 +13,11 @@ typedef enum {
     DTYPE_F16,
     DTYPE_F32,
     DTYPE_U8,
+    DTYPE_I8,
     DTYPE_I32,
     DTYPE_I64,
     DTYPE_F8_E4M3,
-    DTYPE_F8_E8M0, /* Powers of two, which are read as numbers. */
+    DTYPE_F8_E8M0, /* Powers of two, which are read as numbers or as bytes. */
     DTYPE_OTHER,   /* Valid in safetensors, but nothing here reads it. */
 } tensor_dtype;
 
@@ -39,6 +40,8 @@ typedef struct {
 typedef enum {
     NOT_PACKED, /* Any of BF16, F16, F32 and F8_E8M0; random is BF16. */
     PACKED_U8,
+    PACKED_NIBBLES, /* U8 or I8. */
+    PACKED_E8M0,    /* U8 or F8_E8M0. */
     PACKED_I32,
     PACKED_I64,
     PACKED_E4M3,

@@ -193,3 +193,9 @@ bool config_lists(config_view config, const char *key, int number, bool fallback
         config_refuse(config, key, MOEC_BAD_INPUT, "it must be a list of whole numbers");
     return found;
 }
+
+void config_require(config_view config, const char *key, const char *text)
+{
+    if (strcmp(config_text(config, key, text), text) != 0)
+        config_refuse(config, key, MOEC_UNSUPPORTED, "only %s is supported", text);
+}

@@ -35,6 +35,9 @@ double config_number(config_view config, const char *key, double fallback, doubl
 bool config_flag(config_view config, const char *key, bool fallback);
 const char *config_text(config_view config, const char *key, const char *fallback);
 
+/* Refuses any other text under the key. */
+void config_require(config_view config, const char *key, const char *text);
+
 /* Whether the list of whole numbers under `key` holds `number`; `fallback` without the key. */
 bool config_lists(config_view config, const char *key, int number, bool fallback);
 

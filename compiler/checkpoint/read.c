@@ -1,5 +1,4 @@
 /* Reads elements, converting them to the type that the caller wants. */
-#include <math.h>
 #include <string.h>
 
 #include "compiler/checkpoint/origin.h"
@@ -29,15 +28,14 @@ static float narrow_to_float(tensor_dtype dtype, const uint16_t *stored, size_t 
 {
     if (dtype != DTYPE_F8_E8M0)
         return dtype == DTYPE_F16 ? f16_to_float(stored[index]) : bf16_to_float(stored[index]);
-    uint8_t exponent = ((const uint8_t *)stored)[index];
-    return exponent == UINT8_MAX ? NAN : ldexpf(1, exponent - 127);
+    return e8m0_to_float(((const uint8_t *)stored)[index]);
 }
 
 static moec_status check_read(const tensor *source, bool packed, uint64_t first, size_t count,
                               moec_error *err)
 {
     uint64_t elements = source->origin->elements;
-    if (tensor_holds_numbers(source) == packed)
+    if (tensor_holds_numbers(source) == packed && source->dtype != DTYPE_F8_E8M0)
         return moec_fail(err, MOEC_INTERNAL, "tensor %s cannot be read as %s", source->name,
                          packed ? "bytes" : "numbers");
     if (first > elements || count > elements - first)
@@ -52,8 +50,8 @@ static moec_status read_stored(const tensor *source, uint64_t first, size_t coun
                                moec_error *err)
 {
     static const size_t element_bytes[] = {
-        [DTYPE_BF16] = 2, [DTYPE_F16] = 2, [DTYPE_F32] = 4,     [DTYPE_U8] = 1,
-        [DTYPE_I32] = 4,  [DTYPE_I64] = 8, [DTYPE_F8_E4M3] = 1, [DTYPE_F8_E8M0] = 1};
+        [DTYPE_BF16] = 2, [DTYPE_F16] = 2,     [DTYPE_F32] = 4,     [DTYPE_U8] = 1, [DTYPE_I32] = 4,
+        [DTYPE_I64] = 8,  [DTYPE_F8_E4M3] = 1, [DTYPE_F8_E8M0] = 1, [DTYPE_I8] = 1};
     const tensor_origin *origin = source->origin;
     size_t width = element_bytes[source->dtype];
     if (count == 0)

@@ -24,7 +24,7 @@ typedef struct {
 
 static const dtype_row dtypes[] = {
     {"BF16", 16, DTYPE_BF16},      {"F16", 16, DTYPE_F16},        {"F32", 32, DTYPE_F32},
-    {"U8", 8, DTYPE_U8},           {"BOOL", 8, DTYPE_OTHER},      {"I8", 8, DTYPE_OTHER},
+    {"U8", 8, DTYPE_U8},           {"BOOL", 8, DTYPE_OTHER},      {"I8", 8, DTYPE_I8},
     {"I16", 16, DTYPE_OTHER},      {"U16", 16, DTYPE_OTHER},      {"I32", 32, DTYPE_I32},
     {"U32", 32, DTYPE_OTHER},      {"I64", 64, DTYPE_I64},        {"U64", 64, DTYPE_OTHER},
     {"F64", 64, DTYPE_OTHER},      {"F8_E4M3", 8, DTYPE_F8_E4M3}, {"F8_E5M2", 8, DTYPE_OTHER},

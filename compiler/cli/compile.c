@@ -93,7 +93,8 @@ static moec_status run_passes(compilation *job, const char *dump_folder, moec_er
 
 static moec_status read_chat_template(compilation *job, moec_error *err)
 {
-    moec_status status = chat_settings_build(hub_folder(job->source), &job->chat_settings, err);
+    moec_status status =
+        chat_settings_build(hub_folder(job->source), job->facts.family, &job->chat_settings, err);
     if (status == MOEC_NOT_FOUND)
         bytes_append_text(&job->text_warnings,
                           "there is no chat template, so the plan only continues raw text\n");

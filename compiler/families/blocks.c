@@ -3,6 +3,43 @@
 #include <string.h>
 
 #include "compiler/families/decoder.h"
+#include "runtime/base/numbers.h"
+
+int decoder_layer_choice(decoder *model, const char *key, const char *const *choices, int usually)
+{
+    const cJSON *list = config_value(model->config, key);
+    if (!list)
+        return usually;
+    const char *entry =
+        cJSON_IsArray(list) ? cJSON_GetStringValue(cJSON_GetArrayItem(list, model->layer)) : NULL;
+    for (int i = 0; entry && choices[i]; i++)
+        if (strcmp(entry, choices[i]) == 0)
+            return i;
+    moec_bytes known = {0};
+    for (int i = 0; choices[i]; i++)
+        bytes_format(&known, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+    config_refuse(model->config, key, MOEC_BAD_INPUT, "entry %d must be %s", model->layer,
+                  bytes_text(&known));
+    bytes_free(&known);
+    return usually;
+}
+
+int decoder_layer_number(decoder *model, config_view config, const char *key, int usually)
+{
+    const cJSON *list = config_value(config, key);
+    const cJSON *entry = cJSON_IsArray(list) ? cJSON_GetArrayItem(list, model->layer) : NULL;
+    if (cJSON_IsNumber(entry) && entry->valuedouble == entry->valueint)
+        return entry->valueint;
+    if (list)
+        config_refuse(config, key, MOEC_BAD_INPUT, "entry %d must be a whole number", model->layer);
+    return usually;
+}
+
+bool decoder_layer_is_dense(decoder *model, bool usually)
+{
+    static const char *const types[] = {"dense", "sparse", NULL};
+    return decoder_layer_choice(model, "mlp_layer_types", types, !usually) == 0;
+}
 
 bool decoder_layer_is_local(decoder *model, const char *local, bool usually)
 {
@@ -57,8 +94,25 @@ void decoder_require_silu(decoder *model)
 
 void decoder_require(decoder *model, const char *key, const char *text)
 {
-    if (strcmp(config_text(model->config, key, text), text) != 0)
-        config_refuse(model->config, key, MOEC_UNSUPPORTED, "only %s is supported", text);
+    config_require(model->config, key, text);
+}
+
+void decoder_require_flag(decoder *model, config_view config, const char *key, bool value)
+{
+    if (config_flag(config, key, value) != value)
+        config_refuse(config, key, MOEC_UNSUPPORTED, "%s %s has that", model->family->model_type,
+                      value ? "always" : "never");
+}
+
+ir_id decoder_partial_angles(decoder *model, rope_defaults defaults, const char *key, int usually)
+{
+    int head_size = model->shape.head_size;
+    int rotated = config_integer(model->config, key, MOEC_MIN(usually, head_size), 2, head_size);
+    if (rotated % 2 != 0)
+        config_refuse(model->config, key, MOEC_BAD_INPUT, "it must be even");
+    /* The half keeps the share from being rounded down to an odd size. */
+    defaults.rotated_share = (rotated + 0.5) / head_size;
+    return decoder_angles(model, defaults, head_size);
 }
 
 bool decoder_qwen_layer_is_dense(const decoder *model)
@@ -66,6 +120,11 @@ bool decoder_qwen_layer_is_dense(const decoder *model)
     int step = config_integer(model->config, "decoder_sparse_step", 1, 1, DECODER_MAX_LAYERS);
     return config_lists(model->config, "mlp_only_layers", model->layer, false) ||
            (model->layer + 1) % step != 0;
+}
+
+ir_id decoder_apply(decoder *model, ir_op op)
+{
+    return decoder_failed(model) ? IR_NONE : ir_apply(model->graph, op);
 }
 
 ir_id decoder_add(decoder *model, ir_id a, ir_id b)
@@ -118,6 +177,7 @@ ir_id decoder_attend(decoder *model, ir_id x, attention_inputs inputs, attention
         .window = settings.window,
         .chunked = settings.chunked,
         .sinks = settings.sinks,
+        .chosen = settings.chosen,
     };
     ir_id mixed = decoder_attend_to_cache(model, inputs, attention);
     ir_id output = decoder_linear(model, mixed, "self_attn.o_proj", shape->hidden,
@@ -155,6 +215,12 @@ ir_id decoder_gated(decoder *model, ir_id normed, const char *module, int width,
     ir_id activated = ir_activate(model->graph, gate, up, glu);
     return decoder_linear(model, activated, decoder_join(model, module, "down_proj"),
                           model->shape.hidden, has_bias, decoder_branch_gain(model));
+}
+
+ir_glu decoder_limited_silu(decoder *model)
+{
+    decoder_require_silu(model);
+    return (ir_glu){1, (float)config_number(model->config, "swiglu_limit", 10, 1e-6, 1e30)};
 }
 
 ir_id decoder_add_gated(decoder *model, ir_id x, ir_id normed, const char *module, int width,

@@ -66,6 +66,14 @@ static void spread(decoder *model, attention_inputs *inputs, ir_attention *atten
     attention->key_scale *= 2;
 }
 
+void decoder_refuse_fp8_cache(decoder *model, const char *what)
+{
+    if (model->loader.has_fp8_cache && !decoder_failed(model))
+        decoder_keep(model,
+                     moec_fail(decoder_error(model), MOEC_UNSUPPORTED,
+                               "--kv fp8 is for layers with full attention, and these %s", what));
+}
+
 ir_id decoder_attend_to_cache(decoder *model, attention_inputs inputs, ir_attention attention)
 {
     model->caches.windows += attention.window > 0;

@@ -15,6 +15,7 @@ enum {
     DECODER_MAX_WIDTH = 1 << 18,
     DECODER_MAX_HEADS = 1024,
     DECODER_MAX_HEAD_SIZE = 1024,
+    DECODER_MAX_BLOCK = 1024, /* Of tokens that are pooled or chosen together. */
     DECODER_MAX_EXPERTS = 4096,
     DECODER_MAX_VOCABULARY = 1 << 22,
     DECODER_MAX_CONTEXT = 1 << 30,
@@ -40,6 +41,7 @@ typedef struct {
     const char *embedding;  /* "embed_tokens.weight", */
     const char *final_norm; /* and "norm", within the body. */
     const char *head;       /* "lm_head.weight" */
+    const char *other_embedding; /* The same as `embedding`: its name within `other_body`. */
 } tensor_names;
 
 typedef struct decoder decoder;
@@ -69,13 +71,20 @@ typedef struct {
     /* Patterns of keys that do not change what the text model computes, each before a space. */
     const char *ignored_keys;
     const mtp_head *mtp; /* May be NULL. */
+    bool ignores_head_dim;
+    /* These two are for a residual of several streams. The first makes it of the embedding, and the
+     * second takes the place of decoder_final_norm. */
+    ir_id (*spread)(decoder *model, ir_id embedded);
+    ir_id (*finish)(decoder *model, ir_id streams);
 } model_family;
 
 extern const model_family deepseek_v3_family;
 extern const model_family deepseek_v32_family;
+extern const model_family deepseek_v4_family;
 extern const model_family gemma4_family;
 extern const model_family gemma4_text_family;
 extern const model_family glm4_moe_lite_family;
+extern const model_family glm5_next_family;
 extern const model_family glm_moe_dsa_family;
 extern const model_family gpt_oss_family;
 extern const model_family granite_moe_family;
@@ -85,6 +94,7 @@ extern const model_family llama_family;
 extern const model_family llama4_family;
 extern const model_family llama4_text_family;
 extern const model_family minimax_m2_family;
+extern const model_family minimax_m3_family;
 extern const model_family mixtral_family;
 extern const model_family nemotron_h_family;
 extern const model_family qwen2_family;
@@ -95,6 +105,8 @@ extern const model_family qwen3_5_family;
 extern const model_family qwen3_5_text_family;
 extern const model_family qwen3_5_moe_family;
 extern const model_family qwen3_5_moe_text_family;
+extern const model_family qwen4_family;
+extern const model_family qwen4_text_family;
 
 typedef struct {
     const ir_matrix *embedding;
@@ -117,6 +129,7 @@ struct decoder {
     ir_id angles;
     ir_id other_angles; /* For a family with two kinds of attention. */
     ir_id chosen_keys;  /* Of the latest indexer. */
+    ir_id token;        /* For a family whose layers depend on it. */
     float angle_factor; /* By which a rotation also scales. */
     /* These count the attentions so far: with a window, with FP8, and with the checkpoint's scales.
      */
@@ -143,17 +156,41 @@ void decoder_finish_caches(decoder *model);
 /* Rounds one function's wider matrices, apart from routers, without a notice. */
 void decoder_narrow(decoder *model, const ir_function *function, int bits);
 bool decoder_failed(const decoder *model);
+/* Keeps the result of a call that was given decoder_error. */
+void decoder_keep(decoder *model, moec_status status);
+moec_error *decoder_error(const decoder *model);
+/* Zeros that live as long as the graph, or NULL. */
+void *decoder_allocate(decoder *model, size_t count, size_t size);
+
+/* A norm's weight is its tensor plus the family's offset, times `factor`. The random range is that
+ * of the sum. */
+typedef struct {
+    float random_low;
+    float random_high;
+    float factor;
+} norm_wish;
+
+#define USUAL_NORM ((norm_wish){0.9F, 1.1F, 1})
+
+/* The norm before the head, and what its weight is like. */
+ir_id decoder_final_norm(decoder *model, ir_id x);
+norm_wish decoder_final_wish(const decoder *model);
 
 ir_id decoder_angles(decoder *model, rope_defaults defaults, int head_size);
+/* For a head's first or last elements, which the config counts under `key`. */
+ir_id decoder_partial_angles(decoder *model, rope_defaults defaults, const char *key, int usually);
 
 /* The names that these take are relative to the layer, or outside one to the body. */
+const char *decoder_full_name(decoder *model, const char *name, const char *suffix);
 const ir_matrix *decoder_matrix(decoder *model, matrix_request request);
 bool decoder_has_tensor(decoder *model, const char *name);
 /* NULL unless the checkpoint's files hold it. */
 const tensor *decoder_find_tensor(decoder *model, const char *name);
 /* One of two halves: every other row if `alternate`, and otherwise a run of rows. */
 const ir_matrix *decoder_half(decoder *model, const ir_matrix *whole, int half, bool alternate);
-/* Some rows of a matrix, as a linear of x. `part` joins the matrix's name. */
+/* Some rows of a matrix, and the same as a linear of x. `part` joins the matrix's name. */
+const ir_matrix *decoder_rows(decoder *model, const ir_matrix *whole, row_runs runs,
+                              const char *part);
 ir_id decoder_linear_of_rows(decoder *model, ir_id x, const ir_matrix *whole, row_runs runs,
                              const char *part);
 /* One row for each of `tokens`, under its full name. */
@@ -161,6 +198,8 @@ const ir_matrix *decoder_token_table(decoder *model, const char *name, int token
                                      matrix_role role);
 /* A tensor's elements, or NULL. */
 float *decoder_floats(decoder *model, tensor_request request);
+int64_t *decoder_integers(decoder *model, tensor_request request);
+const ir_vector *decoder_flattened(decoder *model, tensor_request request);
 /* Zeros for the caller to fill in, or NULL. */
 const ir_vector *decoder_new_vector(decoder *model, const char *name, int size, float **out_values);
 const ir_vector *decoder_vector(decoder *model, const char *name, int size, float random_low,
@@ -170,6 +209,7 @@ const ir_vector *decoder_constant_vector(decoder *model, const char *name, int s
 /* "first.second", which lives as long as the graph. */
 const char *decoder_join(decoder *model, const char *first, const char *second);
 /* These take a module's name, without ".weight". */
+const ir_vector *decoder_norm_weight(decoder *model, const char *module, int size, norm_wish wish);
 ir_id decoder_norm(decoder *model, ir_id x, const char *module);
 /* Random weights lie near `random_weight`. */
 ir_id decoder_head_norm(decoder *model, ir_id x, const char *module, int head_size,
@@ -179,10 +219,18 @@ const ir_matrix *decoder_module(decoder *model, const char *module, bool has_bia
 ir_id decoder_linear(decoder *model, ir_id x, const char *module, int rows, bool has_bias,
                      float random_gain);
 ir_id decoder_router(decoder *model, ir_id x, const char *module, int experts, bool has_bias);
+/* A linear of a bottleneck. The request names tensors, and needs no columns. */
+ir_id decoder_from_low_rank(decoder *model, ir_id x, matrix_request request);
 
 /* The random gain of a matrix whose result is added to the residual. */
 float decoder_branch_gain(const decoder *model);
 
+/* Which of `choices`, which NULL ends, the list under `key` has for this layer. */
+int decoder_layer_choice(decoder *model, const char *key, const char *const *choices, int usually);
+/* This layer's entry in a list of whole numbers. */
+int decoder_layer_number(decoder *model, config_view config, const char *key, int usually);
+/* Whether mlp_layer_types, or else `usually`, gives this layer a dense block. */
+bool decoder_layer_is_dense(decoder *model, bool usually);
 /* Whether layer_types, or else `usually`, gives this layer the type `local` and not full
  * attention. */
 bool decoder_layer_is_local(decoder *model, const char *local, bool usually);
@@ -191,6 +239,8 @@ bool decoder_layer_slides(decoder *model, bool usually);
 int decoder_qwen_window(decoder *model, bool every_layer);
 /* Refuses any other text under the key. */
 void decoder_require(decoder *model, const char *key, const char *text);
+/* Refuses a flag that differs from `value`. */
+void decoder_require_flag(decoder *model, config_view config, const char *key, bool value);
 void decoder_require_silu(decoder *model);
 /* Whether Qwen's keys give this layer a dense block in the place of experts. */
 bool decoder_qwen_layer_is_dense(const decoder *model);
@@ -203,6 +253,7 @@ typedef struct {
     int window;
     bool chunked;
     const ir_vector *sinks;
+    ir_id chosen; /* As in ir_attention. */
 } attention_settings;
 
 typedef struct {
@@ -211,6 +262,8 @@ typedef struct {
     ir_id v;
 } attention_inputs;
 
+/* For a family whose caches --kv fp8 does not cover. `what` is what its layers do. */
+void decoder_refuse_fp8_cache(decoder *model, const char *what);
 /* As ir_attend, with the type of cache that the user has asked for. */
 ir_id decoder_attend_to_cache(decoder *model, attention_inputs inputs, ir_attention attention);
 
@@ -231,7 +284,8 @@ ir_id decoder_attend(decoder *model, ir_id x, attention_inputs inputs, attention
 /* down(glu(gate(normed), up(normed))), with no gate for a squared ReLU. */
 ir_id decoder_gated(decoder *model, ir_id normed, const char *module, int width, bool has_bias,
                     ir_glu glu);
-/* These two yield IR_NONE after a failure. */
+/* These three yield IR_NONE after a failure. The first is ir_apply. */
+ir_id decoder_apply(decoder *model, ir_op op);
 ir_id decoder_add(decoder *model, ir_id a, ir_id b);
 ir_id decoder_side_by_side(decoder *model, ir_id a, ir_id b);
 
@@ -243,6 +297,9 @@ typedef struct {
 
 /* What an MTP head's first layer reads: both inputs normed, side by side, and projected. */
 ir_id decoder_mtp_input(decoder *model, ir_id embedded, ir_id hidden, mtp_modules modules);
+
+/* SiLU with both inputs cut off at the config's swiglu_limit. */
+ir_glu decoder_limited_silu(decoder *model);
 
 /* x + down(silu(gate(normed)) * up(normed)) */
 ir_id decoder_add_gated(decoder *model, ir_id x, ir_id normed, const char *module, int width,

@@ -1,8 +1,6 @@
 /* DeepSeek V3 to V3.2, and the models that are built like them: Kimi K2, GLM-4.7-Flash and GLM-5.
  * Latent attention is followed by a dense block in the first layers, and then by routed and shared
  * experts. */
-#include <string.h>
-
 #include "compiler/families/experts.h"
 #include "compiler/families/latent.h"
 
@@ -48,21 +46,25 @@ static bool layer_is_dense(decoder *model, int usual_count)
 {
     config_view config = model->config;
     int count = config_integer(config, "first_k_dense_replace", usual_count, 0, DECODER_MAX_LAYERS);
-    const cJSON *types = config_value(config, "mlp_layer_types");
-    if (!types || model->is_draft)
-        return model->layer < count && !model->is_draft;
-    const char *type = cJSON_GetStringValue(cJSON_GetArrayItem(types, model->layer));
-    if (!type || (strcmp(type, "dense") != 0 && strcmp(type, "sparse") != 0))
-        config_refuse(config, "mlp_layer_types", MOEC_BAD_INPUT, "entry %d must be dense or sparse",
-                      model->layer);
-    return type && strcmp(type, "dense") == 0;
+    return !model->is_draft && decoder_layer_is_dense(model, model->layer < count);
+}
+
+static void require_sparse_layer(decoder *model)
+{
+    if (!model->is_draft && !decoder_layer_is_local(model, "deepseek_sparse_attention", true))
+        config_refuse(model->config, "layer_types", MOEC_UNSUPPORTED,
+                      "every layer of %s has sparse attention", model->family->model_type);
 }
 
 static ir_id add_layer(decoder *model, ir_id x, const layer_defaults *defaults)
 {
     mixture_shape mixture = experts_read_grouped_shape(model, defaults->mixture);
     int shared = config_integer(model->config, "n_shared_experts", 1, 0, DECODER_MAX_EXPERTS);
-    x = latent_attention(model, x, defaults->attention);
+    latent_shape attention = latent_read_shape(model, defaults->attention);
+    if (attention.indexer.heads > 0)
+        require_sparse_layer(model);
+    x = decoder_add(model, x,
+                    latent_attention(model, decoder_norm(model, x, "input_layernorm"), attention));
     if (layer_is_dense(model, defaults->dense_layers))
         return decoder_feed_forward(model, x, false);
     ir_id normed = decoder_norm(model, x, "post_attention_layernorm");
@@ -87,7 +89,7 @@ static ir_id glm_layer(decoder *model, ir_id x)
 static ir_id sparse_deepseek_layer(decoder *model, ir_id x)
 {
     layer_defaults defaults = DEEPSEEK;
-    defaults.attention.indexer.usual_heads = 64;
+    defaults.attention.indexer.heads = 64;
     return add_layer(model, x, &defaults);
 }
 

@@ -153,6 +153,11 @@ static moec_status add_named_draft(decoder *target, const draft_request *request
 {
     if (request->obstacle)
         return moec_fail(err, MOEC_UNSUPPORTED, "this plan cannot draft: %s", request->obstacle);
+    if (target->family->spread)
+        return moec_fail(err, MOEC_UNSUPPORTED,
+                         "%s has a residual of several streams, which no draft model can read; "
+                         "moerun --draft lookup works",
+                         target->family->model_type);
     if (request->wish == DRAFT_WISH_MTP && !mtp_is_promised(target))
         return moec_fail(err, MOEC_UNSUPPORTED,
                          "neither the config nor the weights that are at hand show an MTP head");

@@ -125,12 +125,19 @@ ir_id experts_add(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
     return experts_add_biased(model, x, normed, shape, names, NULL);
 }
 
+ir_id experts_route(decoder *model, ir_id normed, mixture_shape shape, const expert_names *names,
+                    const char *bias_name, ir_glu glu)
+{
+    ir_id logits = decoder_router(model, normed, names->router, shape.experts, false);
+    ir_mixture mixture = {.glu = glu};
+    if (bias_name)
+        mixture.bias = decoder_vector(model, bias_name, shape.experts, -0.01F, 0.01F);
+    return experts_mix(model, normed, logits, shape, names, mixture);
+}
+
 ir_id experts_add_biased(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
                          const expert_names *names, const char *bias_name)
 {
-    ir_id logits = decoder_router(model, normed, names->router, shape.experts, false);
-    ir_mixture mixture = {.glu = IR_SILU_GLU};
-    if (bias_name)
-        mixture.bias = decoder_vector(model, bias_name, shape.experts, -0.01F, 0.01F);
-    return decoder_add(model, x, experts_mix(model, normed, logits, shape, names, mixture));
+    return decoder_add(model, x,
+                       experts_route(model, normed, shape, names, bias_name, IR_SILU_GLU));
 }

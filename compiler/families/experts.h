@@ -44,6 +44,11 @@ const expert_names *experts_choose_names(decoder *model, const expert_names *usu
 ir_id experts_mix(decoder *model, ir_id input, ir_id logits, mixture_shape shape,
                   const expert_names *names, ir_mixture mixture);
 
+/* The same with the router of `names`, and any vector `bias_name` added to the scores that choose.
+ */
+ir_id experts_route(decoder *model, ir_id normed, mixture_shape shape, const expert_names *names,
+                    const char *bias_name, ir_glu glu);
+
 /* x + the experts' weighted results for `normed`. They have SiLU gates and no biases. */
 ir_id experts_add(decoder *model, ir_id x, ir_id normed, mixture_shape shape,
                   const expert_names *names);

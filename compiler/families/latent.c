@@ -4,8 +4,7 @@
 
 #include <math.h>
 
-/* The two inner norms have this whatever the config says. */
-static const float INNER_EPSILON = 1e-6F;
+static const float USUAL_EPSILON = 1e-6F;
 
 void latent_read_settings(decoder *model)
 {
@@ -14,23 +13,24 @@ void latent_read_settings(decoder *model)
     if (rotated % 2 != 0)
         config_refuse(config, "qk_rope_head_dim", MOEC_BAD_INPUT, "it must be even");
     model->shape.head_size = rotated;
-    if (model->loader.has_fp8_cache && !decoder_failed(model))
-        config.reader->status =
-            moec_fail(config.reader->err, MOEC_UNSUPPORTED,
-                      "--kv fp8 is for layers with full attention, and these cache latents");
+    decoder_refuse_fp8_cache(model, "cache latents");
 }
 
-static latent_shape read_shape(config_view config, latent_shape shape)
+latent_shape latent_read_shape(decoder *model, latent_shape defaults)
 {
-    if (config_is_null(config, "q_lora_rank"))
-        shape.query_rank = 0;
-    return (latent_shape){
-        config_integer(config, "q_lora_rank", shape.query_rank, 1, DECODER_MAX_WIDTH),
-        config_integer(config, "kv_lora_rank", shape.latent_size, 1, DECODER_MAX_HEAD_SIZE),
-        config_integer(config, "qk_nope_head_dim", shape.plain_size, 1, DECODER_MAX_HEAD_SIZE),
-        config_integer(config, "v_head_dim", shape.value_size, 1, DECODER_MAX_HEAD_SIZE),
-        shape.indexer,
+    config_view config = model->config;
+    int usual_rank = config_is_null(config, "q_lora_rank") ? 0 : defaults.query_rank;
+    latent_shape shape = {
+        config_integer(config, "q_lora_rank", usual_rank, 1, DECODER_MAX_WIDTH),
+        config_integer(config, "kv_lora_rank", defaults.latent_size, 1, DECODER_MAX_HEAD_SIZE),
+        config_integer(config, "qk_nope_head_dim", defaults.plain_size, 1, DECODER_MAX_HEAD_SIZE),
+        config_integer(config, "v_head_dim", defaults.value_size, 1, DECODER_MAX_HEAD_SIZE),
+        .epsilon = defaults.epsilon > 0 ? defaults.epsilon : USUAL_EPSILON,
+        .has_bias = config_flag(config, "attention_bias", false),
     };
+    if (defaults.indexer.heads > 0)
+        shape.indexer = indexer_read_shape(model, defaults.indexer);
+    return shape;
 }
 
 typedef struct {
@@ -64,24 +64,22 @@ static ir_id norm_low_rank(decoder *model, ir_id low_rank, latent_shape shape)
         return IR_NONE;
     const ir_vector *weight =
         decoder_vector(model, "self_attn.q_a_layernorm.weight", shape.query_rank, 0.9F, 1.1F);
-    return weight ? ir_norm(model->graph, low_rank, weight, INNER_EPSILON) : IR_NONE;
+    return weight ? ir_norm(model->graph, low_rank, weight, shape.epsilon) : IR_NONE;
 }
 
-ir_id latent_attention(decoder *model, ir_id x, latent_shape defaults)
+ir_id latent_attention(decoder *model, ir_id normed, latent_shape shape)
 {
     config_view config = model->config;
     ir_graph *graph = model->graph;
-    latent_shape shape = read_shape(config, defaults);
-    bool has_bias = config_flag(config, "attention_bias", false);
+    bool has_bias = shape.has_bias;
     int rotated = model->shape.head_size;
     ir_latent settings = {
         .rotated = rotated,
         .adjacent =
             config_flag(config, "rope_interleave", !config_is_null(config, "rope_interleave")),
-        .epsilon = INNER_EPSILON,
+        .epsilon = shape.epsilon,
         .scale = (float)(rope_score_factor(config) / sqrt(shape.plain_size + rotated)),
     };
-    ir_id normed = decoder_norm(model, x, "input_layernorm");
     ir_id low_rank = IR_NONE;
     if (shape.query_rank > 0)
         low_rank =
@@ -98,16 +96,14 @@ ir_id latent_attention(decoder *model, ir_id x, latent_shape defaults)
     ir_id queries = decoder_linear(model, shape.query_rank > 0 ? low_rank : normed,
                                    shape.query_rank > 0 ? "self_attn.q_b_proj" : "self_attn.q_proj",
                                    model->shape.heads * (shape.plain_size + rotated), false, 1);
-    ir_id chosen = shape.indexer.usual_heads > 0
-                       ? indexer_choose(model, normed, low_rank, shape.indexer)
-                       : IR_NONE;
+    ir_id chosen =
+        shape.indexer.heads > 0 ? indexer_choose(model, normed, low_rank, shape.indexer) : IR_NONE;
     head_matrices matrices = load_head_matrices(model, shape);
     if (decoder_failed(model))
         return IR_NONE;
     queries = ir_head_linear(graph, queries, matrices.keys, model->angles, settings.adjacent);
     ir_id values = ir_head_linear(graph, ir_attend_latent(graph, queries, chosen, cache, settings),
                                   matrices.values, IR_NONE, false);
-    return decoder_add(model, x,
-                       decoder_linear(model, values, "self_attn.o_proj", model->shape.hidden,
-                                      has_bias, decoder_branch_gain(model)));
+    return decoder_linear(model, values, "self_attn.o_proj", model->shape.hidden, has_bias,
+                          decoder_branch_gain(model));
 }

@@ -127,7 +127,8 @@ static long layer_of(const decoder *model, const char *name)
 static bool is_of_text_model(const decoder *model, const char *name)
 {
     size_t head_module = strlen(model->names.head) - strlen("weight");
-    return after(model->names.body, name) || strncmp(name, model->names.head, head_module) == 0;
+    const char *within = after(model->names.body, name);
+    return (within && !after("mtp.", within)) || strncmp(name, model->names.head, head_module) == 0;
 }
 
 void check_leftover_tensors(decoder *model, int built_layers)

@@ -8,28 +8,14 @@ static void check_fixed_keys(decoder *model)
     decoder_require_silu(model);
     decoder_require(model, "scoring_func", "sigmoid");
     decoder_require(model, "qk_norm_type", "per_layer");
-    static const char *const always[] = {"use_qk_norm", "use_routing_bias"};
-    for (size_t i = 0; i < MOEC_COUNT(always); i++)
-        if (!config_flag(config, always[i], true))
-            config_refuse(config, always[i], MOEC_UNSUPPORTED, "minimax_m2 always has that");
+    decoder_require_flag(model, config, "use_qk_norm", true);
+    decoder_require_flag(model, config, "use_routing_bias", true);
     if (config_integer(config, "shared_intermediate_size", 0, 0, DECODER_MAX_WIDTH) > 0)
         config_refuse(config, "shared_intermediate_size", MOEC_UNSUPPORTED,
                       "minimax_m2 has no shared expert");
     if (config_lists(config, "attn_type_list", 0, false))
         config_refuse(config, "attn_type_list", MOEC_UNSUPPORTED,
                       "minimax_m2 has full attention in every layer");
-}
-
-/* transformers knows only partial_rotary_factor, but the published configs have rotary_dim. */
-static ir_id make_angles(decoder *model)
-{
-    int head_size = model->shape.head_size;
-    int rotated = config_integer(model->config, "rotary_dim", head_size, 2, head_size);
-    if (rotated % 2 != 0)
-        config_refuse(model->config, "rotary_dim", MOEC_BAD_INPUT, "it must be even");
-    /* The half keeps the share from being rounded down to an odd size. */
-    rope_defaults rope = {.theta = 5000000, .rotated_share = (rotated + 0.5) / head_size};
-    return decoder_angles(model, rope, head_size);
 }
 
 static ir_id finish_heads(decoder *model, ir_id x, const char *norm_name, int heads)
@@ -45,8 +31,10 @@ static ir_id finish_heads(decoder *model, ir_id x, const char *norm_name, int he
 static ir_id minimax_layer(decoder *model, ir_id x)
 {
     check_fixed_keys(model);
+    /* transformers knows only partial_rotary_factor, but the published configs have rotary_dim. */
     if (model->angles == IR_NONE)
-        model->angles = make_angles(model);
+        model->angles = decoder_partial_angles(model, (rope_defaults){.theta = 5000000},
+                                               "rotary_dim", model->shape.head_size);
     mixture_shape mixture = {.experts = 256,
                              .width = model->shape.intermediate,
                              .rule = {8, SCORE_SIGMOID, .normalised = true, .scale = 1}};

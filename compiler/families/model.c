@@ -6,15 +6,35 @@
 #include "compiler/families/draft.h"
 #include "compiler/families/leftovers.h"
 
-static const model_family *const families[] = {
-    &deepseek_v3_family,      &deepseek_v32_family,  &gemma4_family,
-    &gemma4_text_family,      &glm4_moe_lite_family, &glm_moe_dsa_family,
-    &gpt_oss_family,          &granite_moe_family,   &kimi_k2_family,
-    &kimi_k25_family,         &llama_family,         &llama4_family,
-    &llama4_text_family,      &minimax_m2_family,    &mixtral_family,
-    &nemotron_h_family,       &qwen2_family,         &qwen3_family,
-    &qwen3_5_family,          &qwen3_5_text_family,  &qwen3_5_moe_family,
-    &qwen3_5_moe_text_family, &qwen3_moe_family,     &qwen3_next_family};
+static const model_family *const families[] = {&deepseek_v3_family,
+                                               &deepseek_v32_family,
+                                               &deepseek_v4_family,
+                                               &gemma4_family,
+                                               &gemma4_text_family,
+                                               &glm4_moe_lite_family,
+                                               &glm5_next_family,
+                                               &glm_moe_dsa_family,
+                                               &gpt_oss_family,
+                                               &granite_moe_family,
+                                               &kimi_k2_family,
+                                               &kimi_k25_family,
+                                               &llama_family,
+                                               &llama4_family,
+                                               &llama4_text_family,
+                                               &minimax_m2_family,
+                                               &minimax_m3_family,
+                                               &mixtral_family,
+                                               &nemotron_h_family,
+                                               &qwen2_family,
+                                               &qwen3_family,
+                                               &qwen3_5_family,
+                                               &qwen3_5_text_family,
+                                               &qwen3_5_moe_family,
+                                               &qwen3_5_moe_text_family,
+                                               &qwen3_moe_family,
+                                               &qwen3_next_family,
+                                               &qwen4_family,
+                                               &qwen4_text_family};
 
 static const model_family *find_family(config_view config)
 {

@@ -40,6 +40,7 @@ static ir_recurrence read_mamba(decoder *model)
         .key_size = config_integer(config, "ssm_state_size", 128, 1, RECURRENT_MAX_SIZE),
         .value_size = config_integer(config, "mamba_head_dim", 64, 1, RECURRENT_MAX_SIZE),
         .taps = config_integer(config, "conv_kernel", 4, 1, RECURRENT_MAX_TAPS),
+        .grouped = model->has_tensor_shares,
     };
     /* These are older names, which win in transformers. */
     shape.key_heads =
@@ -76,8 +77,13 @@ static ir_id mamba(decoder *model, ir_id normed, const block_settings *settings)
     const ir_matrix *all =
         decoder_module(model, "mixer.in_proj", settings->mamba_has_bias, request);
     ir_op op = {.as.recur = *shape};
+    int first_key = 2 * width;
+    int first_query = first_key + shape->key_heads * shape->key_size;
     op.inputs[RECUR_ROWS] =
-        decoder_linear_of_rows(model, normed, all, (row_runs){width, columns, 1}, "xBC");
+        shape->grouped
+            ? recurrent_project(model, normed, shape, (recurrent_rows){all, first_query},
+                                (recurrent_rows){all, first_key}, (recurrent_rows){all, width})
+            : decoder_linear_of_rows(model, normed, all, (row_runs){width, columns, 1}, "xBC");
     ir_id gate = decoder_linear_of_rows(model, normed, all, (row_runs){0, width, 1}, "z");
     op.inputs[RECUR_DECAY] = decoder_linear_of_rows(
         model, normed, all, (row_runs){width + columns, shape->value_heads, 1}, "dt");

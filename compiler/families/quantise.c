@@ -85,6 +85,8 @@ static void narrow_function(decoder *model, const ir_function *function, matrix_
     IR_FOR_EACH_OP (op, function)
         if (op->code == IR_LINEAR && matrix_role_of(op->matrices[0]) != MATRIX_ROUTER)
             narrow(model, goes_with_experts(function, op) ? experts : dense, &op->matrices[0]);
+        else if (op->code == IR_GROUP_LINEAR)
+            narrow(model, dense, &op->matrices[0]);
     IR_FOR_EACH_OP (op, function)
         for (int k = 0; op->code == IR_EXPERTS && op->matrices[k]; k++)
             narrow(model, experts, &op->matrices[k]);

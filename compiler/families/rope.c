@@ -19,6 +19,7 @@ typedef struct {
     int max_context;
     int original_context;
     double moving_share; /* With the type "proportional", the other pairs have a frequency of 0. */
+    bool yarn_keeps_lengths;
 } rope_problem;
 
 /* The positions that pair `index` takes to turn by one radian. */
@@ -105,8 +106,9 @@ static double yarn_growth(double factor, double weight)
     return factor <= 1 ? 1 : 0.1 * weight * log(factor) + 1;
 }
 
-static float yarn_attention_factor(config_view parameters, double factor)
+static float yarn_attention_factor(const rope_problem *rope, double factor)
 {
+    config_view parameters = rope->parameters;
     double above = config_number(parameters, "mscale", 0, 0, 100);
     double below = config_number(parameters, "mscale_all_dim", 0, 0, 100);
     double usual = above != 0 && below != 0
@@ -114,7 +116,8 @@ static float yarn_attention_factor(config_view parameters, double factor)
                        : yarn_growth(factor, 1);
     /* transformers ignores this key. vLLM, for which such configs are written, multiplies by it. */
     usual *= config_number(parameters, "attn_factor", 1, MIN_FACTOR, 100);
-    return (float)config_number(parameters, "attention_factor", usual, MIN_FACTOR, 100);
+    return (float)config_number(parameters, "attention_factor",
+                                rope->yarn_keeps_lengths ? 1 : usual, MIN_FACTOR, 100);
 }
 
 static double yarn_factor(const rope_problem *rope)
@@ -142,7 +145,7 @@ static float yarn_frequencies(const rope_problem *rope, float *out_frequencies)
         float stretched = 1.0F / ((float)factor * period(rope, i));
         out_frequencies[i] = stretched * (1 - kept) + 1.0F / period(rope, i) * kept;
     }
-    return yarn_attention_factor(rope->parameters, factor);
+    return yarn_attention_factor(rope, factor);
 }
 
 static const struct {
@@ -212,10 +215,18 @@ static rope_problem read_problem(config_view config, config_view parameters, rop
                                  int head_size, int max_context)
 {
     const char *original = "original_max_position_embeddings";
-    rope_problem rope = {parameters, defaults.theta, head_size, max_context, max_context, 1};
+    rope_problem rope = {parameters,
+                         defaults.theta,
+                         head_size,
+                         max_context,
+                         max_context,
+                         1,
+                         defaults.yarn_keeps_lengths};
     /* Where a key stands in both places, these are the ones that win in transformers. */
     rope.theta = config_number(config, "rope_theta", rope.theta, 1.001, MAX_THETA);
     rope.theta = config_number(parameters, "rope_theta", rope.theta, 1.001, MAX_THETA);
+    if (defaults.theta_key)
+        rope.theta = config_number(config, defaults.theta_key, defaults.theta, 1.001, MAX_THETA);
     rope.original_context = config_integer(parameters, original, max_context, 1, INT_MAX);
     rope.original_context = config_integer(config, original, rope.original_context, 1, INT_MAX);
     if (defaults.rotated_share > 0) {
@@ -261,6 +272,8 @@ rope_table rope_read(config_view config, rope_defaults defaults, int head_size, 
     config_view parameters = find_parameters(config);
     if (defaults.section)
         parameters = enter_section(parameters, defaults.section);
+    if (defaults.ignores_scaling)
+        parameters.object = NULL;
     cJSON *usual = NULL;
     if (!parameters.object && defaults.parameters && config.reader->status == MOEC_OK) {
         config.reader->status = json_parse(defaults.parameters, strlen(defaults.parameters), &usual,

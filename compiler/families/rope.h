@@ -11,6 +11,10 @@ typedef struct {
      * under the type `proportional`. */
     double rotated_share;
     const char *section; /* If not NULL, rope_parameters has a section for each type of layer. */
+    /* These three are for DeepSeek V4, whose two kinds of layer share one set of keys. */
+    const char *theta_key; /* It takes the place of rope_theta, unless it is NULL. */
+    bool ignores_scaling;
+    bool yarn_keeps_lengths; /* Its attention_factor is usually 1. */
 } rope_defaults;
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* compressed-tensors: groups of modules, each with 4-bit integers, FP8, NVFP4 or MXFP4.
+/* compressed-tensors: groups of modules, each with 4-bit integers, FP8, MXFP8, NVFP4 or MXFP4.
  *
  * The integers are weight_packed, I32 [rows, columns / 8], with weight_scale [rows, groups] and,
  * unless they are symmetric, weight_zero_point, I32 [rows / 8, groups]. */
@@ -88,9 +88,13 @@ static weight_scheme fp8_scheme(config_view weights)
         fp8_read_block(weights, "block_structure", &scheme);
     else if (says(weights, "strategy", "channel"))
         scheme.block_rows = 1;
+    else if (says(weights, "strategy", "group") &&
+             config_integer(weights, "group_size", 0, -1, INT_MAX) == MX_BLOCK)
+        scheme.format = &mxfp8_format;
     else if (!says(weights, "strategy", "tensor"))
         config_refuse(weights, "strategy", MOEC_UNSUPPORTED,
-                      "FP8 is supported by tensor, channel or block");
+                      "FP8 is supported by tensor, channel or block, and in groups of %d as MXFP8",
+                      MX_BLOCK);
     return scheme;
 }
 
@@ -99,12 +103,12 @@ static weight_scheme fp4_scheme(config_view weights)
     if (config_integer(weights, "num_bits", 4, 1, 32) != 4)
         config_refuse(weights, "num_bits", MOEC_UNSUPPORTED, "floats must have 4 or 8 bits");
     int group = config_integer(weights, "group_size", 0, -1, INT_MAX);
-    if (group == MXFP4_BLOCK)
+    if (group == MX_BLOCK)
         return (weight_scheme){&mxfp4_format, .codes = ".weight_packed", .scales = ".weight_scale"};
     if (group != NVFP4_BLOCK)
         config_refuse(weights, "group_size", MOEC_UNSUPPORTED,
                       "4-bit floats must be NVFP4, which has %d, or MXFP4, which has %d",
-                      NVFP4_BLOCK, MXFP4_BLOCK);
+                      NVFP4_BLOCK, MX_BLOCK);
     return (weight_scheme){&nvfp4_format, .codes = ".weight_packed", .scales = ".weight_scale",
                            .global = ".weight_global_scale", .divides = true};
 }
@@ -113,6 +117,7 @@ static void check_packing(config_view config, const checkpoint_format *format)
 {
     const char *packing = format == &integer_format ? "pack-quantized"
                           : format == &fp8_format   ? "float-quantized"
+                          : format == &mxfp8_format ? "mxfp8-quantized"
                           : format == &mxfp4_format ? "mxfp4-pack-quantized"
                                                     : "nvfp4-pack-quantized";
     if (config_value(config, "format") && !says(config, "format", packing) &&

@@ -73,7 +73,7 @@ static moec_status read_bf16_run(const ir_matrix *stored, matrix_rows rows, size
     if (source->widened)
         return source_read_widened(source->widened, rows, out_values, err);
     if (source->heads)
-        return source_read_head(stored, rows, out_values, err);
+        return source_read_transposed_head(stored, rows, out_values, err);
     if (source->transposed)
         return read_transposed(stored, rows, out_values, err);
     return source_read_rows(source, source->values, READ_BF16, columns, rows, out_values, err);

@@ -14,8 +14,14 @@ enum {
     INPUT_BLOCK = 128,
 };
 
-/* The root mean square of random E4M3 elements. */
-static const double RANDOM_SPREAD = 13.5;
+moec_status fp8_bind_codes(matrix_binding binding, moec_error *err)
+{
+    tensor_request codes = source_tensor_request(binding.request, binding.source->scheme.codes,
+                                                 binding.matrix->rows, binding.matrix->columns, 0);
+    codes.packed = PACKED_E4M3;
+    codes.random_high = UINT8_MAX;
+    return source_require(binding, codes, &binding.source->values, err);
+}
 
 static moec_status bind_fp8(matrix_binding binding, moec_error *err)
 {
@@ -23,13 +29,9 @@ static moec_status bind_fp8(matrix_binding binding, moec_error *err)
     const weight_scheme *scheme = &binding.source->scheme;
     matrix->format = scheme->group > 0 ? WEIGHT_FP8_BLOCK : WEIGHT_FP8;
     matrix->group = scheme->group > 0 ? MOEC_MIN(scheme->group, matrix->columns) : matrix->columns;
-    tensor_request codes =
-        source_tensor_request(binding.request, scheme->codes, matrix->rows, matrix->columns, 0);
-    codes.packed = PACKED_E4M3;
-    codes.random_high = UINT8_MAX;
-    MOEC_TRY(source_require(binding, codes, &binding.source->values, err));
+    MOEC_TRY(fp8_bind_codes(binding, err));
 
-    float scale = source_random_scale(binding.request, RANDOM_SPREAD);
+    float scale = source_random_scale(binding.request, FP8_RANDOM_SPREAD);
     tensor_request scales = {scheme->scales};
     if (scheme->block_rows > 0) {
         int bands = (int)divide_up((uint64_t)matrix->rows, (uint64_t)scheme->block_rows);
@@ -134,6 +136,14 @@ static bool names_module_or_parent(const char *pattern, const char *module)
     return name_starts_like(whole, module);
 }
 
+bool fp8_skips(config_view settings, const char *module)
+{
+    return module_is_head(module) ||
+           settings_list_names(settings, "modules_to_not_convert", names_module_or_parent,
+                               module) ||
+           settings_list_names(settings, "ignored_layers", names_module_or_parent, module);
+}
+
 static weight_scheme fp8_scheme(config_view settings, const char *module)
 {
     const char *codes = config_text(settings, "fmt", "e4m3");
@@ -144,17 +154,14 @@ static weight_scheme fp8_scheme(config_view settings, const char *module)
     if (strcmp(scales, "float") != 0 && strcmp(scales, "ue8m0") != 0)
         config_refuse(settings, "scale_fmt", MOEC_UNSUPPORTED, "it must be float or ue8m0");
     weight_scheme scheme = {&fp8_format, .codes = ".weight", .scales = ".weight_scale",
-                            .other_scales = ".weight_scale_inv"};
+                            .other_scales = {".weight_scale_inv", ".scale"}};
     if (config_value(settings, "weight_block_size")) {
         scheme.scales = ".weight_scale_inv";
-        scheme.other_scales = ".weight_scale";
+        scheme.other_scales[0] = ".weight_scale";
         fp8_read_block(settings, "weight_block_size", &scheme);
     }
     read_activation_scheme(settings, &scheme);
-    scheme.skipped =
-        module_is_head(module) ||
-        settings_list_names(settings, "modules_to_not_convert", names_module_or_parent, module) ||
-        settings_list_names(settings, "ignored_layers", names_module_or_parent, module);
+    scheme.skipped = fp8_skips(settings, module);
     return scheme;
 }
 

@@ -1,4 +1,5 @@
-/* A projection as a small matrix for each head, which is how latent attention applies it. */
+/* A projection as a smaller matrix for each head, which is how latent attention applies it, or for
+ * each group of heads. */
 #include <stdlib.h>
 
 #include "compiler/formats/source.h"
@@ -21,14 +22,27 @@ moec_status matrix_cut_into_heads(matrix_loader *loader, const ir_matrix **whole
     return heads.source && *out_matrix ? MOEC_OK : moec_out_of_memory(err);
 }
 
-moec_status source_read_head(const ir_matrix *matrix, matrix_rows rows, uint16_t *out_values,
-                             moec_error *err)
+moec_status matrix_cut_into_groups(matrix_loader *loader, const ir_matrix *whole, int groups,
+                                   const ir_matrix **out_matrix, moec_error *err)
+{
+    int rows = whole->rows / groups;
+    if (whole->format == WEIGHT_FP8_BLOCK && rows % FP8_BLOCK_ROW_MULTIPLE != 0)
+        MOEC_TRY(source_widen(loader, WIDENED_FOR_CUT_BLOCKS, &whole, err));
+    matrix_source source = {.heads = whole, .runs = {0, rows, groups, rows}};
+    ir_matrix cut = *whole;
+    cut.experts = groups;
+    cut.rows = rows;
+    cut.input = (ir_input){INPUT_16_BITS};
+    cut.source = arena_copy(loader->arena, &source, sizeof source);
+    *out_matrix = arena_copy(loader->arena, &cut, sizeof cut);
+    return cut.source && *out_matrix ? MOEC_OK : moec_out_of_memory(err);
+}
+
+moec_status source_read_transposed_head(const ir_matrix *matrix, matrix_rows rows,
+                                        uint16_t *out_values, moec_error *err)
 {
     const matrix_source *source = matrix->source;
     int first = source->runs.first + rows.expert * source->runs.period;
-    if (!source->transposed)
-        return matrix_read_bf16(source->heads, (matrix_rows){0, first + rows.first_row, rows.count},
-                                out_values, err);
     size_t columns = (size_t)matrix->columns;
     uint16_t *run = malloc(columns * (size_t)matrix->rows * sizeof *run);
     if (!run)

@@ -80,7 +80,8 @@ static moec_status load_whole(matrix_loader *loader, const matrix_request *reque
 {
     if (!is_quantised(loader, request, &scheme))
         scheme = (weight_scheme){&float_format};
-    scheme.scales = choose_suffix(loader, request, scheme.scales, scheme.other_scales);
+    for (size_t i = 0; i < MOEC_COUNT(scheme.other_scales); i++)
+        scheme.scales = choose_suffix(loader, request, scheme.scales, scheme.other_scales[i]);
     scheme.input_scale =
         choose_suffix(loader, request, scheme.input_scale, scheme.other_input_scale);
     if (!can_hold(scheme.format, request))
@@ -102,7 +103,8 @@ static moec_status load_whole(matrix_loader *loader, const matrix_request *reque
                           .rows = request->rows,
                           .columns = request->columns,
                           .has_bias = request->bias_name != NULL,
-                          .source = source};
+                          .source = source,
+                          .is_low_rank = request->is_low_rank};
     matrix_binding binding = {loader->weights, request, matrix, source};
     MOEC_TRY(scheme.format->bind(binding, err));
     MOEC_TRY(source_bind_input(binding, loader->arena, err));
@@ -140,6 +142,9 @@ static moec_status load_each_expert(matrix_loader *loader, const matrix_request 
             return moec_out_of_memory(err);
         if (i == 0 || loader->names_single_experts)
             MOEC_TRY(find_scheme(loader, &one, &scheme));
+        if (loader->has_fp4_experts && scheme.format == &fp8_format)
+            scheme = (weight_scheme){
+                &mxfp4_format, scheme.skipped, ".weight", ".scale", {".weight_scale_inv"}};
         MOEC_TRY(load_whole(loader, &one, scheme, &out_experts[i], err));
         differ |= !have_one_format(out_experts[0], out_experts[i]);
     }
@@ -193,6 +198,28 @@ moec_status matrix_load(matrix_loader *loader, const matrix_request *request,
     if (request->experts == 0)
         count_unjoined(loader, *out_matrix);
     return MOEC_OK;
+}
+
+moec_status matrix_stack(matrix_loader *loader, const ir_matrix **parts, int count,
+                         const char *name, const ir_matrix **out_matrix, moec_error *err)
+{
+    bool differ = false;
+    for (int i = 1; i < count; i++)
+        differ |= !have_one_format(parts[0], parts[i]) ||
+                  (parts[i]->format == WEIGHT_FP8_BLOCK &&
+                   parts[i - 1]->rows % FP8_BLOCK_ROW_MULTIPLE != 0);
+    for (int i = 0; differ && i < count; i++)
+        MOEC_TRY(source_widen(loader, WIDENED_FOR_STACKING, &parts[i], err));
+    matrix_source source = {.stacked = parts, .role = parts[0]->source->role};
+    ir_matrix matrix = *parts[0];
+    matrix.name = name;
+    matrix.source = arena_copy(loader->arena, &source, sizeof source);
+    for (int i = 1; i < count; i++) {
+        matrix.rows += parts[i]->rows;
+        matrix.input = ir_join_inputs(matrix.input, parts[i]->input);
+    }
+    *out_matrix = arena_copy(loader->arena, &matrix, sizeof matrix);
+    return matrix.source && *out_matrix ? MOEC_OK : moec_out_of_memory(err);
 }
 
 moec_status matrix_match_formats(matrix_loader *loader, const ir_matrix **gate,

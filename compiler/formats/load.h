@@ -23,6 +23,7 @@ typedef struct {
     bool separate; /* Each expert has tensors of its own, with its number for the * in `name`. */
     matrix_role role;
     bool may_reorder; /* The caller will follow matrix_column_order. */
+    bool is_low_rank; /* As in ir_matrix. */
 } matrix_request;
 
 typedef struct quantisation_method quantisation_method;
@@ -36,6 +37,7 @@ typedef enum {
     WIDENED_FOR_GATE_AND_UP,
     WIDENED_FOR_ACTIVATION_ORDER,
     WIDENED_FOR_CUT_BLOCKS,
+    WIDENED_FOR_STACKING,
     WIDENED_FOR_HEADS,
     WIDENING_REASONS,
 } widening_reason;
@@ -54,8 +56,9 @@ typedef struct {
     cJSON *settings_file;              /* Theirs, if not config.json. The owner deletes it. */
     moec_arena *arena;                 /* Gets the matrices. */
     bool has_fp8_cache;                /* The user has asked for that. */
-    int rounded_matrices;              /* How many so far are F16 or F32 in the checkpoint. */
-    int rounded_scales; /* How many have such scales, which kernels apply to BF16 operands. */
+    bool has_fp4_experts; /* Beside FP8, the routed experts are MXFP4, as in DeepSeek V4. */
+    int rounded_matrices; /* How many so far are F16 or F32 in the checkpoint. */
+    int rounded_scales;   /* How many have such scales, which kernels apply to BF16 operands. */
     bool names_single_experts; /* The settings may treat a layer's experts differently. */
     widening_cost widened[WIDENING_REASONS];
     int reordered_matrices;
@@ -103,6 +106,23 @@ MOEC_MUST_USE moec_status matrix_select_rows(matrix_loader *loader, const ir_mat
 MOEC_MUST_USE moec_status matrix_cut_into_heads(matrix_loader *loader, const ir_matrix **whole,
                                                 row_runs runs, bool transposed, const char *name,
                                                 const ir_matrix **out_matrix, moec_error *err);
+
+/* The same for equal runs that cover it, and in its own format where kernels can read that. */
+MOEC_MUST_USE moec_status matrix_cut_into_groups(matrix_loader *loader, const ir_matrix *whole,
+                                                 int groups, const ir_matrix **out_matrix,
+                                                 moec_error *err);
+
+/* One matrix with the rows of all the parts, which have as many columns and must outlive it. If
+ * their formats differ, they are replaced by their values in BF16. */
+MOEC_MUST_USE moec_status matrix_stack(matrix_loader *loader, const ir_matrix **parts, int count,
+                                       const char *name, const ir_matrix **out_matrix,
+                                       moec_error *err);
+
+/* The request names a module, whose rows are in shard_0.weight and so on. All but the last have as
+ * many, and there are at most `most_shards`. */
+MOEC_MUST_USE moec_status matrix_load_table(matrix_loader *loader, const matrix_request *request,
+                                            int most_shards, const ir_matrix **out_matrix,
+                                            moec_error *err);
 
 /* Rows first, first + 2, first + 4 ... of a matrix. NULL when memory runs out. */
 const ir_matrix *matrix_alternate_rows(moec_arena *arena, const ir_matrix *whole, int first,

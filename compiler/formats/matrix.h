@@ -5,7 +5,7 @@
 #include "passes/ir/ir.h"
 
 enum {
-    MXFP4_BLOCK = 32,
+    MX_BLOCK = 32, /* The columns that share a scale in MXFP4 and MXFP8. */
     NVFP4_BLOCK = 16,
 };
 
@@ -20,7 +20,7 @@ MOEC_MUST_USE moec_status matrix_read_bf16(const ir_matrix *matrix, matrix_rows 
                                            uint16_t *out_values, moec_error *err);
 
 /* out_codes: [count, columns / 2], the even column in the low nibble.
- * out_scales: E8M0 [count, columns / MXFP4_BLOCK]. A NaN scale (255) is refused. */
+ * out_scales: E8M0 [count, columns / MX_BLOCK]. A NaN scale (255) is refused. */
 MOEC_MUST_USE moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows,
                                             uint8_t *out_codes, uint8_t *out_scales,
                                             moec_error *err);
@@ -49,7 +49,7 @@ static inline size_t matrix_block_bytes(const ir_matrix *matrix)
         return matrix_groups(matrix);
     if (matrix->format == WEIGHT_NVFP4)
         return (size_t)matrix->columns / NVFP4_BLOCK;
-    return matrix->format == WEIGHT_MXFP4 ? (size_t)matrix->columns / MXFP4_BLOCK : 0;
+    return matrix->format == WEIGHT_MXFP4 ? (size_t)matrix->columns / MX_BLOCK : 0;
 }
 
 static inline scaled_rows scaled_row_at(const ir_matrix *matrix, scaled_rows rows, size_t row)

@@ -8,8 +8,9 @@
 #include "runtime/base/units.h"
 
 static const quantisation_method *const methods[] = {
-    &auto_round_method, &awq_method,   &compressed_tensors_method, &fp8_method, &gptq_method,
-    &modelopt_method,   &mxfp4_method,
+    &auto_round_method, &awq_method,   &compressed_tensors_method,
+    &fp8_method,        &gptq_method,  &modelopt_method,
+    &mxfp4_method,      &mxfp8_method,
 };
 
 const quantisation_method *quantisation_method_named(const char *name)
@@ -98,6 +99,7 @@ static void report_widening(const matrix_loader *loader, moec_bytes *out_notices
         [WIDENED_FOR_GATE_AND_UP] = "their experts' gate and up differ in format",
         [WIDENED_FOR_ACTIVATION_ORDER] = "they are in activation order",
         [WIDENED_FOR_CUT_BLOCKS] = "they share blocks of scales with other projections",
+        [WIDENED_FOR_STACKING] = "they differ in format from the others of one product",
         [WIDENED_FOR_HEADS] = "latent attention takes them apart by heads",
     };
     for (size_t reason = 0; reason < WIDENING_REASONS; reason++) {

@@ -14,15 +14,15 @@ typedef struct {
     /* What the tensors' names add to the module's. */
     const char *codes;
     const char *scales;
-    const char *other_scales;  /* What other tools call them, or NULL. */
-    const char *zeros;         /* NULL when there are none. */
-    const char *global;        /* NVFP4's scale for the whole matrix. */
-    int group;                 /* Columns that share a scale; 0 for a whole row. */
-    int block_rows;            /* FP8: rows that share a scale; 0 for all. */
-    int zero_offset;           /* GPTQ: what its stored zeros lack. */
-    bool may_lack_zeros;       /* Without their tensor, the codes are symmetric. */
-    bool has_activation_order; /* As the config says, which counts only for random weights. */
-    bool divides;              /* NVFP4: the global scales are divisors. */
+    const char *other_scales[2]; /* What other tools call them, or NULL. */
+    const char *zeros;           /* NULL when there are none. */
+    const char *global;          /* NVFP4's scale for the whole matrix. */
+    int group;                   /* Columns that share a scale; 0 for a whole row. */
+    int block_rows;              /* FP8: rows that share a scale; 0 for all. */
+    int zero_offset;             /* GPTQ: what its stored zeros lack. */
+    bool may_lack_zeros;         /* Without their tensor, the codes are symmetric. */
+    bool has_activation_order;   /* As the config says, which counts only for random weights. */
+    bool divides;                /* NVFP4: the global scales are divisors. */
     input_format input;
     const char *input_scale; /* NULL when `input` needs none. */
     const char *other_input_scale;
@@ -45,6 +45,7 @@ extern const quantisation_method fp8_method;
 extern const quantisation_method gptq_method;
 extern const quantisation_method modelopt_method;
 extern const quantisation_method mxfp4_method;
+extern const quantisation_method mxfp8_method;
 
 /* Whether a pattern from a config fits a module's name. */
 typedef bool name_test(const char *pattern, const char *module);
@@ -80,6 +81,8 @@ int int4_read_group(config_view settings, int usual_group);
 /* Sets FP8's input. A dynamic scale is for `columns` of a token, or with 0 for all. Other numbers
  * than kernels have leave it at 16 bits. */
 void fp8_set_input(weight_scheme *scheme, bool dynamic, int columns);
+/* Whether the settings of the methods fp8 and mxfp8 leave a module unquantised. */
+bool fp8_skips(config_view settings, const char *module);
 /* Reads [rows, columns] into the scheme. */
 void fp8_read_block(config_view settings, const char *key, weight_scheme *scheme);
 

@@ -1,6 +1,7 @@
 /* NVIDIA's ModelOpt: NVFP4 whose global scale multiplies, or FP8 with one scale for a matrix.
  * Both quantise the input in the same way, with a scale that was found beforehand, except that
- * W4A16_NVFP4 leaves it alone. MIXED_PRECISION lists the modules, each with its own algorithm. */
+ * W4A16_NVFP4 leaves it alone. It also has MXFP8. MIXED_PRECISION lists the modules, each with its
+ * own algorithm. */
 #include <limits.h>
 #include <strings.h>
 
@@ -20,11 +21,14 @@ static weight_scheme algorithm_scheme(config_view settings)
         scheme.global = ".weight_scale_2";
         if (config_integer(settings, "group_size", NVFP4_BLOCK, 1, INT_MAX) != NVFP4_BLOCK)
             config_refuse(settings, "group_size", MOEC_UNSUPPORTED, "NVFP4 has %d", NVFP4_BLOCK);
+    } else if (strcasecmp(algorithm, "MXFP8") == 0) {
+        scheme.format = &mxfp8_format;
     } else {
-        config_refuse(settings, "quant_algo", MOEC_UNSUPPORTED,
-                      "only NVFP4, W4A16_NVFP4 and FP8 are supported, also in MIXED_PRECISION");
+        config_refuse(
+            settings, "quant_algo", MOEC_UNSUPPORTED,
+            "only NVFP4, W4A16_NVFP4, FP8 and MXFP8 are supported, also in MIXED_PRECISION");
     }
-    scheme.input_scale = keeps_input ? NULL : ".input_scale";
+    scheme.input_scale = scheme.input == INPUT_16_BITS ? NULL : ".input_scale";
     return scheme;
 }
 

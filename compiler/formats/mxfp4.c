@@ -14,30 +14,35 @@ enum {
 /* The root mean square of uniform codes under scales of 1 and 1/2. */
 static const double RANDOM_SPREAD = 2.31;
 
+moec_status mx_bind_scales(matrix_binding binding, double code_spread, moec_error *err)
+{
+    const matrix_request *request = binding.request;
+    tensor_request scales = source_tensor_request(request, binding.source->scheme.scales,
+                                                  request->rows, request->columns / MX_BLOCK, 0);
+    scales.packed = PACKED_E8M0;
+    scales.random_high = SCALE_BIAS + roundf(log2f(source_random_scale(request, code_spread)));
+    scales.random_low = scales.random_high - 1;
+    return source_require(binding, scales, &binding.source->scales, err);
+}
+
 static moec_status bind_mxfp4(matrix_binding binding, moec_error *err)
 {
     const matrix_request *request = binding.request;
-    int blocks = request->columns / MXFP4_BLOCK;
+    int blocks = request->columns / MX_BLOCK;
     binding.matrix->format = WEIGHT_MXFP4;
 
     const weight_scheme *scheme = &binding.source->scheme;
     tensor_request codes =
         request->experts > 0
-            ? source_tensor_request(request, scheme->codes, request->rows, blocks, MXFP4_BLOCK / 2)
+            ? source_tensor_request(request, scheme->codes, request->rows, blocks, MX_BLOCK / 2)
             : source_tensor_request(request, scheme->codes, request->rows, request->columns / 2, 0);
-    codes.packed = PACKED_U8;
+    codes.packed = PACKED_NIBBLES;
     codes.random_high = UINT8_MAX;
     MOEC_TRY(source_require(binding, codes, &binding.source->values, err));
-
-    tensor_request scales =
-        source_tensor_request(request, scheme->scales, request->rows, blocks, 0);
-    scales.packed = PACKED_U8;
-    scales.random_high = SCALE_BIAS + roundf(log2f(source_random_scale(request, RANDOM_SPREAD)));
-    scales.random_low = scales.random_high - 1;
-    return source_require(binding, scales, &binding.source->scales, err);
+    return mx_bind_scales(binding, RANDOM_SPREAD, err);
 }
 
-const checkpoint_format mxfp4_format = {"MXFP4", 1, MXFP4_BLOCK, bind_mxfp4};
+const checkpoint_format mxfp4_format = {"MXFP4", 1, MX_BLOCK, bind_mxfp4};
 
 static weight_scheme mxfp4_scheme(config_view settings, const char *module)
 {
@@ -52,7 +57,7 @@ static moec_status read_mxfp4_run(const ir_matrix *matrix, matrix_rows rows, siz
                                   void *out_rows, moec_error *err)
 {
     const matrix_source *source = matrix->source;
-    size_t blocks = (size_t)matrix->columns / MXFP4_BLOCK;
+    size_t blocks = (size_t)matrix->columns / MX_BLOCK;
     const scaled_rows *all = out_rows;
     uint8_t *out_codes = all->codes + done * (size_t)matrix->columns / 2;
     uint8_t *out_scales = all->blocks + done * blocks;

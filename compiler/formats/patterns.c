@@ -158,5 +158,5 @@ bool modules_are_joined(const char *first, const char *second)
 
 bool module_is_head(const char *module)
 {
-    return name_ends_with("lm_head", module);
+    return name_ends_with("lm_head", module) || strcmp(module, "head") == 0;
 }

@@ -53,20 +53,31 @@ static moec_status check_rows(const ir_matrix *matrix, matrix_rows rows, moec_er
     return MOEC_OK;
 }
 
-/* Goes to the matrix that stores the first of the rows, and keeps those that follow it there. */
-static void find_run(const ir_matrix **matrix, matrix_rows *rows)
+/* Goes to the matrix that has the first of the rows in the stead of this one, and keeps those that
+ * follow it there. Gives NULL if this one stores them. */
+static const ir_matrix *find_holder(const ir_matrix *matrix, matrix_rows *rows)
 {
-    while ((*matrix)->source->viewed) {
-        row_runs runs = (*matrix)->source->runs;
+    const matrix_source *source = matrix->source;
+    row_runs runs = source->runs;
+    if (source->viewed) {
         int within = rows->first_row % runs.length;
         rows->first_row = runs.first + rows->first_row / runs.length * runs.period + within;
         rows->count = MOEC_MIN(rows->count, runs.length - within);
-        *matrix = (*matrix)->source->viewed;
+        return source->viewed;
     }
-    if ((*matrix)->source->experts) {
-        *matrix = (*matrix)->source->experts[rows->expert];
-        rows->expert = 0;
+    if (source->stacked) {
+        const ir_matrix *const *part = source->stacked;
+        for (; rows->first_row >= (*part)->rows; part++)
+            rows->first_row -= (*part)->rows;
+        rows->count = MOEC_MIN(rows->count, (*part)->rows - rows->first_row);
+        return *part;
     }
+    if (!source->experts && (!source->heads || source->transposed))
+        return NULL;
+    int expert = rows->expert;
+    rows->expert = 0;
+    rows->first_row += runs.first + expert * runs.period;
+    return source->experts ? source->experts[expert] : source->heads;
 }
 
 moec_status source_read_runs(const ir_matrix *matrix, matrix_rows rows, run_reader *read,
@@ -76,7 +87,8 @@ moec_status source_read_runs(const ir_matrix *matrix, matrix_rows rows, run_read
     for (int done = 0; done < rows.count;) {
         const ir_matrix *stored = matrix;
         matrix_rows run = {rows.expert, rows.first_row + done, rows.count - done};
-        find_run(&stored, &run);
+        for (const ir_matrix *holder; (holder = find_holder(stored, &run));)
+            stored = holder;
         MOEC_TRY(read(stored, run, (size_t)done, out_rows, err));
         done += run.count;
     }

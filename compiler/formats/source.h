@@ -4,15 +4,15 @@
 
 #include "compiler/formats/methods.h"
 
-enum {
-    FP8_BLOCK_ROW_MULTIPLE = 8 /* CUDA kernels keep one scale for so many rows. */
-};
+/* The root mean square of random E4M3 elements. */
+#define FP8_RANDOM_SPREAD 13.5
 
 /* Row r of the matrix is stored row first_row + r * row_step, of stored_rows for each expert. A
  * matrix with a `group` has all of its tensors' rows. */
 typedef struct matrix_source {
-    /* With one of these five, the rows come from other matrices, and there are no tensors. */
+    /* With one of these six, the rows come from other matrices, and there are no tensors. */
     const ir_matrix *const *experts; /* Each expert's own. */
+    const ir_matrix *const *stacked; /* The matrices whose rows it has, one after another. */
     const ir_matrix *widened;        /* The quantised matrix whose values this one has in BF16. */
     const ir_matrix *narrowed;       /* The matrix whose values this one has in fewer bits. */
     const ir_matrix *viewed;         /* The matrix whose `runs` this one has. */
@@ -62,6 +62,7 @@ extern const checkpoint_format float_format;
 extern const checkpoint_format fp8_format;
 extern const checkpoint_format gptq_format;
 extern const checkpoint_format mxfp4_format;
+extern const checkpoint_format mxfp8_format;
 extern const checkpoint_format nvfp4_format;
 
 typedef struct {
@@ -80,6 +81,11 @@ MOEC_MUST_USE moec_status source_require(matrix_binding binding, tensor_request 
 MOEC_MUST_USE moec_status source_bind_input(matrix_binding binding, moec_arena *arena,
                                             moec_error *err);
 
+/* These require the E4M3 codes, and the exponents for codes with this root mean square. */
+MOEC_MUST_USE moec_status fp8_bind_codes(matrix_binding binding, moec_error *err);
+MOEC_MUST_USE moec_status mx_bind_scales(matrix_binding binding, double code_spread,
+                                         moec_error *err);
+
 /* The scale that gives random codes with this root mean square the request's gain. */
 float source_random_scale(const matrix_request *request, double code_spread);
 
@@ -88,7 +94,7 @@ float source_random_scale(const matrix_request *request, double code_spread);
 tensor_request source_tensor_request(const matrix_request *request, const char *name, int first,
                                      int second, int third);
 
-/* Reads rows that follow each other in a matrix which is neither a view nor a list of experts.
+/* Reads rows that follow each other in a matrix which is neither a view nor a list of others.
  * `done` rows have been written to `out_rows` before these. */
 typedef moec_status run_reader(const ir_matrix *stored, matrix_rows rows, size_t done,
                                void *out_rows, moec_error *err);
@@ -114,8 +120,8 @@ MOEC_MUST_USE moec_status source_widen(matrix_loader *loader, widening_reason re
 MOEC_MUST_USE moec_status source_read_widened(const ir_matrix *stored, matrix_rows rows,
                                               uint16_t *out_values, moec_error *err);
 
-MOEC_MUST_USE moec_status source_read_head(const ir_matrix *matrix, matrix_rows rows,
-                                           uint16_t *out_values, moec_error *err);
+MOEC_MUST_USE moec_status source_read_transposed_head(const ir_matrix *matrix, matrix_rows rows,
+                                                      uint16_t *out_values, moec_error *err);
 
 MOEC_MUST_USE moec_status source_read_narrowed(const ir_matrix *matrix, matrix_rows rows,
                                                scaled_rows out_rows, moec_error *err);

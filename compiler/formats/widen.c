@@ -1,16 +1,11 @@
 /* Quantised matrices that no kernel can read as they are, dequantised to BF16 while they are
  * packed. CUDA kernels round a dequantised weight in the same way, so the cost is memory and speed.
  */
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "compiler/formats/source.h"
 #include "runtime/base/numbers.h"
-
-enum {
-    E8M0_BIAS = 127
-};
 
 static float e2m1_value(unsigned code)
 {
@@ -18,23 +13,15 @@ static float e2m1_value(unsigned code)
     return code & 8 ? -MAGNITUDES[code & 7] : MAGNITUDES[code & 7];
 }
 
-static float e4m3_value(unsigned code)
-{
-    unsigned exponent = code >> 3 & 15;
-    unsigned mantissa = code & 7;
-    unsigned units = exponent == 0 ? mantissa : (8 + mantissa) << (exponent - 1);
-    return (code & 0x80 ? -0x1p-9F : 0x1p-9F) * (float)units;
-}
-
 static float weight_at(weight_format format, scaled_rows row, size_t column, size_t group)
 {
-    if (format == WEIGHT_FP8 || format == WEIGHT_FP8_BLOCK)
-        return e4m3_value(row.codes[column]) * row.scales[group];
+    if (weight_is_e4m3(format))
+        return e4m3_to_float(row.codes[column]) * row.scales[group];
     unsigned code = row.codes[column / 2] >> (column % 2 * 4) & 15;
     if (format == WEIGHT_MXFP4)
-        return ldexpf(e2m1_value(code), row.blocks[column / MXFP4_BLOCK] - E8M0_BIAS);
+        return e2m1_value(code) * e8m0_to_float(row.blocks[column / MX_BLOCK]);
     if (format == WEIGHT_NVFP4)
-        return e2m1_value(code) * e4m3_value(row.blocks[column / NVFP4_BLOCK]) * row.scales[0];
+        return e2m1_value(code) * e4m3_to_float(row.blocks[column / NVFP4_BLOCK]) * row.scales[0];
     return (float)((int)code - row.blocks[group]) * row.scales[group];
 }
 

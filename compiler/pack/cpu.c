@@ -3,7 +3,7 @@
 #include "compiler/pack/pack.h"
 #include "compiler/pack/rows.h"
 
-_Static_assert((int)PANEL_SCALE_COLUMNS == MXFP4_BLOCK && (int)PANEL_NVFP4_COLUMNS == NVFP4_BLOCK,
+_Static_assert((int)PANEL_SCALE_COLUMNS == MX_BLOCK && (int)PANEL_NVFP4_COLUMNS == NVFP4_BLOCK,
                "scales are kept as they are");
 
 /* Gives each of four codes a byte of its own. */

@@ -15,5 +15,7 @@ MOEC_MUST_USE moec_status pack_strips(const stored_weight *weight, unit_range ra
                                       void *out_units, moec_error *err);
 MOEC_MUST_USE moec_status pack_for_cpu(const stored_weight *weight, unit_range range,
                                        void *out_units, moec_error *err);
+MOEC_MUST_USE moec_status pack_table(const stored_weight *weight, unit_range range, void *out_units,
+                                     moec_error *err);
 
 #endif

@@ -132,19 +132,24 @@ static void clear_nibbles(plain_strip *strip, int row, int column, int count)
     memset(strip->codes + (size_t)row * strip->code_pitch + column / 2, 0, (size_t)count / 2);
 }
 
+static void place_exponent(int row, int block, uint32_t exponent, uint32_t *out)
+{
+    uint32_t placed = exponent << (row / HALF_STRIP * 16 + block % 2 * 8);
+    out[block / 2 * HALF_STRIP + row % HALF_STRIP] |= placed << 7 | placed >> 25;
+}
+
 /* Moves a row's largest scale into its factor. A block more than 2^126 below that is lost, as it
  * would be in any FP32 sum. */
 static void pack_mxfp4_scales(plain_strip *strip, int row, uint32_t *out)
 {
     const source_row *source = &strip->rows[row];
     int largest = 1; /* Keeps the factor a normal number. */
-    for (int i = 0; i < source->columns / MXFP4_BLOCK; i++)
+    for (int i = 0; i < source->columns / MX_BLOCK; i++)
         largest = MOEC_MAX(largest, source->blocks[i]);
     strip->factor_and_bias[row][0] = bf16_to_float((uint16_t)(largest << 7));
     for (int block = 0; block < 2 * strip->tiles; block++) {
-        int scale = block_at(source, block * MXFP4_BLOCK, MXFP4_BLOCK) - largest + STRIP_UNIT_SCALE;
-        uint32_t placed = (uint32_t)MOEC_MAX(scale, 0) << (row / HALF_STRIP * 16 + block % 2 * 8);
-        out[block / 2 * HALF_STRIP + row % HALF_STRIP] |= placed << 7 | placed >> 25;
+        int scale = block_at(source, block * MX_BLOCK, MX_BLOCK) - largest + STRIP_UNIT_SCALE;
+        place_exponent(row, block, (uint32_t)MOEC_MAX(scale, 0), out);
     }
 }
 
@@ -202,6 +207,16 @@ static void pack_fp8_scales(plain_strip *strip, int row, uint32_t *out)
     }
 }
 
+static void pack_mxfp8_scales(plain_strip *strip, int row, uint32_t *out)
+{
+    float factor = strip->factor_and_bias[row][0] = take_out_power(strip, row) / 2;
+    for (int block = 0; block < 2 * strip->tiles; block++) {
+        float scale = scale_at(&strip->rows[row], block * MX_BLOCK) / factor;
+        int exponent = scale > 0 ? STRIP_MXFP8_UNIT_SCALE + ilogbf(scale) : 0;
+        place_exponent(row, block, (uint32_t)MOEC_MAX(exponent, 0), out);
+    }
+}
+
 static void pack_int8_scales(plain_strip *strip, int row, uint32_t *out)
 {
     float power = take_out_power(strip, row);
@@ -256,6 +271,8 @@ static void pack_row_scales(int format, plain_strip *strip, int row, uint32_t *o
         strip->factor_and_bias[row][0] = scale_at(&strip->rows[row], 0);
     else if (format == FORMAT_FP8_BLOCK)
         pack_fp8_scales(strip, row, out);
+    else if (format == FORMAT_MXFP8)
+        pack_mxfp8_scales(strip, row, out);
     else if (format == FORMAT_INT8)
         pack_int8_scales(strip, row, out);
     else if (format == FORMAT_NVFP4)
@@ -272,7 +289,7 @@ void pack_tiles(int format, plain_strip *strip, uint8_t *out)
         pack_row_scales(format, strip, row, (uint32_t *)scales);
     if (format == FORMAT_BF16)
         pack_bf16(strip, (uint32_t *)out);
-    else if (format == FORMAT_FP8 || format == FORMAT_FP8_BLOCK)
+    else if (format == FORMAT_FP8 || format == FORMAT_FP8_BLOCK || format == FORMAT_MXFP8)
         pack_bytes(strip, four_codes, (uint32_t *)out);
     else if (format == FORMAT_INT8)
         pack_bytes(strip, four_integers, (uint32_t *)out);

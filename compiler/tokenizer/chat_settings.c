@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/tokenizer/own_templates.h"
 #include "runtime/base/file.h"
 #include "runtime/base/json.h"
 #include "runtime/chat/jinja/jinja.h"
@@ -12,7 +13,8 @@ static const char *const token_names[] = {"bos_token", "eos_token", "unk_token",
 
 typedef struct {
     const char *folder;
-    moec_bytes path; /* Of the file that was asked for last. */
+    const char *own_template; /* May be NULL. */
+    moec_bytes path;          /* Of the file that was asked for last. */
     cJSON *settings;
 } collector;
 
@@ -126,9 +128,13 @@ static moec_status add_templates(collector *collect, moec_error *err)
         status = add_templates_of(collect, root, err);
         cJSON_Delete(root);
     }
-    if (status == MOEC_NOT_FOUND)
+    if (status != MOEC_NOT_FOUND)
+        return status;
+    if (!collect->own_template)
         return moec_fail(err, status, "%s has no chat template", collect->folder);
-    return status;
+    return cJSON_AddStringToObject(collect->settings, "template", collect->own_template)
+               ? MOEC_OK
+               : moec_out_of_memory(err);
 }
 
 /* Adds the tokens that the file names and `variables` still lacks. */
@@ -161,9 +167,11 @@ static moec_status collect_all(collector *collect, moec_bytes *out_settings, moe
     return bytes_check(out_settings, err);
 }
 
-moec_status chat_settings_build(const char *folder, moec_bytes *out_settings, moec_error *err)
+moec_status chat_settings_build(const char *folder, const char *family, moec_bytes *out_settings,
+                                moec_error *err)
 {
-    collector collect = {.folder = folder, .settings = cJSON_CreateObject()};
+    collector collect = {
+        .folder = folder, .own_template = own_template(family), .settings = cJSON_CreateObject()};
     moec_status status =
         collect.settings ? collect_all(&collect, out_settings, err) : moec_out_of_memory(err);
     cJSON_Delete(collect.settings);

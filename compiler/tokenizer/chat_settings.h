@@ -4,9 +4,10 @@
 
 #include "runtime/base/bytes.h"
 
-/* Writes the JSON that chat_format_open reads. MOEC_NOT_FOUND when `folder` has no template;
- * MOEC_UNSUPPORTED when the one it has is empty, or the runtime cannot parse it. */
-MOEC_MUST_USE moec_status chat_settings_build(const char *folder, moec_bytes *out_settings,
-                                              moec_error *err);
+/* Writes the JSON that chat_format_open reads. MOEC_NOT_FOUND when neither `folder` nor moec has a
+ * template for the family, which may be NULL; MOEC_UNSUPPORTED when the one it has is empty, or the
+ * runtime cannot parse it. */
+MOEC_MUST_USE moec_status chat_settings_build(const char *folder, const char *family,
+                                              moec_bytes *out_settings, moec_error *err);
 
 #endif

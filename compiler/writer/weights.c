@@ -74,6 +74,8 @@ static moec_status pack_piece(const piece *part, void *out_data, moec_error *err
         return pack_strips(weight, part->range, out_data, err);
     if (weight && weight->layout == LAYOUT_CPU)
         return pack_for_cpu(weight, part->range, out_data, err);
+    if (weight && weight->layout == LAYOUT_TABLE)
+        return pack_table(weight, part->range, out_data, err);
     memset(out_data, 0, part->extent.bytes);
     if (weight)
         memcpy(out_data, weight->vector->values, (size_t)weight->vector->size * sizeof(float));

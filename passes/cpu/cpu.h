@@ -12,6 +12,7 @@ static inline panel_format cpu_panel_format(weight_format format)
         [WEIGHT_INT4] = PANEL_INT4,   [WEIGHT_INT4_FINE] = PANEL_INT4,
         [WEIGHT_FP8] = PANEL_FP8,     [WEIGHT_FP8_BLOCK] = PANEL_FP8,
         [WEIGHT_NVFP4] = PANEL_NVFP4, [WEIGHT_INT8] = PANEL_INT8,
+        [WEIGHT_MXFP8] = PANEL_FP8,
     };
     return formats[format];
 }

@@ -16,7 +16,7 @@ cpu_cache cpu_cache_of(const lowering *lower, const ir_op *op)
     const ir_state *cache = lower_state(lower, op);
     return (cpu_cache){
         .kind = lower_cache_kind(lower, op),
-        .kv_heads = cache->kind == IR_LATENTS ? 1 : cache->heads,
+        .kv_heads = cache->kind == IR_KEYS_AND_VALUES ? cache->heads : 1,
         .head_size = cache->type.width,
         .skips_first = cache->skips_first,
     };

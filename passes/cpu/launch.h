@@ -27,7 +27,16 @@ op_lowering cpu_lower_commit;
 op_lowering cpu_lower_head_linear;
 op_lowering cpu_lower_append_latent;
 op_lowering cpu_lower_attend_latent;
+
+/* sparse.c */
+op_lowering cpu_lower_append_entry;
+op_lowering cpu_lower_look_back;
 op_lowering cpu_lower_choose_keys;
+op_lowering cpu_lower_sparse_attention;
+
+/* streams.c */
+op_lowering cpu_lower_weigh_streams;
+op_lowering cpu_lower_join_streams;
 
 /* drafts.c */
 op_lowering cpu_lower_hidden_states;

@@ -32,6 +32,45 @@ static void lower_embed(lowering *lower, const ir_op *op)
         scale_result(lower, op);
 }
 
+static void lower_token(lowering *lower, const ir_op *op)
+{
+    cpu_token_arguments arguments = {0};
+    module_launch *launch = CPU_LAUNCH(lower, "token");
+    CPU_READS(launch, step, lower_buffer(PLAN_BUFFER_STEP));
+    CPU_READS(launch, slots, lower_buffer(PLAN_BUFFER_SLOTS));
+    CPU_WRITES(launch, output, lower_output(lower, op->outputs[0]));
+}
+
+static operand hash_ngrams(lowering *lower, const ir_op *op, int all_heads)
+{
+    cpu_hash_ngrams_arguments arguments = {.length = lower_width(lower, op->inputs[0]),
+                                           .heads = op->as.ngrams.heads,
+                                           .end_token = op->as.ngrams.end_token};
+    operand table_rows =
+        lower_temporary(lower, "table_rows", (uint64_t)lower->rows * all_heads * sizeof(int));
+    module_launch *launch = CPU_LAUNCH(lower, "hash_ngrams");
+    CPU_READS(launch, rows, lower->step);
+    CPU_READS(launch, tokens, lower_input(lower, op->inputs[0]));
+    CPU_READS(launch, terms, lower_weight(op->stored_vectors[0]));
+    CPU_WRITES(launch, table_rows, table_rows);
+    return table_rows;
+}
+
+static void lower_ngrams(lowering *lower, const ir_op *op)
+{
+    const ir_matrix *table = op->matrices[0];
+    cpu_look_up_arguments arguments = {.heads = lower_width(lower, op->outputs[0]) / table->columns,
+                                       .columns = table->columns,
+                                       .row_bytes = (int)op->stored_matrices[0]->unit_bytes,
+                                       .is_fp8 = table->format == WEIGHT_FP8};
+    operand table_rows = hash_ngrams(lower, op, arguments.heads);
+    module_launch *launch = CPU_LAUNCH(lower, "look_up");
+    CPU_READS(launch, rows, lower->step);
+    CPU_READS(launch, table_rows, table_rows);
+    CPU_READS(launch, table, lower_weight(op->stored_matrices[0]));
+    CPU_WRITES(launch, output, lower_output(lower, op->outputs[0]));
+}
+
 static void lower_row_kernel(lowering *lower, const ir_op *op)
 {
     row_arguments arguments = lower_row_arguments(lower, op);
@@ -103,6 +142,7 @@ void cpu_lower_op(lowering *lower, const ir_op *op)
 {
     static op_lowering *const lowerings[IR_OPCODES] = {
         [IR_EMBED] = lower_embed,
+        [IR_TOKEN] = lower_token,
         [IR_POSITION] = lower_row_kernel,
         [IR_LINEAR] = lower_linear,
         [IR_APPEND] = lower_append,
@@ -110,7 +150,15 @@ void cpu_lower_op(lowering *lower, const ir_op *op)
         [IR_HEAD_LINEAR] = cpu_lower_head_linear,
         [IR_APPEND_LATENT] = cpu_lower_append_latent,
         [IR_ATTEND_LATENT] = cpu_lower_attend_latent,
-        [IR_APPEND_INDEX] = cpu_lower_append_latent,
+        [IR_GROUP_LINEAR] = cpu_lower_head_linear,
+        [IR_APPEND_ENTRY] = cpu_lower_append_entry,
+        [IR_ATTEND_CHOSEN] = cpu_lower_sparse_attention,
+        [IR_ATTEND_CHOSEN_LATENTS] = cpu_lower_sparse_attention,
+        [IR_ATTEND_ENTRIES] = cpu_lower_sparse_attention,
+        [IR_LOOK_BACK] = cpu_lower_look_back,
+        [IR_NGRAMS] = lower_ngrams,
+        [IR_WEIGH_STREAMS] = cpu_lower_weigh_streams,
+        [IR_JOIN_STREAMS] = cpu_lower_join_streams,
         [IR_CHOOSE_KEYS] = cpu_lower_choose_keys,
         [IR_EXPERTS] = lower_experts,
         [IR_RECUR] = cpu_lower_recurrence,

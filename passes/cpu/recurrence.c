@@ -39,6 +39,7 @@ static module_launch *launch_update(lowering *lower, const ir_op *op, const char
         .key_size = shape->key_size,
         .value_size = shape->value_size,
         .grouped = shape->grouped,
+        .decay_floor = shape->decay_floor,
     };
     module_launch *launch = CPU_LAUNCH(lower, name);
     CPU_READS(launch, step, lower_buffer(PLAN_BUFFER_STEP));
@@ -65,8 +66,8 @@ static recurrence_inputs kept_inputs(const lowering *lower, const ir_op *op)
     kept.convolved = lower_offset(kept.rows, wide);
     kept.decay_logits = lower_offset(kept.convolved, wide);
     if (op->inputs[RECUR_STRENGTH] != IR_NONE)
-        kept.strength_logits =
-            lower_offset(kept.decay_logits, value_bytes(lower, shape->value_heads));
+        kept.strength_logits = lower_offset(
+            kept.decay_logits, value_bytes(lower, lower_width(lower, op->inputs[RECUR_DECAY])));
     return kept;
 }
 
@@ -96,7 +97,8 @@ void cpu_lower_recurrence(lowering *lower, const ir_op *op)
     recurrence_inputs kept = kept_inputs(lower, op);
     keep_drafts(lower, inputs.rows, kept.rows, columns);
     keep_drafts(lower, inputs.convolved, kept.convolved, columns);
-    keep_drafts(lower, inputs.decay_logits, kept.decay_logits, op->as.recur.value_heads);
+    keep_drafts(lower, inputs.decay_logits, kept.decay_logits,
+                lower_width(lower, op->inputs[RECUR_DECAY]));
     keep_drafts(lower, inputs.strength_logits, kept.strength_logits, op->as.recur.value_heads);
 }
 

@@ -10,6 +10,7 @@
 typedef struct {
     const char *role;
     const stored_weight *weight;
+    int parts; /* The products of an IR_GROUP_LINEAR, or 1. */
     int source;
     operand step;
     bool may_split;
@@ -85,7 +86,7 @@ static const char *role_in_model(const lowering *lower, const ir_op *op)
         return lower->function->role == IR_HEAD ? "logits" : "router";
     ir_opcode source = ir_writer(lower->function, op->inputs[0])->code;
     if (source == IR_ATTEND || source == IR_FINISH_AND_ATTEND || source == IR_RECUR ||
-        source == IR_HEAD_LINEAR)
+        source == IR_HEAD_LINEAR || source == IR_ATTEND_CHOSEN)
         return "out";
     if (source != IR_LINEAR_GLU && source != IR_GLU)
         return "linear";
@@ -115,6 +116,7 @@ static dense_product describe(lowering *lower, const ir_op *op)
     dense_product product = {
         .role = role_of(lower, op),
         .weight = op->stored_matrices[0],
+        .parts = 1,
         .source = SOURCE_STEP_ROWS,
         .step = lower->step,
         .may_split = ends_a_branch(lower, op),
@@ -132,7 +134,8 @@ static dense_product describe(lowering *lower, const ir_op *op)
 
 static launch_shape shape_of(const dense_product *product, uint64_t x, uint64_t y)
 {
-    return (launch_shape){product->role, {x, y}, {.weight_bytes = needed_bytes(product->weight)}};
+    uint64_t bytes = needed_bytes(product->weight) * (uint64_t)product->parts;
+    return (launch_shape){product->role, {x, y}, {.weight_bytes = bytes}};
 }
 
 static matvec_constants choose_matvec(lowering *lower, const dense_product *product,
@@ -147,6 +150,7 @@ static matvec_constants choose_matvec(lowering *lower, const dense_product *prod
         .normed = product->input.squares.kind != OPERAND_NONE,
         .strips = shape->strips,
         .row_warps = tiling.row_warps,
+        .parts = product->parts,
     };
     cuda_override(lower, &matvec_template, product->role, &constants);
     return constants;
@@ -157,7 +161,7 @@ static void lower_as_matvec(lowering *lower, const dense_product *product,
 {
     matvec_constants constants = choose_matvec(lower, product, shape);
     uint64_t blocks = divide_up((uint64_t)constants.strips, (uint64_t)constants.row_warps);
-    launch_matvec(lower, shape_of(product, blocks, 1), constants,
+    launch_matvec(lower, shape_of(product, blocks, (uint64_t)product->parts), constants,
                   (matvec_arguments){
                       .step = product->step,
                       .weights = lower_weight(product->weight),
@@ -183,7 +187,8 @@ static void launch_dense_gemm(lowering *lower, const dense_product *product,
     uint64_t token_blocks =
         divide_up((uint64_t)lower->rows, (uint64_t)gemm_block_tokens(&constants));
     launch_shape shape = shape_of(product, token_blocks, gemm_strip_blocks(&constants));
-    shape.grid[2] = (uint64_t)constants.splits;
+    shape.grid[2] = (uint64_t)constants.splits * (uint64_t)product->parts;
+    constants.parts = product->parts;
     constants.epilogue = product->output.constants;
     launch_gemm(lower, shape, constants, gemm_arguments_of(product));
 }
@@ -281,6 +286,35 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
         lower_as_matvec(lower, &product, &shape);
     else if (takes_persistent(&product, &shape, varies))
         lower_as_persistent(lower, &product, &shape);
+    else
+        lower_as_gemm(lower, &product, &shape);
+}
+
+void cuda_lower_group_linear(lowering *lower, const ir_op *op)
+{
+    const ir_matrix *matrix = op->matrices[0];
+    if (matrix->columns % TILE_COLUMNS != 0 || matrix->rows % STRIP_ROWS != 0)
+        lower_fail(lower, MOEC_UNSUPPORTED,
+                   "%s takes groups of %d to %d: CUDA targets need multiples of %d and %d; "
+                   "--target cpu takes any",
+                   matrix->name, matrix->columns, matrix->rows, TILE_COLUMNS, STRIP_ROWS);
+    dense_product product = {
+        .role = "groups",
+        .weight = op->stored_matrices[0],
+        .parts = matrix->experts,
+        .source = SOURCE_STEP_ROWS,
+        .step = lower->step,
+        .input = cuda_value_as_input(lower, op->inputs[0]),
+        .output = {{EPILOGUE_FLOATS, matrix->rows},
+                   {.floats = lower_output(lower, op->outputs[0])}},
+    };
+    /* Each product is tiled for its share of the card. */
+    moec_target share = *lower->module->options.target;
+    share.multiprocessors = MOEC_MAX(share.multiprocessors / product.parts, 1);
+    matrix_shape shape = matrix_shape_of(lower, product.weight, lower->rows);
+    shape.target = &share;
+    if (matvec_takes(shape.target, shape.tokens, shape.tiles) && prefers_matvec(&shape))
+        lower_as_matvec(lower, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);
 }

@@ -1,31 +1,10 @@
 /* Sends each operation to its kernels, and lowers the small ones. */
 #include "passes/cuda/cuda.h"
 #include "passes/cuda/parts.h"
-#include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/values.h"
 #include "passes/lower/backend.h"
+#include "runtime/base/numbers.h"
 #include "templates/common/modes.h"
-
-static void lower_embed(lowering *lower, const ir_op *op)
-{
-    const ir_matrix *table = op->matrices[0];
-    if (table->format != WEIGHT_BF16)
-        lower_fail(lower, MOEC_UNSUPPORTED, "%s: an embedding in %s has no CUDA kernel",
-                   table->name, weight_format_name(table->format));
-    launch_embed(lower, cuda_row_shape(lower, table->columns),
-                 (embed_constants){.tiles = tile_count(table->columns),
-                                   .scaled = op->as.embed.factor != 1,
-                                   .local_tokens = table->whole ? table->rows : 0,
-                                   .starts_norm = op->outputs[IR_EPILOGUE] != IR_NONE},
-                 (embed_arguments){
-                     .step = lower_buffer(PLAN_BUFFER_STEP),
-                     .slots = lower_buffer(PLAN_BUFFER_SLOTS),
-                     .table = lower_weight(op->stored_matrices[0]),
-                     .norm = cuda_norm_output(lower, op),
-                     .factor = op->as.embed.factor,
-                     .first_token = table->first_row,
-                 });
-}
 
 static void lower_position(lowering *lower, const ir_op *op)
 {
@@ -58,7 +37,9 @@ static void lower_sample(lowering *lower, const ir_op *op)
 void cuda_lower_op(lowering *lower, const ir_op *op)
 {
     static op_lowering *const lowerings[IR_OPCODES] = {
-        [IR_EMBED] = lower_embed,
+        [IR_EMBED] = cuda_lower_embed,
+        [IR_TOKEN] = cuda_lower_token,
+        [IR_NGRAMS] = cuda_lower_ngrams,
         [IR_POSITION] = lower_position,
         [IR_LINEAR] = cuda_lower_dense,
         [IR_APPEND] = cuda_lower_append,
@@ -66,7 +47,14 @@ void cuda_lower_op(lowering *lower, const ir_op *op)
         [IR_HEAD_LINEAR] = cuda_lower_head_linear,
         [IR_APPEND_LATENT] = cuda_lower_append_latent,
         [IR_ATTEND_LATENT] = cuda_lower_attend_latent,
-        [IR_APPEND_INDEX] = cuda_lower_append_index,
+        [IR_GROUP_LINEAR] = cuda_lower_group_linear,
+        [IR_APPEND_ENTRY] = cuda_lower_append_entry,
+        [IR_LOOK_BACK] = cuda_lower_look_back,
+        [IR_ATTEND_CHOSEN] = cuda_lower_attend_listed,
+        [IR_ATTEND_CHOSEN_LATENTS] = cuda_lower_attend_listed,
+        [IR_ATTEND_ENTRIES] = cuda_lower_attend_listed,
+        [IR_WEIGH_STREAMS] = cuda_lower_weigh_streams,
+        [IR_JOIN_STREAMS] = cuda_lower_join_streams,
         [IR_CHOOSE_KEYS] = cuda_lower_choose_keys,
         [IR_EXPERTS] = lower_experts,
         [IR_SAMPLE] = lower_sample,

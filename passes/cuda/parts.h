@@ -4,8 +4,14 @@
 
 #include "passes/cuda/values.h"
 
-/* dense.c: every operation that is one dense product. */
+/* tokens.c */
+op_lowering cuda_lower_embed;
+op_lowering cuda_lower_token;
+op_lowering cuda_lower_ngrams;
+
+/* dense.c: every operation that is one dense product, and several side by side. */
 op_lowering cuda_lower_dense;
+op_lowering cuda_lower_group_linear;
 
 /* sketch.c: in the place of the head's product, which `exact` would compute whole. */
 void cuda_lower_sketched(lowering *lower, const ir_op *op, matvec_constants exact,
@@ -32,11 +38,21 @@ op_lowering cuda_lower_attention;
 /* latents.c */
 op_lowering cuda_lower_head_linear;
 op_lowering cuda_lower_append_latent;
+
+/* latent_attention.c. The second takes every attention to some of the keys. */
 op_lowering cuda_lower_attend_latent;
+op_lowering cuda_lower_attend_listed;
+
+/* entries.c */
+op_lowering cuda_lower_append_entry;
+op_lowering cuda_lower_look_back;
 
 /* indexer.c */
-op_lowering cuda_lower_append_index;
 op_lowering cuda_lower_choose_keys;
+
+/* streams.c */
+op_lowering cuda_lower_weigh_streams;
+op_lowering cuda_lower_join_streams;
 
 /* ranks.c */
 op_lowering cuda_lower_all_reduce;

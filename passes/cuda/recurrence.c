@@ -32,6 +32,7 @@ static recurrence_constants constants_of(lowering *lower, const ir_op *op)
                    SCAN_VALUES, MAX_SIZE, MAX_GROUP);
     return (recurrence_constants){
         .corrects = shape->rule == RECUR_DELTA,
+        .by_channel = ir_recurrence_decays(shape) > 1,
         .key_heads = shape->key_heads,
         .value_heads = shape->value_heads,
         .key_size = shape->key_size,
@@ -55,13 +56,14 @@ static recurrence_data data_of(const lowering *lower, const ir_op *op)
         .convolution = lower_weight(op->stored_vectors[RECUR_CONVOLUTION]),
         .head_terms = lower_weight(op->stored_vectors[RECUR_HEAD_TERMS]),
         .states = lower_state_place(lower, op).rows,
+        .decay_floor = op->as.recur.decay_floor,
     };
 }
 
 static gated_norm_constants gating_constants(const lowering *lower, const ir_op *op)
 {
-    return (gated_norm_constants){op->as.recur.norm_size,
-                                  cuda_pitch(lower, op->inputs[RECUR_GATE])};
+    return (gated_norm_constants){op->as.recur.norm_size, cuda_pitch(lower, op->inputs[RECUR_GATE]),
+                                  op->as.recur.has_sigmoid_gate};
 }
 
 static gated_norm_data gating_data(const lowering *lower, const ir_op *op)
@@ -125,29 +127,54 @@ static chunk_data lower_preparation(lowering *lower, const ir_op *op,
     return chunks;
 }
 
-static void lower_prefill(lowering *lower, const ir_op *op, recurrence_constants recurrence)
+static launch_shape scan_shape(const lowering *lower, const ir_op *op)
+{
+    uint64_t slices = divide_up((uint64_t)lower_width(lower, op->outputs[0]), SCAN_VALUES);
+    uint64_t blocks = (uint64_t)SCAN_WAVES * lower->module->options.target->multiprocessors;
+    return (launch_shape){.grid = {slices, divide_up(blocks, slices)},
+                          .traffic = lower_state_traffic(lower, op)};
+}
+
+static void scan_in_chunks(lowering *lower, const ir_op *op, recurrence_constants recurrence,
+                           operand scanned)
 {
     const moec_target *target = lower->module->options.target;
-    uint64_t width = (uint64_t)lower_width(lower, op->outputs[0]);
-    uint64_t norm_size = (uint64_t)op->as.recur.norm_size;
     chunk_data chunks = lower_preparation(lower, op, recurrence);
-    operand output = lower_output(lower, op->outputs[0]);
-    operand scanned =
-        norm_size > 0 ? rows_of_bytes(lower, "scanned", width * sizeof(uint16_t)) : output;
     recur_scan_constants constants = {recurrence,
                                       .stages = target->shared_bytes >= TWO_STAGES_BYTES ? 2 : 1};
     cuda_override(lower, &recur_scan_template, NULL, &constants);
-    uint64_t slices = divide_up(width, SCAN_VALUES);
-    launch_shape launch = {
-        .grid = {slices, divide_up((uint64_t)SCAN_WAVES * target->multiprocessors, slices)},
-        .traffic = lower_state_traffic(lower, op)};
-    launch_recur_scan(lower, launch, constants,
+    launch_recur_scan(lower, scan_shape(lower, op), constants,
                       (recur_scan_arguments){data_of(lower, op), chunks, scanned});
+}
+
+static void scan_by_channel(lowering *lower, const ir_op *op, recurrence_constants recurrence,
+                            operand scanned)
+{
+    uint64_t heads = (uint64_t)recurrence.value_heads;
+    /* These are the floats of a ChannelToken, with its padding. */
+    uint64_t floats = 3 * (uint64_t)recurrence.key_size + (uint64_t)recurrence.value_size + 4;
+    operand tokens = rows_of_bytes(lower, "channel_tokens", heads * floats * sizeof(float));
+    launch_shape launch = {.grid = {(uint64_t)lower->rows, divide_up(heads, ROW_THREADS / 32)}};
+    launch_channel_prepare(lower, launch, (channel_prepare_constants){recurrence},
+                           (channel_prepare_arguments){data_of(lower, op), tokens});
+    launch_channel_scan(lower, scan_shape(lower, op),
+                        (channel_scan_constants){recurrence, {STATE_WARPS}},
+                        (channel_scan_arguments){data_of(lower, op), tokens, scanned});
+}
+
+static void lower_prefill(lowering *lower, const ir_op *op, recurrence_constants recurrence)
+{
+    uint64_t width = (uint64_t)lower_width(lower, op->outputs[0]);
+    uint64_t norm_size = (uint64_t)op->as.recur.norm_size;
+    operand output = lower_output(lower, op->outputs[0]);
+    operand scanned =
+        norm_size > 0 ? rows_of_bytes(lower, "scanned", width * sizeof(uint16_t)) : output;
+    (recurrence.by_channel ? scan_by_channel : scan_in_chunks)(lower, op, recurrence, scanned);
     if (norm_size == 0)
         return;
     uint64_t warp_norms = divide_up(GATE_WARP_COLUMNS, norm_size);
-    launch = (launch_shape){.grid = {(uint64_t)lower->rows,
-                                     divide_up(width / norm_size, warp_norms * ROW_THREADS / 32)}};
+    launch_shape launch = {.grid = {(uint64_t)lower->rows,
+                                    divide_up(width / norm_size, warp_norms * ROW_THREADS / 32)}};
     launch_recur_gate(
         lower, launch,
         (recur_gate_constants){.recurrence = recurrence, .gated_norm = gating_constants(lower, op)},

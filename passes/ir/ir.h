@@ -34,6 +34,7 @@ typedef struct {
     const ir_matrix *matrices[IR_MAX_MATRICES]; /* q, k, v or gate, up, down where it has three. */
     const ir_vector *vectors[IR_SLOTS];
     ir_id state;
+    ir_id other_state;
     ir_attributes as;
     int layer;
     /* From pass_lay_out_weights. */
@@ -120,6 +121,17 @@ static inline int ir_width(const ir_function *function, ir_id value)
 static inline const ir_state *ir_state_of(const ir_graph *graph, const ir_op *op)
 {
     return op->state == IR_NONE ? NULL : &graph->states.items[op->state];
+}
+
+static inline const ir_state *ir_other_state_of(const ir_graph *graph, const ir_op *op)
+{
+    return op->other_state == IR_NONE ? NULL : &graph->states.items[op->other_state];
+}
+
+/* Whether it reads only some rows of its matrix, and multiplies none. */
+static inline bool ir_looks_up(const ir_op *op)
+{
+    return ir_opcodes[op->code].sharding == SHARD_TABLE;
 }
 
 /* The experts that an IR_EXPERTS chooses from, on whichever rank they are. */

@@ -46,6 +46,7 @@ typedef enum {
     LAYOUT_FLOATS, /* A vector as f32, then zeros. One unit. */
     LAYOUT_CPU,    /* See runtime/cpu/. */
     LAYOUT_STRIPS, /* See templates/weights/strip.cuh. A unit is a strip. */
+    LAYOUT_TABLE,  /* A unit is a row: its BF16 values, or its E4M3 codes and then an f32 scale. */
 } weight_layout;
 
 /* How the rows of several matrices become the rows of one. */

@@ -1,307 +1,7 @@
-/* A row for each opcode, after the checks of their widths. */
+/* A row for each opcode. */
 #include "passes/ir/opcodes.h"
 
-/* The result is as wide as each input. */
-static bool same_widths(const ir_widths *widths)
-{
-    for (int i = 0; i < IR_MAX_OPERANDS; i++)
-        if (widths->inputs[i] != 0 && widths->inputs[i] != widths->outputs[0])
-            return false;
-    return true;
-}
-
-static bool is_whole_heads(int width, int head_size)
-{
-    return head_size > 0 && width % head_size == 0;
-}
-
-static bool embed_fits(const ir_widths *widths)
-{
-    return widths->outputs[0] == widths->matrices[0]->columns;
-}
-
-static bool position_fits(const ir_widths *widths)
-{
-    return widths->outputs[0] == widths->vectors[0];
-}
-
-static bool norm_fits(const ir_widths *widths)
-{
-    return same_widths(widths) && widths->vectors[0] == widths->outputs[0];
-}
-
-static bool head_norm_fits(const ir_widths *widths)
-{
-    int head_size = widths->as->head_norm.head_size;
-    return same_widths(widths) && widths->vectors[0] == head_size &&
-           is_whole_heads(widths->outputs[0], head_size);
-}
-
-static bool group_norm_fits(const ir_widths *widths)
-{
-    return norm_fits(widths) && is_whole_heads(widths->outputs[0], widths->as->head_norm.head_size);
-}
-
-static bool gated_rows_fit(const ir_widths *widths)
-{
-    return widths->inputs[0] == widths->outputs[0] && widths->inputs[1] == 1;
-}
-
-static bool maps(const ir_matrix *matrix, int input_width, int output_width)
-{
-    return matrix->columns == input_width && matrix->rows == output_width;
-}
-
-static bool linear_fits(const ir_widths *widths)
-{
-    return maps(widths->matrices[0], widths->inputs[0], widths->outputs[0]);
-}
-
-static bool rotation_fits(const ir_widths *widths)
-{
-    int head_size = widths->as->rotate.head_size;
-    return widths->inputs[0] == widths->outputs[0] && head_size == 2 * widths->inputs[1] &&
-           is_whole_heads(widths->outputs[0], head_size);
-}
-
-static bool partial_rotation_fits(const ir_widths *widths)
-{
-    int head_size = widths->as->rotate.head_size;
-    int rotated = widths->as->rotate.rotated;
-    return widths->inputs[0] == widths->outputs[0] && rotated == 2 * widths->inputs[1] &&
-           rotated < head_size && is_whole_heads(widths->outputs[0], head_size);
-}
-
-static bool recurrence_fits(const ir_widths *widths)
-{
-    const ir_recurrence *shape = &widths->as->recur;
-    int columns = ir_recurrence_columns(shape);
-    int width = shape->value_heads * shape->value_size;
-    bool is_delta = shape->rule == RECUR_DELTA;
-    bool is_gated = shape->norm_size > 0;
-    return shape->taps > 0 && is_whole_heads(shape->value_heads, shape->key_heads) &&
-           widths->inputs[RECUR_ROWS] == columns && widths->outputs[0] == width &&
-           widths->inputs[RECUR_DECAY] == shape->value_heads &&
-           widths->inputs[RECUR_STRENGTH] == (is_delta ? shape->value_heads : 0) &&
-           widths->inputs[RECUR_GATE] == (is_gated ? width : 0) &&
-           widths->vectors[RECUR_CONVOLUTION] == (shape->taps + 1) * columns &&
-           widths->vectors[RECUR_HEAD_TERMS] == RECUR_TERMS * shape->value_heads &&
-           (widths->vectors[RECUR_NORM] > 0) == is_gated &&
-           widths->state->type.width == ir_recurrence_state_floats(shape);
-}
-
-static bool hadamard_fits(const ir_widths *widths)
-{
-    int head_size = widths->as->hadamard.head_size;
-    return same_widths(widths) && is_whole_heads(widths->outputs[0], head_size) &&
-           (head_size & (head_size - 1)) == 0;
-}
-
-static bool temper_fits(const ir_widths *widths)
-{
-    return same_widths(widths) && widths->as->temper.period > 0;
-}
-
-static int key_width(const ir_state *cache)
-{
-    return cache->heads * cache->type.width;
-}
-
-static bool append_fits(const ir_widths *widths)
-{
-    return widths->inputs[0] == key_width(widths->state) && widths->inputs[1] == widths->inputs[0];
-}
-
-/* Each key head serves as many query heads, and each of those has a sink if any has. */
-static bool queries_fit(const ir_widths *widths)
-{
-    int sinks = widths->vectors[ATTENTION_SINKS];
-    return is_whole_heads(widths->outputs[0], key_width(widths->state)) &&
-           (sinks == 0 || sinks * widths->state->type.width == widths->outputs[0]);
-}
-
-static bool attend_fits(const ir_widths *widths)
-{
-    return same_widths(widths) && queries_fit(widths);
-}
-
-static bool head_linear_fits(const ir_widths *widths)
-{
-    const ir_matrix *matrix = widths->matrices[0];
-    int rotated = widths->as->latent.rotated;
-    return rotated == 2 * widths->inputs[1] && matrix->format == WEIGHT_BF16 && !matrix->has_bias &&
-           widths->inputs[0] == matrix->experts * (matrix->columns + rotated) &&
-           widths->outputs[0] == matrix->experts * (matrix->rows + rotated);
-}
-
-static bool append_latent_fits(const ir_widths *widths)
-{
-    int rotated = widths->as->latent.rotated;
-    return widths->inputs[0] == widths->state->type.width && rotated == 2 * widths->inputs[1] &&
-           widths->vectors[0] + rotated == widths->inputs[0] &&
-           widths->inputs[2] == widths->outputs[0] && widths->vectors[1] == widths->outputs[0];
-}
-
-static bool attend_latent_fits(const ir_widths *widths)
-{
-    int size = widths->state->type.width;
-    return is_whole_heads(widths->inputs[0], size) &&
-           widths->outputs[0] == widths->inputs[0] / size * (size - widths->as->latent.rotated);
-}
-
-static bool append_index_fits(const ir_widths *widths)
-{
-    int size = widths->state->type.width;
-    int rotated = widths->as->latent.rotated;
-    return widths->inputs[0] == size && widths->vectors[0] == size && widths->vectors[1] == size &&
-           rotated == 2 * widths->inputs[1] && rotated <= size;
-}
-
-static bool choose_keys_fits(const ir_widths *widths)
-{
-    return widths->inputs[0] == widths->inputs[1] * widths->state->type.width &&
-           widths->as->latent.rotated == 2 * widths->inputs[2];
-}
-
-static bool rule_fits(const ir_routing_rule *rule, int experts)
-{
-    if (rule->top_k < 1 || rule->top_k > experts)
-        return false;
-    return rule->groups == 0 || (experts % rule->groups == 0 && experts >= 2 * rule->groups &&
-                                 rule->top_groups <= rule->groups &&
-                                 rule->top_k <= rule->top_groups * (experts / rule->groups));
-}
-
-static bool shared_expert_fits(const ir_widths *widths)
-{
-    const ir_matrix *const *shared = widths->matrices + EXPERTS_SHARED_MATRICES;
-    int middle = widths->as->experts.shared * widths->matrices[2]->columns;
-    int gate = widths->inputs[EXPERTS_SHARED_GATE];
-    if (middle == 0)
-        return !shared[0] && gate == 0;
-    return shared[0] && shared[1] && shared[2] && maps(shared[0], widths->inputs[0], middle) &&
-           maps(shared[1], widths->inputs[0], middle) &&
-           maps(shared[2], middle, widths->outputs[0]) && gate <= 1;
-}
-
-static bool experts_fit(const ir_widths *widths)
-{
-    const ir_matrix *const *matrices = widths->matrices;
-    int experts = widths->inputs[1];
-    int middle = matrices[2]->columns;
-    for (int i = 0; i < EXPERTS_SHARED_MATRICES; i++)
-        if (ir_whole_matrix(matrices[i])->experts != experts ||
-            (widths->vectors[i] != 0 && widths->vectors[i] != experts))
-            return false;
-    return maps(matrices[0], widths->inputs[0], middle) &&
-           maps(matrices[1], widths->inputs[0], middle) &&
-           matrices[2]->rows == widths->outputs[0] && shared_expert_fits(widths) &&
-           rule_fits(&widths->as->experts.rule, experts);
-}
-
-static bool carry_fits(const ir_widths *widths)
-{
-    return widths->inputs[0] == widths->state->type.width;
-}
-
-static bool select_fits(const ir_widths *widths)
-{
-    return widths->outputs[0] == widths->state->type.width;
-}
-
-static bool join_fits(const ir_widths *widths)
-{
-    return widths->inputs[0] == widths->as->join.first_width &&
-           widths->inputs[0] + widths->inputs[1] == widths->outputs[0];
-}
-
-static bool recall_fits(const ir_widths *widths)
-{
-    return same_widths(widths) && select_fits(widths);
-}
-
-static bool pick_fits(const ir_widths *widths)
-{
-    return widths->vectors[0] == 0 || widths->vectors[0] == widths->inputs[0];
-}
-
-static bool dispatch_fits(const ir_widths *widths)
-{
-    return widths->inputs[0] == widths->outputs[0] && widths->inputs[1] == widths->outputs[1];
-}
-
-static bool return_fits(const ir_widths *widths)
-{
-    return widths->inputs[0] == widths->outputs[0];
-}
-
-static bool qkv_fits(const ir_widths *widths)
-{
-    int keys = key_width(widths->state);
-    return maps(widths->matrices[0], widths->inputs[0], widths->outputs[0]) &&
-           maps(widths->matrices[1], widths->inputs[0], keys) &&
-           maps(widths->matrices[2], widths->inputs[0], keys) && queries_fit(widths) &&
-           widths->as->qkv.head_size == widths->state->type.width &&
-           widths->as->qkv.head_size == 2 * widths->inputs[1];
-}
-
-static bool qkv_products_fit(const ir_widths *widths)
-{
-    int rows = 0;
-    for (int i = 0; i < 3; i++) {
-        const ir_matrix *matrix = widths->matrices[i];
-        if (matrix->columns != widths->inputs[0] ||
-            !is_whole_heads(matrix->rows, widths->as->qkv.head_size))
-            return false;
-        rows += matrix->rows;
-    }
-    const ir_matrix *further = widths->matrices[3];
-    return rows == widths->outputs[0] &&
-           (further ? maps(further, widths->inputs[0], widths->outputs[1]) : !widths->outputs[1]);
-}
-
-static bool linears_fit(const ir_widths *widths)
-{
-    for (int i = 0; i < IR_MAX_MATRICES; i++)
-        if (widths->matrices[i] ? !maps(widths->matrices[i], widths->inputs[0], widths->outputs[i])
-                                : widths->outputs[i] != 0)
-            return false;
-    return true;
-}
-
-static bool add_normed_fits(const ir_widths *widths)
-{
-    int width = widths->outputs[0];
-    for (int i = 0; i < ADD_NORMED_MOST_STARTED; i++)
-        if (widths->outputs[1 + i] != widths->vectors[ADD_NORMED_STARTED + i])
-            return false;
-    return same_widths(widths) && widths->vectors[ADD_NORMED_OUTER] == width &&
-           widths->vectors[ADD_NORMED_FIRST] == widths->inputs[2] &&
-           widths->vectors[ADD_NORMED_SECOND] == widths->inputs[2];
-}
-
-static bool finished_heads_fit(const ir_widths *widths)
-{
-    int head_size = widths->state->type.width;
-    int norm = widths->vectors[ATTENTION_QUERY_NORM];
-    return widths->inputs[0] == widths->outputs[0] + 2 * key_width(widths->state) &&
-           2 * widths->inputs[1] <= head_size &&
-           (widths->inputs[2] == 0 || widths->inputs[2] == widths->outputs[0]) &&
-           (widths->vectors[ATTENTION_VALUE_NORM] == 0 ||
-            widths->vectors[ATTENTION_VALUE_NORM] == norm) &&
-           (norm == 0 || norm == head_size) && norm == widths->vectors[ATTENTION_KEY_NORM] &&
-           queries_fit(widths);
-}
-
-static bool linear_glu_fits(const ir_widths *widths)
-{
-    return linear_fits(widths) && maps(widths->matrices[1], widths->inputs[0], widths->outputs[0]);
-}
-
-static bool select_linear_fits(const ir_widths *widths)
-{
-    return maps(widths->matrices[0], widths->state->type.width, widths->outputs[0]);
-}
+#include "passes/ir/widths.h"
 
 static const char *const scores[] = {"softmax", "sigmoid", "root_of_softplus", NULL};
 static const char *const activations[] = {"swish", "gelu", "squared_relu", NULL};
@@ -322,6 +22,11 @@ static const char *const recurrence_rules[] = {"delta", "state_space", NULL};
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define GLU_ATTRIBUTES(member) FLOAT(member, alpha), FLOAT(member, limit), FLOAT(member, up_offset)
+#define TURN_ATTRIBUTES(member)                                                                    \
+    INTEGER(member, first), INTEGER(member, rotated), INTEGER(member, adjacent)
+#define BLOCK_ATTRIBUTES(member) INTEGER(member, size), INTEGER(member, least_tail)
+#define SPARSE_ATTRIBUTES                                                                          \
+    FLOAT(sparse, scale), BLOCK_ATTRIBUTES(sparse.blocks), INTEGER(sparse, count)
 #define FINISHING_ATTRIBUTES                                                                       \
     FLOAT(attend, epsilon), INTEGER(attend, adjacent), INTEGER(attend.temper, period),             \
         FLOAT(attend.temper, factor), INTEGER(attend, hadamard)
@@ -330,6 +35,8 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
     [IR_EMBED] = {"embed", .outputs = {FORM_F32}, .matrices = 1,
                   .attributes = {FLOAT(embed, factor)}, .widths_agree = embed_fits,
                   .sharding = SHARD_TABLE, .reads_step = true, .starts_norm = true},
+
+    [IR_TOKEN] = {"token", .outputs = {FORM_F32}, .widths_agree = token_fits, .reads_step = true},
 
     [IR_POSITION] = {"position", .outputs = {FORM_ANGLES}, .vectors = 1,
                      .attributes = {FLOAT(position, factor)}, .widths_agree = position_fits,
@@ -348,7 +55,12 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
     [IR_GROUP_NORM] = {"group_norm", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
                        .vectors = 1,
                        .attributes = {INTEGER(head_norm, head_size), FLOAT(head_norm, epsilon)},
-                       .widths_agree = group_norm_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
+                       .widths_agree = group_norm_fits, .sharding = SHARD_BY_HEAD,
+                       .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_LAYER_NORM] = {"layer_norm", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
+                       .vectors = 2, .attributes = {FLOAT(norm, epsilon)},
+                       .widths_agree = layer_norm_fits, .row_kernel = ROW_KERNEL_BY_ROW},
 
     [IR_PERMUTE] = {"permute", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
                     .vectors = 1, .widths_agree = norm_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
@@ -375,6 +87,13 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                          .widths_agree = partial_rotation_fits, .sharding = SHARD_BY_HEAD,
                          .row_kernel = ROW_KERNEL_BY_COLUMN},
 
+    [IR_ROTATE_LAST] = {"rotate_last", .inputs = {FORMS_OF_NUMBERS, FORM_ANGLES},
+                        .outputs = {FORMS_OF_NUMBERS},
+                        .attributes = {INTEGER(rotate, head_size), INTEGER(rotate, rotated),
+                                       INTEGER(rotate, backwards)},
+                        .widths_agree = partial_rotation_fits, .sharding = SHARD_BY_HEAD,
+                        .row_kernel = ROW_KERNEL_BY_COLUMN},
+
     [IR_HADAMARD] = {"hadamard", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
                      .attributes = {INTEGER(hadamard, head_size)}, .widths_agree = hadamard_fits,
                      .sharding = SHARD_BY_HEAD, .row_kernel = ROW_KERNEL_BY_COLUMN},
@@ -390,37 +109,64 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
     [IR_ATTEND] = {"attend", .inputs = {FORM_BF16, FORMS_OF_FLOATS}, .optional_inputs = 1,
                    .outputs = {FORM_BF16}, .vectors = 1, .has_optional_vectors = true,
                    .state = IR_KEYS_AND_VALUES, .attributes = {FLOAT(attend, scale)},
-                   .widths_agree = attend_fits, .sharding = SHARD_ATTENTION, .reads_step = true},
+                   .widths_agree = attend_fits, .sharding = SHARD_ATTENTION,
+                   .only_reads_state = true, .reads_step = true},
 
     [IR_HEAD_LINEAR] = {"head_linear", .inputs = {FORMS_OF_FLOATS | FORM_BF16, FORM_ANGLES},
                         .optional_inputs = 1, .outputs = {FORM_BF16}, .matrices = 1,
                         .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent)},
                         .widths_agree = head_linear_fits, .sharding = SHARD_LATENT},
 
+    [IR_GROUP_LINEAR] = {"group_linear", .inputs = {FORM_BF16}, .outputs = {FORM_UNPADDED_F32},
+                         .matrices = 1, .widths_agree = group_linear_fits,
+                         .sharding = SHARD_LATENT},
+
     [IR_APPEND_LATENT] = {"append_latent",
                           .inputs = {FORMS_OF_FLOATS, FORM_ANGLES, FORMS_OF_FLOATS},
-                          .optional_inputs = 1, .outputs = {FORM_BF16}, .optional_outputs = 1,
+                          .optional_inputs = 2, .outputs = {FORM_BF16}, .optional_outputs = 1,
                           .vectors = 2, .has_optional_vectors = true, .state = IR_LATENTS,
                           .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent),
                                          FLOAT(latent, epsilon)},
                           .widths_agree = append_latent_fits, .reads_step = true},
 
-    [IR_ATTEND_LATENT] = {"attend_latent", .inputs = {FORM_BF16, FORM_F32}, .optional_inputs = 1,
-                          .outputs = {FORM_BF16}, .state = IR_LATENTS,
+    [IR_ATTEND_LATENT] = {"attend_latent", .inputs = {FORM_BF16}, .outputs = {FORM_BF16},
+                          .state = IR_LATENTS,
                           .attributes = {INTEGER(latent, rotated), FLOAT(latent, scale)},
                           .widths_agree = attend_latent_fits, .sharding = SHARD_LATENT,
-                          .reads_step = true},
+                          .only_reads_state = true, .reads_step = true},
 
-    [IR_APPEND_INDEX] = {"append_index", .inputs = {FORMS_OF_FLOATS, FORM_ANGLES}, .vectors = 2,
-                         .state = IR_LATENTS,
-                         .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent),
-                                        FLOAT(latent, epsilon)},
-                         .widths_agree = append_index_fits, .reads_step = true},
+    [IR_APPEND_ENTRY] = {"append_entry", .inputs = {FORMS_OF_FLOATS, FORMS_OF_FLOATS},
+                         .optional_inputs = 1, .vectors = 3, .has_optional_vectors = true,
+                         .state = IR_ENTRIES, .other_state = IR_ENTRIES,
+                         .attributes = {TURN_ATTRIBUTES(entry.turn), INTEGER(entry, overlaps),
+                                        FLOAT(entry, epsilon), FLOAT(entry, angle_factor)},
+                         .widths_agree = append_entry_fits, .reads_step = true},
 
-    [IR_CHOOSE_KEYS] = {"choose_keys", .inputs = {FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORM_ANGLES},
-                        .outputs = {FORM_F32}, .state = IR_LATENTS,
-                        .attributes = {INTEGER(latent, rotated), INTEGER(latent, adjacent)},
-                        .widths_agree = choose_keys_fits, .reads_step = true},
+    [IR_CHOOSE_KEYS] = {"choose_keys", .inputs = {FORMS_OF_FLOATS, FORM_ANGLES, FORMS_OF_FLOATS},
+                        .optional_inputs = 2, .outputs = {FORM_F32}, .state = IR_ENTRIES,
+                        .attributes = {TURN_ATTRIBUTES(choice.turn),
+                                       BLOCK_ATTRIBUTES(choice.blocks), INTEGER(choice, by_head)},
+                        .widths_agree = choose_keys_fits, .only_reads_state = true,
+                        .reads_step = true},
+
+    [IR_ATTEND_CHOSEN] = {"attend_chosen", .inputs = {FORM_BF16, FORM_F32}, .outputs = {FORM_BF16},
+                          .state = IR_KEYS_AND_VALUES,
+                          .attributes = {SPARSE_ATTRIBUTES, INTEGER(sparse, by_head),
+                                         INTEGER(sparse, first_list)},
+                          .widths_agree = attend_chosen_fits, .sharding = SHARD_ATTENTION,
+                          .only_reads_state = true, .reads_step = true},
+
+    [IR_ATTEND_CHOSEN_LATENTS] =
+        {"attend_chosen_latents", .inputs = {FORM_BF16, FORM_F32}, .outputs = {FORM_BF16},
+         .state = IR_LATENTS, .attributes = {SPARSE_ATTRIBUTES, INTEGER(sparse, rotated)},
+         .widths_agree = attend_chosen_latents_fits, .sharding = SHARD_LATENT,
+         .only_reads_state = true, .reads_step = true},
+
+    [IR_ATTEND_ENTRIES] = {"attend_entries", .inputs = {FORM_BF16, FORM_F32}, .optional_inputs = 1,
+                           .outputs = {FORM_BF16}, .vectors = 1, .has_optional_vectors = true,
+                           .state = IR_ENTRIES, .other_state = IR_ENTRIES,
+                           .attributes = {SPARSE_ATTRIBUTES}, .widths_agree = attend_entries_fits,
+                           .sharding = SHARD_LATENT, .only_reads_state = true, .reads_step = true},
 
     [IR_RECUR] = {"recur",
                   .inputs = {FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORMS_OF_FLOATS, FORMS_OF_FLOATS},
@@ -430,8 +176,9 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                                  INTEGER(recur, value_heads), INTEGER(recur, key_size),
                                  INTEGER(recur, value_size), INTEGER(recur, taps),
                                  INTEGER(recur, grouped), INTEGER(recur, norm_size),
-                                 FLOAT(recur, epsilon)},
-                  .widths_agree = recurrence_fits, .reads_step = true},
+                                 FLOAT(recur, epsilon), INTEGER(recur, has_sigmoid_gate),
+                                 FLOAT(recur, decay_floor)},
+                  .widths_agree = recurrence_fits, .sharding = SHARD_RECURRENT, .reads_step = true},
 
     [IR_ADD] = {"add", .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
                 .outputs = {FORMS_OF_NUMBERS}, .widths_agree = same_widths,
@@ -481,6 +228,57 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                     .widths_agree = experts_fit, .sharding = SHARD_EXPERTS, .reads_step = true,
                     .adds_residual = true, .starts_norm = true},
 
+    [IR_PIN_EXPERTS] = {"pin_experts", .inputs = {FORMS_OF_NUMBERS, FORM_F32},
+                        .outputs = {FORMS_OF_NUMBERS}, .vectors = 1,
+                        .attributes = {INTEGER(pin, top_k)}, .widths_agree = pinned_experts_fit,
+                        .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_LOOK_BACK] = {"look_back", .inputs = {FORM_F32}, .outputs = {FORM_F32}, .state = IR_ENTRIES,
+                      .attributes = {INTEGER(look_back, taps), INTEGER(look_back, dilation),
+                                     FLOAT(look_back, fill)},
+                      .widths_agree = look_back_fits, .reads_step = true},
+
+    [IR_SUM_TAPS] = {"sum_taps", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
+                     .vectors = 1, .attributes = {INTEGER(look_back, taps)},
+                     .widths_agree = summed_taps_fit, .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_NGRAMS] = {"ngrams", .inputs = {FORM_F32}, .outputs = {FORM_F32}, .matrices = 1,
+                   .vectors = 1, .attributes = {INTEGER(ngrams, heads), INTEGER(ngrams, end_token)},
+                   .widths_agree = ngrams_fit, .sharding = SHARD_TABLE},
+
+    [IR_REPEAT] = {"repeat", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORM_F32},
+                   .attributes = {INTEGER(streams, count)}, .widths_agree = repeat_fits,
+                   .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_WEIGH_STREAMS] = {"weigh_streams", .inputs = {FORM_F32, FORM_F32, FORM_F32},
+                          .optional_inputs = 2, .outputs = {FORM_F32, FORM_F32},
+                          .optional_outputs = 1, .vectors = 2,
+                          .attributes = {INTEGER(streams, count), INTEGER(streams, iterations),
+                                         FLOAT(streams, norm_epsilon), FLOAT(streams, epsilon)},
+                          .widths_agree = weighed_streams_fit},
+
+    [IR_JOIN_STREAMS] = {"join_streams", .inputs = {FORM_F32, FORM_F32}, .optional_inputs = 1,
+                         .outputs = {FORM_F32}, .attributes = {INTEGER(streams, count)},
+                         .widths_agree = joined_streams_fit, .starts_norm = true},
+
+    [IR_UPDATE_STREAMS] = {"update_streams",
+                           .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS, FORM_F32},
+                           .outputs = {FORM_F32}, .attributes = {INTEGER(streams, count)},
+                           .widths_agree = updated_streams_fit, .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_GATE_STREAMS] = {"gate_streams", .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
+                         .outputs = {FORMS_OF_NUMBERS}, .attributes = {INTEGER(streams, count)},
+                         .widths_agree = gated_streams_fit, .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_INJECT] = {"inject", .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
+                   .outputs = {FORM_F32}, .attributes = {INTEGER(streams, count)},
+                   .widths_agree = injection_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
+
+    [IR_GATE_BY_MATCH] = {"gate_by_match",
+                          .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
+                          .outputs = {FORMS_OF_NUMBERS}, .attributes = {INTEGER(streams, count)},
+                          .widths_agree = match_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
+
     [IR_CARRY] = {"carry", .inputs = {FORMS_OF_ROWS}, .state = IR_CARRIED_ROWS,
                   .widths_agree = carry_fits, .reads_step = true},
 
@@ -492,14 +290,15 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                    .is_of_the_head = true},
 
     [IR_TAKE] = {"take", .outputs = {FORM_F32}, .state = IR_CARRIED_ROWS,
-                 .widths_agree = select_fits, .reads_step = true},
+                 .widths_agree = select_fits, .only_reads_state = true, .reads_step = true},
 
     [IR_JOIN] = {"join", .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
                  .outputs = {FORMS_OF_NUMBERS}, .attributes = {INTEGER(join, first_width)},
                  .widths_agree = join_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
 
     [IR_RECALL] = {"recall", .inputs = {FORM_F32}, .optional_inputs = 1, .outputs = {FORM_F32},
-                   .state = IR_HIDDEN_STATES, .widths_agree = recall_fits, .reads_step = true},
+                   .state = IR_HIDDEN_STATES, .widths_agree = recall_fits, .only_reads_state = true,
+                   .reads_step = true},
 
     [IR_REMEMBER] = {"remember", .inputs = {FORM_F32}, .state = IR_HIDDEN_STATES,
                      .widths_agree = carry_fits, .reads_step = true},

@@ -1,25 +1,29 @@
-/* The operations: what each computes, and its attributes. opcodes.c has a row for each, from which
- * the verifier, the printer, sharding and the plain lowerings take all that they need. */
+/* The operations: what each computes. opcodes.c has a row for each, from which the verifier,
+ * the printer, sharding and the plain lowerings take all that they need. */
 #ifndef MOEC_IR_OPCODES_H
 #define MOEC_IR_OPCODES_H
 
 #include <stddef.h>
 
+#include "passes/ir/attributes.h"
 #include "passes/ir/types.h"
 #include "passes/ir/weights.h"
 
 typedef enum {
     /* What model families write. */
     IR_EMBED,           /* factor * the token's row of the matrix. */
+    IR_TOKEN,           /* The row's token, as one number. */
     IR_POSITION,        /* factor * (cos, sin) of position * vector[j]. */
     IR_NORM,            /* (x): vector * x / sqrt(mean(x * x) + epsilon) */
     IR_HEAD_NORM,       /* (x): the same for each head by itself. The vector is as wide as one. */
     IR_GROUP_NORM,      /* (x): the same with a vector that is as wide as x. */
+    IR_LAYER_NORM,      /* (x): IR_NORM of x minus its mean, plus the second vector. */
     IR_PERMUTE,         /* (x): element j is x[vector[j]]. */
     IR_LINEAR,          /* (x): matrix * x + its bias */
     IR_ROTATE,          /* (x, angles): turns elements j and j + head_size / 2 of each head. */
     IR_ROTATE_ADJACENT, /* (x, angles): turns elements 2j and 2j + 1. */
     IR_ROTATE_FIRST,    /* (x, angles): as IR_ROTATE within each head's first `rotated` elements. */
+    IR_ROTATE_LAST,     /* (x, angles): as IR_ROTATE_ADJACENT within each head's last elements. */
     IR_HADAMARD,        /* (x): each head times the orthonormal Hadamard matrix of Sylvester. */
     IR_TEMPER,          /* (x): x * (1 + factor * ln(1 + floor((position + 1) / period))) */
     IR_APPEND,          /* (k, v): writes them to its state. */
@@ -30,21 +34,23 @@ typedef enum {
      * angles, each head ends in `rotated` more elements, which are turned and follow its product.
      */
     IR_HEAD_LINEAR,
-    /* (x, angles): turns x's last `rotated` elements, norms the others, and writes all to its
-     * state. Fusion may add a third input, whose norm by the second vector it then yields. */
+    IR_GROUP_LINEAR, /* (x): the same without angles, for large matrices in any format. */
+    /* (x, angles if any): turns x's last `rotated` elements, norms the others, and writes all to
+     * its state. Fusion may add a third input, whose norm by the second vector it then yields. */
     IR_APPEND_LATENT,
-    /* (q, the result of IR_CHOOSE_KEYS if any): as IR_ATTEND. A latent is every head's key, and
-     * without its rotated end also the value.
+    /* (q): as IR_ATTEND. A latent is every head's key, and without its rotated end also the value.
      */
     IR_ATTEND_LATENT,
-    /* (x, angles): x's LayerNorm, by a weight and a bias, with its first `rotated` elements turned.
-     * It goes to its state as the token's index key. */
-    IR_APPEND_INDEX,
-    /* (q, weights, angles): turns each head of q likewise. A token then scores the sum over the
-     * heads of weight * max(q . index key, 0). Yields the positions of the best, as many as it is
-     * wide, or else all and then -1. Their order, and the choice in a tie, are fixed on each
-     * target. */
-    IR_CHOOSE_KEYS,
+    IR_APPEND_ENTRY, /* (x, logits if any): see ir_entry. */
+    IR_CHOOSE_KEYS,  /* (q, angles if any, weights if any): see ir_choice. */
+    /* (q, the result of IR_CHOOSE_KEYS): IR_ATTEND and IR_ATTEND_LATENT for only the tokens of the
+     * chosen blocks and of the tail. */
+    IR_ATTEND_CHOSEN,
+    IR_ATTEND_CHOSEN_LATENTS,
+    /* (q, the result of IR_CHOOSE_KEYS if any): an entry is every head's key and value. One softmax
+     * covers the sinks, the window of its state, and all or the chosen entries of any other state.
+     */
+    IR_ATTEND_ENTRIES,
     IR_RECUR,        /* (x, decay logits, strength logits if any): see ir_recurrence. */
     IR_ADD,          /* (a, b) */
     IR_MULTIPLY,     /* (x): factor * x */
@@ -58,6 +64,26 @@ typedef enum {
      * experts that the routing rule chooses. Its vectors are those of the rule. Fusion may add a
      * shared expert: three more matrices, and as a fourth input any gate of IR_GATE_ROWS. */
     IR_EXPERTS,
+    /* (logits, token): minus infinity for all experts but those in the token's row of the vector.
+     */
+    IR_PIN_EXPERTS,
+    /* (x): the rows of x at `taps` positions that lie `dilation` apart, side by side. The last is
+     * the row's own, and before position 0 each element is `fill`. */
+    IR_LOOK_BACK,
+    IR_SUM_TAPS, /* (x): SiLU of the sum of the `taps` parts of vector * x. */
+    IR_NGRAMS,   /* (tokens): see ir_ngrams. */
+
+    /* For a residual X that is `count` streams side by side. */
+    IR_REPEAT,         /* (x): each stream is x. */
+    IR_WEIGH_STREAMS,  /* (X): see ir_streams. */
+    IR_JOIN_STREAMS,   /* (X, weights if any): the sum of pre[i] X[i], or else their mean. */
+    IR_UPDATE_STREAMS, /* (X, y, weights): stream j is post[j] y + the sum of mix[i, j] X[i]. */
+    IR_GATE_STREAMS,   /* (X, logits): the sum over the streams of X * sigmoid(logits). */
+    IR_INJECT,         /* (X, y, logits): stream i is X[i] + 2 sigmoid(logits[i]) y. */
+    /* (keys, queries, y): stream i is y * sigmoid(sign(g) * sqrt(max(|g|, 1e-6))), where g is
+     * keys[i] . queries[i] over the root of their width. */
+    IR_GATE_BY_MATCH,
+
     IR_CARRY,  /* (x): leaves it in its state. */
     IR_SELECT, /* The head's rows of its state. */
     IR_SAMPLE, /* (logits) */
@@ -104,206 +130,6 @@ typedef enum {
 } ir_opcode;
 
 typedef enum {
-    /* g * sigmoid(alpha * g) * (u + up_offset), where g is the gate cut off at `limit`, and u is up
-     * cut off at plus and minus `limit`. */
-    ACTIVATION_SWISH,
-    ACTIVATION_GELU,         /* gelu(gate) * up, in the approximation with tanh. */
-    ACTIVATION_SQUARED_RELU, /* max(up, 0) squared. Where a gate is asked for, it is up again. */
-} ir_activation;
-
-typedef struct {
-    float alpha;
-    float limit;
-    float up_offset;
-    int activation; /* An ir_activation. */
-} ir_glu;
-
-#define IR_SILU_GLU ((ir_glu){.alpha = 1, .limit = __builtin_inff()})
-
-static inline bool ir_is_silu(ir_glu glu)
-{
-    return glu.activation == ACTIVATION_SWISH && glu.alpha == 1 && glu.limit == __builtin_inff() &&
-           glu.up_offset == 0;
-}
-
-typedef enum {
-    SCORE_SOFTMAX,
-    SCORE_SIGMOID,
-    SCORE_ROOT_OF_SOFTPLUS,
-} ir_score;
-
-/* How router logits choose experts and weigh them.
- *
- * An expert's score, plus its entry of the bias if there is one, decides; the lower index wins a
- * tie. With groups, the experts are so many equal runs, each as good as the sum of its best two,
- * and only those of the `top_groups` best runs can be chosen. A weight is the score without the
- * bias, over the sum of the chosen scores if `normalised`, times `scale`, times the expert's own
- * scale if any. */
-typedef struct {
-    int top_k;
-    int score; /* An ir_score. */
-    int normalised;
-    float scale;
-    int groups;
-    int top_groups;
-    int weighs_input; /* The weight multiplies an expert's input, and not its result. */
-} ir_routing_rule;
-
-/* The vectors of IR_EXPERTS. Either may be NULL. */
-enum {
-    ROUTING_BIAS,
-    ROUTING_EXPERT_SCALES,
-};
-
-/* The vectors of IR_ATTEND and of the operations that finish heads. */
-enum {
-    ATTENTION_SINKS,
-    ATTENTION_QUERY_NORM,
-    ATTENTION_KEY_NORM,
-    ATTENTION_VALUE_NORM,
-};
-
-/* The inputs of IR_EXPERTS, and the matrices of its shared expert. */
-enum {
-    EXPERTS_BATCH = 2,
-    EXPERTS_SHARED_GATE = 3,
-    EXPERTS_SHARED_MATRICES = 3,
-};
-
-/* The vectors of IR_ADD_NORMED. Result 1 + i is the norm that has vector ADD_NORMED_STARTED + i. */
-enum {
-    ADD_NORMED_OUTER,
-    ADD_NORMED_FIRST,
-    ADD_NORMED_SECOND,
-    ADD_NORMED_STARTED,
-    ADD_NORMED_MOST_STARTED = 2,
-};
-
-typedef enum {
-    RECUR_DELTA,       /* Gated DeltaNet. x holds all queries, then the keys, then the values. */
-    RECUR_STATE_SPACE, /* Mamba-2. x holds the values (x), the keys (B), then the queries (C). */
-} ir_recurrence_rule;
-
-/* A linear attention with a state S of [key_size, value_size] for each value head, which starts at
- * zero. Each run of value heads shares a key head.
- *
- * Every column of x first passes a causal convolution of `taps` rows, and then SiLU. With
- * d = softplus(decay logit + the head's bias), a token then does
- *
- *   RECUR_DELTA        S *= exp(-rate * d);  S += k (v - S'k)' sigmoid(strength logit);  o = S'q
- *   RECUR_STATE_SPACE  S *= exp(-rate * d);  S += k v' d;  o = S'q + skip * v
- *
- * For RECUR_DELTA, k is scaled to a length of 1 and q to 1 / sqrt(key_size). A sequence's state is
- * its last `taps` rows of x, and then each head's S. */
-typedef struct {
-    int rule; /* An ir_recurrence_rule. */
-    int key_heads;
-    int value_heads;
-    int key_size;
-    int value_size;
-    int taps;
-    int grouped; /* For RECUR_DELTA: x holds each key head's query, key and values together. */
-    /* Fusion may add a gate z, and a norm over each `norm_size` columns. RECUR_DELTA then yields
-     * norm(o) * silu(z), and RECUR_STATE_SPACE norm(o * silu(z)). */
-    int norm_size;
-    float epsilon;
-} ir_recurrence;
-
-enum {
-    RECUR_ROWS,
-    RECUR_DECAY,
-    RECUR_STRENGTH,
-    RECUR_GATE,
-};
-
-/* The vectors of IR_RECUR. */
-enum {
-    RECUR_CONVOLUTION, /* [taps + 1, columns of x]: from the oldest row's, then the bias. */
-    RECUR_HEAD_TERMS,  /* [RECUR_TERMS, value_heads]: each head's rate, bias and skip. */
-    RECUR_NORM,
-    RECUR_TERMS = 3,
-};
-
-static inline int ir_recurrence_columns(const ir_recurrence *shape)
-{
-    return 2 * shape->key_heads * shape->key_size + shape->value_heads * shape->value_size;
-}
-
-static inline int ir_recurrence_state_floats(const ir_recurrence *shape)
-{
-    return shape->taps * ir_recurrence_columns(shape) +
-           shape->value_heads * shape->value_size * shape->key_size;
-}
-
-typedef struct {
-    int period; /* In IR_FINISH_HEADS, 0 if there is no tempering. */
-    float factor;
-} ir_tempering;
-
-/* What the operations of latent attention and its indexer share. */
-typedef struct {
-    int rotated;
-    int adjacent; /* Pairs turn as in IR_ROTATE_ADJACENT, and otherwise as in IR_ROTATE. */
-    float epsilon;
-    float scale;
-} ir_latent;
-
-/* Each member is named after the opcodes that use it. Every field is an int or a float. */
-typedef union {
-    struct {
-        float factor;
-    } embed, position, multiply;
-    struct {
-        float limit;
-    } soft_cap;
-    struct {
-        float epsilon;
-        float factor;
-    } add_normed;
-    ir_recurrence recur;
-    ir_latent latent;
-    struct {
-        float epsilon;
-    } norm;
-    struct {
-        int head_size;
-        float epsilon;
-    } head_norm; /* Also IR_GROUP_NORM. */
-    struct {
-        int head_size;
-        int rotated;
-    } rotate; /* Also IR_ROTATE_ADJACENT and IR_ROTATE_FIRST. */
-    struct {
-        int head_size;
-    } qkv; /* Also IR_QKV_PRODUCTS. */
-    struct {
-        int head_size; /* A power of two. */
-    } hadamard;
-    ir_tempering temper;
-    struct {
-        float scale;
-        /* The operations that finish heads have these too. */
-        float epsilon;
-        int adjacent;
-        ir_tempering temper;
-        int hadamard;
-    } attend;
-    ir_glu glu; /* Also IR_LINEAR_GLU. */
-    struct {
-        ir_routing_rule rule;
-        ir_glu glu;
-        int moe_layer; /* How many IR_EXPERTS come before it in the whole model. */
-        int shared;    /* The shared expert is as wide as so many routed ones, and runs as those. */
-    } experts;
-    struct {
-        int moe_layer;
-    } returned;
-    struct {
-        int first_width;
-    } join;
-} ir_attributes;
-
-typedef enum {
     ATTRIBUTE_INTEGER,
     ATTRIBUTE_FLOAT,
 } ir_attribute_kind;
@@ -323,8 +149,9 @@ typedef enum {
     SHARD_AS_SUM,    /* By column, and it may also take parts of a sum. */
     SHARD_ATTENTION, /* By the heads of its state. */
     SHARD_LATENT,    /* By heads, with the whole state on every rank. */
+    SHARD_RECURRENT, /* By key heads, if its input is grouped by them. */
     SHARD_LINEAR,    /* Its matrix is cut by rows or by columns. */
-    SHARD_TABLE,     /* Its matrix is cut by tokens. */
+    SHARD_TABLE,     /* Its matrix is cut by the rows that it looks up. */
     SHARD_EXPERTS,
 } ir_sharding_rule;
 
@@ -351,7 +178,10 @@ typedef struct {
     int vectors[IR_MAX_OPERANDS];
     const ir_matrix *const *matrices;
     const ir_state *state;
+    const ir_state *other_state;
 } ir_widths;
+
+typedef bool ir_width_check(const ir_widths *widths);
 
 typedef struct {
     const char *name;
@@ -364,11 +194,13 @@ typedef struct {
     int optional_matrices;
     int vectors;
     ir_state_kind state;
+    ir_state_kind other_state; /* This one may be absent. */
     ir_attribute attributes[IR_MAX_ATTRIBUTES];
-    bool (*widths_agree)(const ir_widths *widths);
+    ir_width_check *widths_agree;
     ir_sharding_rule sharding;
     ir_row_kernel row_kernel;
     bool has_optional_vectors;
+    bool only_reads_state;
     bool reads_step;     /* It needs more of the step than the count of live rows. */
     bool is_of_the_head; /* If it reads the step: it is part of the head, and not of a body. */
     /* Which parts of an epilogue its CUDA kernels can take on. */

@@ -26,6 +26,8 @@ static void print_state(const ir_state *state, size_t id, moec_bytes *out)
         bytes_format(out, " heads=%d", state->heads);
     if (state->window > 0)
         bytes_format(out, " %s=%d", state->chunked ? "chunk" : "window", state->window);
+    if (state->stride > 1)
+        bytes_format(out, " stride=%d", state->stride);
     if (state->skips_first)
         bytes_append_text(out, " skips_first");
     if (ir_is_fp8_cache(state))
@@ -74,6 +76,8 @@ static void print_operands(const ir_op *op, moec_bytes *out)
         bytes_format(out, " %%%d", op->inputs[slot]);
     if (op->state != IR_NONE)
         bytes_format(out, " $%d", op->state);
+    if (op->other_state != IR_NONE)
+        bytes_format(out, " $%d", op->other_state);
     for (int slot = 0; slot < IR_MAX_MATRICES && op->matrices[slot]; slot++)
         print_matrix(op->matrices[slot], out);
     int vectors = IR_MAX_OPERANDS;

@@ -10,7 +10,7 @@ tuning_site tuning_site_of(const ir_graph *graph, plan_program_kind kind, const 
     const ir_matrix *matrix = op->matrices[0];
     bool reads_state =
         op->code == IR_ATTEND || op->code == IR_FINISH_AND_ATTEND || op->code == IR_RECUR;
-    if (matrix && op->code != IR_EMBED) {
+    if (matrix && !ir_looks_up(op)) {
         snprintf(site.text, sizeof site.text, "%s %dx%d", name, matrix->rows, matrix->columns);
     } else if (reads_state && kind == PLAN_PROGRAM_DECODE) {
         const ir_state *state = ir_state_of(graph, op);

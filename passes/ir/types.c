@@ -64,6 +64,7 @@ const char *ir_state_kind_name(ir_state_kind kind)
         [IR_NO_STATE] = "none",       [IR_KEYS_AND_VALUES] = "keys_and_values",
         [IR_LATENTS] = "latents",     [IR_CARRIED_ROWS] = "carried_rows",
         [IR_RECURRENT] = "recurrent", [IR_HIDDEN_STATES] = "hidden_states",
+        [IR_ENTRIES] = "entries",
     };
     return names[kind];
 }

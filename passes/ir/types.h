@@ -69,8 +69,11 @@ typedef enum {
     IR_NO_STATE,
     IR_KEYS_AND_VALUES, /* In pages, for every token that a later one may see. */
     IR_LATENTS,         /* The same with one vector for each token, which serves all heads. */
-    IR_CARRIED_ROWS,    /* What a body leaves for the head, or for a draft model. */
-    IR_RECURRENT,       /* Floats of a fixed size for each sequence. */
+    /* The same with one for each block of `stride` tokens, which lies in the page of the block's
+     * last token. With a stride of 1 and a window, it serves to look back at a value's rows. */
+    IR_ENTRIES,
+    IR_CARRIED_ROWS, /* What a body leaves for the head, or for a draft model. */
+    IR_RECURRENT,    /* Floats of a fixed size for each sequence. */
     /* What a draft model goes on from: a row for each of a sequence's latest positions, and for
      * the last position of each page, where a cached prefix may end. */
     IR_HIDDEN_STATES,
@@ -79,8 +82,8 @@ typedef enum {
 
 typedef struct {
     ir_state_kind kind;
-    ir_type type; /* Of a carried row, a recurrent state, a latent, or a head's key or value. */
-    /* These five describe keys and values. */
+    ir_type type; /* Of a carried row, a recurrent state, an entry, or a head's key or value. */
+    /* These five describe keys and values. Entries may have a window too. */
     int heads;
     int window;      /* The keys that a row sees, its own included; 0 for all. */
     bool chunked;    /* The window does not slide: it starts at a multiple of its size. */
@@ -88,10 +91,18 @@ typedef struct {
     float value_scale;
     /* No later position sees the key of position 0. A draft model has no hidden state for that. */
     bool skips_first;
+    int stride; /* Of entries. */
     /* Its first buffer in the plan, from pass_declare_buffers. An IR_NORMED has a second. So have
      * hidden states, for the pages, and recurrent states, for drafted rows. */
     uint32_t buffer;
 } ir_state;
+
+/* Whether it has something in pages for each token or block that a later row may see. */
+static inline bool ir_is_cache(const ir_state *state)
+{
+    return state->kind == IR_KEYS_AND_VALUES || state->kind == IR_LATENTS ||
+           state->kind == IR_ENTRIES;
+}
 
 static inline bool ir_is_fp8_cache(const ir_state *state)
 {

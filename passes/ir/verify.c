@@ -56,13 +56,20 @@ static const char *check_weights(const checked_op *self)
     return NULL;
 }
 
+static bool is_declared(const checked_op *self, ir_id state)
+{
+    return state == IR_NONE || (state > 0 && (size_t)state < self->graph->states.count);
+}
+
 static const char *check_place(const checked_op *self)
 {
     const ir_op *op = self->op;
-    if (op->state < 0 || (op->state != IR_NONE && (size_t)op->state >= self->graph->states.count))
+    if (!is_declared(self, op->state) || !is_declared(self, op->other_state))
         return "names a state that is not declared";
     const ir_state *state = ir_state_of(self->graph, op);
-    if ((state ? state->kind : IR_NO_STATE) != self->row->state)
+    const ir_state *other = ir_other_state_of(self->graph, op);
+    if ((state ? state->kind : IR_NO_STATE) != self->row->state ||
+        (other && other->kind != self->row->other_state))
         return "has the wrong kind of state";
     if (self->row->reads_step && self->row->is_of_the_head != (self->function->role == IR_HEAD))
         return self->row->is_of_the_head ? "can only be in the head" : "can only be in a body";
@@ -90,7 +97,8 @@ static const char *check_epilogue(const checked_op *self)
 static const char *check_widths(const checked_op *self)
 {
     const ir_op *op = self->op;
-    ir_widths widths = {&op->as, .matrices = op->matrices, .state = ir_state_of(self->graph, op)};
+    ir_widths widths = {&op->as, .matrices = op->matrices, .state = ir_state_of(self->graph, op),
+                        .other_state = ir_other_state_of(self->graph, op)};
     for (int slot = 0; slot < IR_MAX_OPERANDS; slot++) {
         widths.inputs[slot] = ir_width(self->function, op->inputs[slot]);
         widths.outputs[slot] = ir_width(self->function, op->outputs[slot]);

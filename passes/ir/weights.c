@@ -12,6 +12,7 @@ static const struct {
     [WEIGHT_FP8_BLOCK] = {"fp8_block", 8},
     [WEIGHT_NVFP4] = {"nvfp4", 4 + 8.0 / 16},
     [WEIGHT_INT8] = {"int8", 8 + 16.0 / 64},
+    [WEIGHT_MXFP8] = {"mxfp8", 8 + 8.0 / 32},
 };
 
 const char *weight_format_name(weight_format format)

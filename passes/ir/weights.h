@@ -13,8 +13,13 @@ typedef enum {
     WEIGHT_FP8_BLOCK, /* The same with a scale for a multiple of 8 rows and of 64 columns. */
     WEIGHT_NVFP4,     /* E2M1 times an E4M3 for 16 columns, times a scale for the row. */
     WEIGHT_INT8,      /* A code from -127 to 127 times a scale for 64 columns. */
+    WEIGHT_MXFP8,     /* E4M3 times a power of two for 32 columns. */
     WEIGHT_FORMATS,
 } weight_format;
+
+enum {
+    FP8_BLOCK_ROW_MULTIPLE = 8 /* CUDA kernels keep one scale for so many rows. */
+};
 
 typedef enum {
     INPUT_16_BITS,
@@ -51,6 +56,8 @@ typedef struct ir_matrix {
     const struct matrix_source *source; /* The passes never look inside. */
     int group; /* From WEIGHT_INT4 on, the columns that share a scale. A row's last may be short. */
     ir_input input;
+    bool
+        is_low_rank; /* Its input is a narrow bottleneck, which is not worth cutting among ranks. */
     /* A rank's share is a slice of `whole` that starts at these three. Rows past the end of the
      * whole are zeros. */
     const struct ir_matrix *whole;
@@ -69,11 +76,16 @@ const char *weight_format_name(weight_format format);
 /* The bits of a weight with its part of the scales, in a checkpoint with the usual group size. */
 double weight_format_bits(weight_format format);
 
+static inline bool weight_is_e4m3(weight_format format)
+{
+    return format == WEIGHT_FP8 || format == WEIGHT_FP8_BLOCK || format == WEIGHT_MXFP8;
+}
+
 static inline int weight_code_bits(weight_format format)
 {
     if (format == WEIGHT_BF16)
         return 16;
-    return format == WEIGHT_FP8 || format == WEIGHT_FP8_BLOCK || format == WEIGHT_INT8 ? 8 : 4;
+    return weight_is_e4m3(format) || format == WEIGHT_INT8 ? 8 : 4;
 }
 
 /* The matrix as the checkpoint has it, of which a rank may hold only a slice. */

@@ -67,6 +67,12 @@ const ir_state *lower_state(const lowering *lower, const ir_op *op);
 placed_value lower_state_place(const lowering *lower, const ir_op *op);
 /* The second buffer of hidden states or of a recurrent state. */
 operand lower_second_buffer(const lowering *lower, const ir_op *op);
+/* An operation's other state, which is a cache. Without one it is all zeros. */
+typedef struct {
+    operand pages;
+    int kind;
+} placed_cache;
+placed_cache lower_other_cache(const lowering *lower, const ir_op *op);
 int lower_cache_kind(const lowering *lower, const ir_op *op);
 
 /* Where row 0's experts of a layer go within `record`. Rows are lower_routing_pitch words apart.
@@ -78,6 +84,8 @@ int lower_routing_pitch(const lowering *lower);
 uint64_t stored_expert_bytes(const stored_weight *weight);
 plan_traffic lower_expert_traffic(const ir_op *op, uint64_t expert_bytes);
 plan_traffic lower_cache_traffic(const lowering *lower, const ir_op *op);
+/* What an attention to some keys reads, and the most tokens that its `cache_bytes` count for. */
+plan_traffic lower_sparse_traffic(const lowering *lower, const ir_op *op, uint32_t *out_most_keys);
 /* A recurrent state's matrices are read and written. Its recent inputs are read, but for one. */
 plan_traffic lower_state_traffic(const lowering *lower, const ir_op *op);
 

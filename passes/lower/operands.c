@@ -103,6 +103,15 @@ operand lower_second_buffer(const lowering *lower, const ir_op *op)
     return (operand){OPERAND_BUFFER, lower_state(lower, op)->buffer + 1};
 }
 
+placed_cache lower_other_cache(const lowering *lower, const ir_op *op)
+{
+    const ir_state *cache = ir_other_state_of(&lower->module->graph, op);
+    if (!cache)
+        return (placed_cache){0};
+    return (placed_cache){{OPERAND_BUFFER, cache->buffer},
+                          (int)lower->module->buffers.items[cache->buffer].cache_kind};
+}
+
 int lower_cache_kind(const lowering *lower, const ir_op *op)
 {
     const ir_state *state = lower_state(lower, op);
@@ -141,11 +150,27 @@ plan_traffic lower_cache_traffic(const lowering *lower, const ir_op *op)
 {
     const ir_state *cache = lower_state(lower, op);
     const plan_buffer *pages = &lower->module->buffers.items[cache->buffer];
+    uint64_t token_bytes = cache->kind == IR_ENTRIES
+                               ? ir_row_bytes(cache->type) / (uint64_t)cache->stride
+                               : pages->bytes_each / PAGE_TOKENS;
     return (plan_traffic){
-        .cache_bytes = (uint32_t)(pages->bytes_each / PAGE_TOKENS),
+        .cache_bytes = (uint32_t)token_bytes,
         .cache_kind = pages->cache_kind,
         .chunked = cache->chunked,
     };
+}
+
+plan_traffic lower_sparse_traffic(const lowering *lower, const ir_op *op, uint32_t *out_most_keys)
+{
+    const ir_sparse *sparse = &op->as.sparse;
+    *out_most_keys = (uint32_t)(sparse->count * sparse->blocks.size + sparse->blocks.least_tail);
+    if (op->other_state == IR_NONE)
+        return lower_cache_traffic(lower, op);
+    /* A launch has the traffic of one cache, so the window counts as if it were always full. */
+    const ir_state *window = lower_state(lower, op);
+    plan_traffic traffic = lower_cache_traffic(lower, &(ir_op){.state = op->other_state});
+    traffic.state_bytes = (uint64_t)window->window * ir_row_bytes(window->type);
+    return traffic;
 }
 
 plan_traffic lower_state_traffic(const lowering *lower, const ir_op *op)

@@ -45,7 +45,7 @@ static moec_status check_op(const split_body *body, const ir_op *op, const plan_
     int shares = (int)split_size(split, PLAN_AXIS_TENSOR);
     ir_sharding_rule rule = ir_opcodes[op->code].sharding;
     const column_group *input = column_group_of(body->groups, op->inputs[0]);
-    if (rule == SHARD_LINEAR && input->is_cut)
+    if (rule == SHARD_LINEAR && input->is_cut && !input->may_stay_whole)
         return input->cache != IR_NONE ? check_heads(input, shares, err)
                                        : check_columns(op->matrices[0], input->block, shares, err);
     if (rule != SHARD_EXPERTS)

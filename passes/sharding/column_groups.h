@@ -15,16 +15,19 @@ typedef struct {
     ir_id leader; /* A value that is nearer to the one that stands for the group, or itself. */
     /* The others hold only for the value that stands for the group. */
     bool is_cut;
-    int block;        /* A cut must lie at a multiple of this. */
-    ir_id cache;      /* Of the attention within the group, if any, */
-    head_shape heads; /* and that attention's shape. */
-    bool is_latent;   /* Then every value has all those heads, each in a size of its own. */
+    int block;         /* A cut must lie at a multiple of this. */
+    ir_id cache;       /* The state of the attention or the recurrence within the group, if any, */
+    head_shape heads;  /* and its heads, or the runs of them that must stay together. */
+    bool sizes_differ; /* Then every value has all those heads, each in a size of its own. */
+    bool may_stay_whole; /* Where its heads are too few for the ranks, the split still works. */
 } column_group;
 
 /* An entry for each value, which the caller frees. NULL when memory runs out. */
 column_group *column_groups_find(const ir_graph *graph, const ir_function *function);
 /* The group of IR_NONE is never cut. */
 column_group *column_group_of(column_group *groups, ir_id value);
+
+bool column_group_is_cut(const column_group *group, int ranks);
 
 /* A rank's columns of a value of this width, in a group that is cut. */
 share column_group_share(const column_group *group, int width, int ranks, int index);

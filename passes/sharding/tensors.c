@@ -5,6 +5,7 @@
  * that a shared expert and the routed ones need only one. Replicas that spread experts first show
  * each other their rows, and afterwards each gets the sums for its own. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "passes/sharding/column_groups.h"
 #include "passes/sharding/sharding.h"
@@ -21,7 +22,7 @@ typedef struct {
     ir_graph *graph;
     int shares;
     int own_share;
-    int *cache_heads; /* For each state: those that this rank keeps, or 0 until that is known. */
+    ir_state *states; /* Those that are cut, as this rank keeps them. The others are zeros. */
     bool caches_disagree;
     /* For the function that is being cut. */
     const ir_function *whole;
@@ -76,9 +77,24 @@ static const ir_matrix *cut_experts(tensor_sharding *self, const ir_matrix *whol
     return keep_slice(self, whole, slice);
 }
 
+/* Those elements of each of the vector's rows. */
+static const ir_vector *cut_vector(tensor_sharding *self, const ir_vector *whole, int rows,
+                                   share own)
+{
+    if (!whole || own.count * rows == whole->size)
+        return whole;
+    size_t row_bytes = (size_t)own.count * sizeof(float);
+    float *values = arena_allocate(&self->graph->arena, (size_t)rows * row_bytes);
+    self->graph->lacks_memory |= !values;
+    for (int row = 0; values && row < rows; row++)
+        memcpy(&values[(size_t)row * own.count],
+               &whole->values[(size_t)row * (whole->size / rows) + own.first], row_bytes);
+    return keep(self, &(ir_vector){whole->name, rows * own.count, values}, sizeof *whole, whole);
+}
+
 static bool is_cut(const tensor_sharding *self, ir_id value)
 {
-    return self->shares > 1 && column_group_of(self->groups, value)->is_cut;
+    return column_group_is_cut(column_group_of(self->groups, value), self->shares);
 }
 
 static share own_columns(const tensor_sharding *self, ir_id value)
@@ -88,6 +104,12 @@ static share own_columns(const tensor_sharding *self, ir_id value)
         return (share){0, width};
     return column_group_share(column_group_of(self->groups, value), width, self->shares,
                               self->own_share);
+}
+
+static share own_heads(const tensor_sharding *self, ir_id value, int head_size)
+{
+    share columns = own_columns(self, value);
+    return (share){columns.first / head_size, columns.count / head_size};
 }
 
 /* Appends an operation whose result is a new value of this width. */
@@ -176,18 +198,17 @@ static void shard_linear(tensor_sharding *self, ir_op op)
 
 static void shard_attention(tensor_sharding *self, ir_op op)
 {
-    int head_size = ir_state_of(self->graph, &op)->type.width;
-    share columns = own_columns(self, op.inputs[0]);
-    share heads = {columns.first / head_size, columns.count / head_size};
-    const ir_vector *sinks = op.vectors[ATTENTION_SINKS];
-    if (sinks) {
-        ir_vector own = {sinks->name, heads.count, sinks->values + heads.first};
-        op.vectors[ATTENTION_SINKS] = keep(self, &own, sizeof own, sinks);
-    }
+    const ir_state *cache = ir_state_of(self->graph, &op);
+    share heads = own_heads(self, op.inputs[0], cache->type.width);
+    op.vectors[ATTENTION_SINKS] = cut_vector(self, op.vectors[ATTENTION_SINKS], 1, heads);
+    if (op.code == IR_ATTEND_CHOSEN && op.as.sparse.by_head)
+        op.as.sparse.first_list =
+            heads.first * cache->heads * cache->type.width / ir_width(self->whole, op.inputs[0]);
     if (op.code == IR_APPEND) {
-        int *known = &self->cache_heads[op.state];
-        self->caches_disagree |= *known != 0 && *known != heads.count;
-        *known = heads.count;
+        ir_state *own = &self->states[op.state];
+        self->caches_disagree |= own->heads != 0 && own->heads != heads.count;
+        *own = *cache;
+        own->heads = heads.count;
     }
     ir_append(self->graph, &self->cut, op);
 }
@@ -197,10 +218,34 @@ static void shard_latent(tensor_sharding *self, ir_op op)
     const ir_matrix *whole = op.matrices[0];
     if (whole && is_cut(self, op.outputs[0])) {
         int head_size = ir_width(self->whole, op.outputs[0]) / whole->experts;
-        share columns = own_columns(self, op.outputs[0]);
-        op.matrices[0] =
-            cut_experts(self, whole, (share){columns.first / head_size, columns.count / head_size});
+        op.matrices[0] = cut_experts(self, whole, own_heads(self, op.outputs[0], head_size));
     }
+    if (op.code == IR_ATTEND_ENTRIES) {
+        share heads = own_heads(self, op.inputs[0], ir_state_of(self->graph, &op)->type.width);
+        op.vectors[ATTENTION_SINKS] = cut_vector(self, op.vectors[ATTENTION_SINKS], 1, heads);
+    }
+    ir_append(self->graph, &self->cut, op);
+}
+
+static void shard_recurrence(tensor_sharding *self, ir_op op)
+{
+    ir_recurrence *shape = &op.as.recur;
+    share heads = own_heads(self, op.outputs[0], shape->value_size);
+    op.vectors[RECUR_CONVOLUTION] = cut_vector(self, op.vectors[RECUR_CONVOLUTION], shape->taps + 1,
+                                               own_columns(self, op.inputs[RECUR_ROWS]));
+    op.vectors[RECUR_HEAD_TERMS] =
+        cut_vector(self, op.vectors[RECUR_HEAD_TERMS], RECUR_TERMS, heads);
+    shape->key_heads = heads.count / (shape->value_heads / shape->key_heads);
+    shape->value_heads = heads.count;
+    self->states[op.state] = *ir_state_of(self->graph, &op);
+    self->states[op.state].type.width = ir_recurrence_state_floats(shape);
+    ir_append(self->graph, &self->cut, op);
+}
+
+static void shard_by_head(tensor_sharding *self, ir_op op)
+{
+    if (op.code == IR_GROUP_NORM)
+        op.vectors[0] = cut_vector(self, op.vectors[0], 1, own_columns(self, op.outputs[0]));
     ir_append(self->graph, &self->cut, op);
 }
 
@@ -253,9 +298,10 @@ static void shard_table(tensor_sharding *self, ir_op op)
 static void shard_op(tensor_sharding *self, const ir_op *op)
 {
     static void (*const rules[])(tensor_sharding *, ir_op) = {
-        [SHARD_AS_SUM] = shard_add,      [SHARD_ATTENTION] = shard_attention,
-        [SHARD_LINEAR] = shard_linear,   [SHARD_TABLE] = shard_table,
-        [SHARD_EXPERTS] = shard_experts, [SHARD_LATENT] = shard_latent,
+        [SHARD_AS_SUM] = shard_add,           [SHARD_ATTENTION] = shard_attention,
+        [SHARD_LINEAR] = shard_linear,        [SHARD_TABLE] = shard_table,
+        [SHARD_EXPERTS] = shard_experts,      [SHARD_LATENT] = shard_latent,
+        [SHARD_RECURRENT] = shard_recurrence, [SHARD_BY_HEAD] = shard_by_head,
     };
     ir_sharding_rule rule = ir_opcodes[op->code].sharding;
     self->layer = op->layer;
@@ -292,16 +338,16 @@ moec_status keep_tensor_share(moec_module *module, moec_error *err)
         .graph = graph,
         .shares = (int)split_size(split, PLAN_AXIS_TENSOR),
         .own_share = (int)split_place(split, module->rank, PLAN_AXIS_TENSOR),
-        .cache_heads = calloc(graph->states.count + 1, sizeof(int)),
+        .states = calloc(graph->states.count + 1, sizeof(ir_state)),
     };
-    if (!self.cache_heads)
+    if (!self.states)
         return moec_out_of_memory(err);
     for (int i = 0; i < graph->function_count; i++)
         shard_function(&self, &graph->functions[i]);
     for (size_t i = 0; i < graph->states.count; i++)
-        if (self.cache_heads[i] > 0)
-            graph->states.items[i].heads = self.cache_heads[i];
-    free(self.cache_heads);
+        if (self.states[i].kind != IR_NO_STATE)
+            graph->states.items[i] = self.states[i];
+    free(self.states);
     if (self.caches_disagree)
         return moec_fail(err, MOEC_UNSUPPORTED,
                          "--tp cannot cut an attention whose values a later layer reads");

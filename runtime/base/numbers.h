@@ -18,6 +18,26 @@ static inline uint64_t round_up(uint64_t value, uint64_t multiple)
     return divide_up(value, multiple) * multiple;
 }
 
+/* The two codes that mean NaN give 480 and -480. */
+static inline float e4m3_to_float(uint8_t code)
+{
+    unsigned exponent = code >> 3 & 15;
+    unsigned mantissa = code & 7;
+    unsigned units = exponent == 0 ? mantissa : (8 + mantissa) << (exponent - 1);
+    return (code & 0x80 ? -0x1p-9F : 0x1p-9F) * (float)units;
+}
+
+/* A byte that is the exponent of a power of two, as in a float. The highest means NaN. */
+static inline float e8m0_to_float(uint8_t exponent)
+{
+    uint32_t bits = exponent == 0           ? 1U << 22
+                    : exponent == UINT8_MAX ? UINT32_MAX
+                                            : (uint32_t)exponent << 23;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 static inline float bf16_to_float(uint16_t value)
 {
     uint32_t bits = (uint32_t)value << 16;

@@ -1,9 +1,9 @@
 moec_part(moec_cpu
   SOURCES executor.c kernels/pool.c
-          kernels/attention.c kernels/chains.c kernels/drafts.c kernels/indexer.c kernels/latents.c
-          kernels/linear.c kernels/probe.c
-          kernels/recurrence.c
-          kernels/routing.c kernels/rows.c kernels/row_operations.c kernels/sample.c kernels/table.c
+          kernels/attention.c kernels/chains.c kernels/drafts.c kernels/entries.c kernels/indexer.c
+          kernels/latents.c kernels/linear.c kernels/ngrams.c kernels/probe.c kernels/recurrence.c
+          kernels/routing.c kernels/rows.c kernels/row_operations.c kernels/sample.c
+          kernels/sparse_attention.c kernels/streams.c kernels/table.c
           vector/choose.c vector/plain.c
   USES moec_plan moec_base)
 

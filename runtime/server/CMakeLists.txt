@@ -1,8 +1,6 @@
 moec_part(moerun_http_parser SOURCES http/parser.c USES moec_base)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS chat_page.html)
-file(READ chat_page.html chat_page_bytes HEX)
-string(REGEX REPLACE "(..)" "\\\\x\\1" chat_page_bytes "${chat_page_bytes}")
+moec_string_literal(chat_page.html chat_page_bytes)
 configure_file(chat_page.c.in chat_page.c @ONLY)
 
 moec_part(moerun_server

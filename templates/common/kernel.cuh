@@ -74,6 +74,11 @@ DEVICE const step_row *rows_of(const step_header *step)
     return reinterpret_cast<const step_row *>(step + 1);
 }
 
+DEVICE int token_of(const step_row &row, const step_slot *slots)
+{
+    return row.token == STEP_LAST_TOKEN ? slots[row.slot].last_token : row.token;
+}
+
 /* Counts the drafts in a row's chain, up to and including the row. */
 DEVICE int drafts_up_to(const step_row &row)
 {

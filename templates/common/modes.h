@@ -40,9 +40,10 @@ enum {
 enum {
     KEY_CHUNK = 16,          /* Keys in one tensor-core step of attention. */
     QUERY_TILE = 16,         /* Queries in one. */
-    LATENT_KEYS = 32,        /* Latents that attend_latent.cu takes at once. */
+    LATENT_KEYS = 32,        /* Keys that latent_tiles.cuh takes at once. */
     LATENT_PARTS = 4,        /* Its warps for each tile of queries. */
     MERGE_COLUMNS = 128,     /* Columns in a block of merge_latent.cu. */
+    INDEX_WARPS = 8,         /* Warps of the kernels that score an indexer's entries. */
     SQUARES_GROUP = 16,      /* Columns behind each partial sum of a norm. */
     ROW_THREADS = 128,       /* Threads of the element-wise kernels, */
     THREAD_COLUMNS = 4,      /* each of which takes this many columns. */

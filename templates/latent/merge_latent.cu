@@ -1,4 +1,4 @@
-/* Joins the splits of attend_latent.cu.
+/* Joins the splits of attend_latent.cu and attend_listed.cu.
  *
  * Computes  output = the splits' sums over their totals, all relative to the highest score.
  * Layout    See latent_splits.cuh. The grid is (query, MERGE_COLUMNS columns). Warps take the
@@ -16,9 +16,9 @@ static_assert(MERGE_COLUMNS == WARP * THREAD_COLUMNS, "a warp spans the block's 
 struct Arguments {
     u64 *clock;
     const step_header *step;
-    const float *sums;           /* [queries, SPLITS, LATENT_SIZE] */
+    const float *sums;           /* [queries, SPLITS, VALUE_SIZE] */
     const TwoFloats *statistics; /* [queries, SPLITS] */
-    bf16 *output;                /* [queries, LATENT_SIZE] */
+    bf16 *output;                /* [queries, VALUE_SIZE] */
 };
 
 struct Partial {
@@ -67,7 +67,7 @@ KERNEL(merge_latent, THREADS, (REGISTER_SHARE<THREADS, 1>), sizeof(Shared))
     shared.partials[warp_index()][lane_index()] = merge<WARP_SPLITS>([&](int i) {
         int split = i * WARPS + warp_index();
         u64 at = query * SPLITS + split;
-        return split < splits ? Partial{four_at(arguments.sums + at * LATENT_SIZE + column),
+        return split < splits ? Partial{four_at(arguments.sums + at * VALUE_SIZE + column),
                                         arguments.statistics[at]}
                               : Partial{{}, {NO_SCORE, 0}};
     });
@@ -78,5 +78,5 @@ KERNEL(merge_latent, THREADS, (REGISTER_SHARE<THREADS, 1>), sizeof(Shared))
 #pragma unroll
     for (float &sum : whole.sums.value)
         sum *= 1 / whole.statistics.second;
-    store_rounded(arguments.output + query * LATENT_SIZE + column, whole.sums);
+    store_rounded(arguments.output + query * VALUE_SIZE + column, whole.sums);
 }

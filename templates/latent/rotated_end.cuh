@@ -1,5 +1,5 @@
-/* The elements that alone know their position: the last of a latent and of each query, and the
- * first of the indexer's. */
+/* The elements that alone know their position: the last of a latent and of each query, and
+ * some of an indexer's. */
 #pragma once
 
 #include "templates/common/kernel.cuh"

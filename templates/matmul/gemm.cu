@@ -36,6 +36,8 @@ CONSTANT(WARPGROUPS, 0); /* Set to use wgmma in place of mma.sync. */
 CONSTANT(BLOCKS, 2);     /* This many blocks should fit on one multiprocessor. */
 CONSTANT(READ_ONCE, 0);  /* Set if no other block is expected to read the same weights. */
 CONSTANT(SPLITS, 1);
+/* Each row of x and of y is so many parts, and block z takes part z by matrix z. */
+CONSTANT(PARTS, 1);
 
 constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPERT_PAIRS;
 constexpr bool TOKEN_SCALED = NORMED || WEIGHS_INPUT;
@@ -57,6 +59,9 @@ static_assert(WARP_STRIPS <= 4, "one copy per lane brings the row terms");
 static_assert(SPLITS == 1 ||
                   (KIND == EPILOGUE_FLOATS && !GROUPED && !QUANTISED && SPLITS <= ROUNDS),
               "splits can be added");
+static_assert(PARTS == 1 ||
+                  (KIND == EPILOGUE_FLOATS && SOURCE == SOURCE_STEP_ROWS && !NORMED && SPLITS == 1),
+              "parts are plain products");
 static_assert(AHEAD >= 1, "one stage fills while another is read");
 static_assert(!QUANTISED || !(WARPGROUPS || NORMED), "it takes mma.sync, and a finished norm");
 static_assert(!WARPGROUPS || ROW_WARPS % 4 == 0, "a warpgroup shares its tokens and columns");
@@ -131,6 +136,8 @@ struct Block {
             if (token >= tile.count)
                 continue;
             int row = GROUPED ? arguments.pairs[tile.first + token] : tile.first + token;
+            if (PARTS > 1)
+                row = row * PARTS + tile.expert;
             if (thread_index() % ROW_LANES == 0)
                 shared.output_rows[token] = row * SPLITS + split;
             row = source_row<SOURCE>(arguments.step, row);
@@ -338,7 +345,7 @@ DEVICE ExpertTile find_tile(const Arguments &arguments)
         return arguments.tiles[blockIdx.y];
     int rows = live_rows<SOURCE>(arguments.step);
     int first = static_cast<int>(blockIdx.x) * BLOCK_TOKENS;
-    return {0, first, min(BLOCK_TOKENS, rows - first)};
+    return {PARTS == 1 ? 0 : static_cast<int>(blockIdx.z), first, min(BLOCK_TOKENS, rows - first)};
 }
 
 KERNEL(gemm, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))

@@ -12,11 +12,15 @@ CONSTANT(SOURCE, SOURCE_STEP_ROWS);
 CONSTANT(NORMED, 1);
 CONSTANT(STRIPS, 320);
 CONSTANT(ROW_WARPS, 1);
+/* Each row of x and of y is so many parts, and the blocks with grid y = p take part p by matrix p.
+ */
+CONSTANT(PARTS, 1);
 
 constexpr int WARPS = ROW_WARPS * K_WARPS;
 constexpr int THREADS = WARPS * WARP;
 constexpr int LANE_TOKENS = TOKENS == 1 ? 1 : 2;
 constexpr int WARP_NORMS = (TOKENS + WARPS - 1) / WARPS;
+static_assert(PARTS == 1 || (KIND == EPILOGUE_FLOATS && !NORMED), "parts are plain products");
 static_assert(TOKENS <= GROUP_TOKENS, "the tokens are the columns of one mma");
 
 struct Arguments {
@@ -33,9 +37,14 @@ struct Shared {
     float scales[GROUP_TOKENS];
 };
 
+DEVICE int part_of_row(int row)
+{
+    return PARTS == 1 ? row : row * PARTS + static_cast<int>(blockIdx.y);
+}
+
 DEVICE int input_row(const step_header *step, int token, int live_tokens)
 {
-    return token < live_tokens ? source_row<SOURCE>(step, token) : token;
+    return part_of_row(token < live_tokens ? source_row<SOURCE>(step, token) : token);
 }
 
 KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
@@ -47,8 +56,9 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     int strip = min(wanted_strip, STRIPS - 1);
     bool writes = warp % K_WARPS == 0 && wanted_strip < STRIPS;
     int live_tokens = live_rows<SOURCE>(step);
-    RowTerms terms = Weights::terms(Weights::at(arguments.weights, strip)).of_lane();
-    WeightStream stream(shared.rings[warp], Weights::at(arguments.weights, strip), warp % K_WARPS);
+    const u8 *weights = Weights::at(arguments.weights, part_of_row(0) * STRIPS + strip);
+    RowTerms terms = Weights::terms(weights).of_lane();
+    WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);
 
     wait_for_inputs(arguments.clock);
 #pragma unroll
@@ -66,7 +76,8 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
 #pragma unroll
     for (int i = 0; i < LANE_TOKENS; i++) {
         int token = lane_index() % 4 * 2 + i;
-        epilogues[i].fetch(arguments.output, step, strip, token, writes && token < live_tokens);
+        epilogues[i].fetch(arguments.output, step, strip, part_of_row(token),
+                           writes && token < live_tokens);
     }
     wait_for_copies<0>();
     sync_block();

@@ -6,6 +6,7 @@
 
 CONSTANT(NORM_SIZE, 128); /* With 0 there is neither. */
 CONSTANT(GATE_PITCH, 4096);
+CONSTANT(SIGMOID_GATE, 0); /* Whether the delta rule has that in the place of silu. */
 
 struct GatedNormData {
     const float *gates;
@@ -31,7 +32,7 @@ DEVICE float factor_before_norm(float gate)
 
 DEVICE float factor_after_norm(float gate)
 {
-    return CORRECTS ? silu(gate) : 1;
+    return !CORRECTS ? 1 : SIGMOID_GATE ? sigmoid(gate) : silu(gate);
 }
 
 /* All 32 lanes must call it, each with its part of the sum. */

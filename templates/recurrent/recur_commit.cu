@@ -13,11 +13,14 @@ struct Arguments {
 
 DEVICE void apply(const HeadUpdate &update, KeyPart (&state)[PASSES])
 {
+    if constexpr (BY_CHANNEL)
+        decay_channels(state, update.decays);
     KeyPart key;
     key.load(update.key);
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++)
-        state[pass].decay_and_add(update.decay, key, update.amounts[value_of(pass)]);
+        state[pass].decay_and_add(BY_CHANNEL ? 1 : update.decays[0], key,
+                                  update.amounts[value_of(pass)]);
 }
 
 KERNEL(recur_commit, THREADS, (REGISTER_SHARE<THREADS, 2>), 0)

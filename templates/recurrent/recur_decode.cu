@@ -33,8 +33,8 @@ struct Arguments {
 };
 
 struct Shared {
-    /* For each row of a chain: the query, the key and the value. */
-    alignas(16) float convolved[CHAIN_ROWS][CHANNELS];
+    /* For each row of a chain: the query, the key and the value, and any decays by channel. */
+    alignas(16) float convolved[CHAIN_ROWS][CHANNELS + BY_CHANNEL * KEY_SIZE];
     float output_gates[CHAIN_ROWS][VALUE_SIZE]; /* These two are filled only for drafts. */
     TokenGates token_gates[CHAIN_ROWS];
     float results[VALUE_SIZE];
@@ -157,9 +157,22 @@ struct Block {
                 shared.convolved[0][channel.index] = channel.convolve();
     }
 
+    DEVICE void find_channel_decays(const HeadTerms &terms) const
+    {
+        for (int at = thread_index(); at < (1 + draft_count) * KEY_SIZE; at += THREADS) {
+            int draft = at / KEY_SIZE;
+            float decay = terms.channel_decay(data, row + draft, head, at % KEY_SIZE);
+            shared.convolved[draft][CHANNELS + at % KEY_SIZE] = decay;
+            if (draft > 0)
+                arguments.drafts[row + draft].heads[head].decays[at % KEY_SIZE] = decay;
+        }
+    }
+
     /* `kept` is null unless the row is a draft. */
     DEVICE void update(const float *convolved, TokenGates gates, HeadUpdate *kept)
     {
+        if constexpr (BY_CHANNEL)
+            decay_channels(state, convolved + CHANNELS);
         KeyPart key;
         key.load(convolved + KEY_SIZE);
         float key_scale = CORRECTS ? length_scale(key.dot(key), false) : 1;
@@ -175,8 +188,8 @@ struct Block {
         }
         if (kept && thread_index() < ROW_LANES)
             key.store(kept->key);
-        if (kept && thread_index() == 0)
-            kept->decay = decay;
+        if (!BY_CHANNEL && kept && thread_index() == 0)
+            kept->decays[0] = decay;
     }
 
     DEVICE void read_state(const float *convolved, float skip)
@@ -344,6 +357,8 @@ KERNEL(recur_decode, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
     block.prefetch_later_state();
     float gate = block.fetch_gate(0);
     TokenGates gates = terms.gates(arguments.data, block.row, block.head);
+    if constexpr (BY_CHANNEL)
+        block.find_channel_decays(terms);
     block.convolve();
     block.store_inputs(block.own_place);
     if (block.copy_place != NO_PLACE)

@@ -1,4 +1,4 @@
-/* What the kernels of an ir_recurrence (passes/ir/opcodes.h) share.
+/* What the kernels of an ir_recurrence (passes/ir/attributes.h) share.
  *
  * A state is f32 [TAPS, COLUMNS] of recent inputs, with that of position p in row p % TAPS, and
  * then f32 [VALUE_HEADS, VALUE_SIZE, KEY_SIZE]. So a step that appends one input leaves alone the
@@ -9,7 +9,8 @@
 #include "templates/common/activation.cuh"
 #include "templates/common/normed.cuh"
 
-CONSTANT(CORRECTS, 1); /* 1 for the delta rule, and 0 for Mamba-2. */
+CONSTANT(CORRECTS, 1);   /* 1 for the delta rule, and 0 for Mamba-2. */
+CONSTANT(BY_CHANNEL, 0); /* Whether each element of a key has a decay of its own. */
 CONSTANT(KEY_HEADS, 16);
 CONSTANT(VALUE_HEADS, 32);
 CONSTANT(KEY_SIZE, 128);
@@ -36,6 +37,7 @@ struct RecurrenceData {
     const float *convolution;
     const float *head_terms;
     float *states;
+    float decay_floor;
 };
 
 /* Where a key head's query, key and first value start within a row. */
@@ -98,6 +100,13 @@ struct HeadTerms {
         float decay_logit = data.decay_logits[row * DECAY_PITCH + head];
         float strength_logit = CORRECTS ? data.strength_logits[row * STRENGTH_PITCH + head] : 0;
         float interval = softplus(decay_logit + bias);
-        return {-LOG2_E * rate * interval, CORRECTS ? sigmoid(strength_logit) : interval};
+        return {BY_CHANNEL ? 0 : -LOG2_E * rate * interval,
+                CORRECTS ? sigmoid(strength_logit) : interval};
+    }
+
+    DEVICE float channel_decay(const RecurrenceData &data, u64 row, int head, int channel) const
+    {
+        float logit = data.decay_logits[row * DECAY_PITCH + head * KEY_SIZE + channel];
+        return fast_exp2(LOG2_E * data.decay_floor * sigmoid(rate * logit));
     }
 };

@@ -13,11 +13,11 @@ constexpr int PASS_ROWS = THREADS / ROW_LANES;
 constexpr int PASSES = VALUE_SIZE / PASS_ROWS;
 static_assert(VALUE_SIZE % PASS_ROWS == 0 && VALUE_SIZE <= THREADS, "the threads cover a head");
 
-/* Row v of the state becomes decay * itself + amounts[v] * key. */
+/* Row v of the state becomes decays * itself + amounts[v] * key. */
 struct alignas(16) HeadUpdate {
     float key[KEY_SIZE];
     float amounts[VALUE_SIZE];
-    float decay;
+    float decays[BY_CHANNEL ? KEY_SIZE : 1];
 };
 
 struct DraftUpdate {
@@ -63,6 +63,13 @@ struct KeyPart {
         return sum_lanes<1, ROW_LANES>(sum);
     }
 
+    DEVICE void multiply(const KeyPart &factors)
+    {
+#pragma unroll
+        for (int i = 0; i < 4 * LANE_FOURS; i++)
+            fours[i / 4].value[i % 4] *= factors.fours[i / 4].value[i % 4];
+    }
+
     DEVICE void decay_and_add(float decay, const KeyPart &other, float amount)
     {
 #pragma unroll
@@ -72,3 +79,13 @@ struct KeyPart {
         }
     }
 };
+
+/* Only if BY_CHANNEL. */
+DEVICE void decay_channels(KeyPart (&state)[PASSES], const float *decays)
+{
+    KeyPart factors;
+    factors.load(decays);
+#pragma unroll
+    for (KeyPart &row : state)
+        row.multiply(factors);
+}

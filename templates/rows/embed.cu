@@ -40,9 +40,7 @@ KERNEL(embed, ROW_THREADS, 32, 0)
     let_next_launch_start();
     if (row >= arguments.step->row_count)
         return;
-    const step_row &source = rows_of(arguments.step)[row];
-    int token =
-        source.token == STEP_LAST_TOKEN ? arguments.slots[source.slot].last_token : source.token;
+    int token = token_of(rows_of(arguments.step)[row], arguments.slots);
     float factor = SCALED ? arguments.factor : 1;
     token -= LOCAL_TOKENS > 0 ? arguments.first_token : 0;
     bool is_here = LOCAL_TOKENS == 0 || (token >= 0 && token < LOCAL_TOKENS);

@@ -27,11 +27,8 @@ DEVICE void norm_heads(const Arguments &arguments)
     int stride = static_cast<int>(gridDim.y) * WARPS * size;
     for (int head = (static_cast<int>(blockIdx.y) * WARPS + warp_index()) * size; head < row.width;
          head += stride) {
-        float own = 0;
-        for (int i = lane_index(); i < size; i += WARP)
-            own += x[head + i] * x[head + i];
-        float scale =
-            rsqrtf(sum_lanes<1, WARP>(own) / static_cast<float>(size) + arguments.epsilon);
+        float squares = sum_in_warp(size, [&](int i) { return x[head + i] * x[head + i]; });
+        float scale = rsqrtf(squares / static_cast<float>(size) + arguments.epsilon);
         for (int i = lane_index(); i < size; i += WARP)
             row.store(head + i,
                       arguments.weight[WEIGHS_WHOLE_ROW ? head + i : i] * (x[head + i] * scale));

@@ -44,6 +44,14 @@ struct ScalePairs {
     {
         return {repeat_half<false>(both), repeat_half<true>(both)};
     }
+
+    /* The exponents of a tile's first 32 columns lie where a BF16 has its own. Rotating the word by
+     * a byte brings those of the last 32 there. */
+    static DEVICE ScalePairs from_exponents(u32 word, int step)
+    {
+        constexpr u32 EXPONENTS = 0x7f807f80U;
+        return from_halves((step < 2 ? word : permute_bytes(word, word, 0x0321)) & EXPONENTS);
+    }
 };
 
 /* A tile of 4-bit codes. The four lanes that hold the same rows load the same WORDS words of
@@ -90,12 +98,7 @@ template <>
 struct Tile<FORMAT_MXFP4> : NibbleTile<1> {
     DEVICE Words operand(int step) const
     {
-        /* The scales of the first 32 columns lie where a BF16 has its exponent. Rotating the word
-         * by a byte brings those of the last 32 there. */
-        constexpr u32 EXPONENTS = 0x7f807f80U;
-        u32 word = scales.word[0];
-        u32 both = (step < 2 ? word : permute_bytes(word, word, 0x0321)) & EXPONENTS;
-        return dequantise_e2m1(codes.word[step], ScalePairs::from_halves(both));
+        return dequantise_e2m1(codes.word[step], ScalePairs::from_exponents(scales.word[0], step));
     }
 };
 
@@ -230,6 +233,25 @@ struct Tile<FORMAT_FP8> : ByteTile<false> {
 
 template <>
 struct Tile<FORMAT_FP8_BLOCK> : ByteTile<true> {
+};
+
+template <>
+struct Tile<FORMAT_MXFP8> {
+    const Words *halves;
+    u32 exponents;
+
+    template <class Run>
+    DEVICE void load(const Run &run, int tile)
+    {
+        halves = reinterpret_cast<const Words *>(run.bytes) + tile * 2 * WARP + lane_index();
+        exponents =
+            reinterpret_cast<const u32 *>(run.bytes + Run::CODE_BYTES)[tile * 8 + lane_index() / 4];
+    }
+
+    DEVICE Words operand(int step) const
+    {
+        return ByteTile<true>{halves, ScalePairs::from_exponents(exponents, step)}.operand(step);
+    }
 };
 
 /* An integer's sign and magnitude are a subnormal BF16 as they stand. */

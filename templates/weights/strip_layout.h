@@ -32,6 +32,7 @@
  * FP8_BLOCK  The same with scales u32 [4], for the upper and for the lower eight rows: first each
  *          scale over the factor, times 2^120, as a pair of equal BF16; then without that, as
  *          floats.
+ * MXFP8    Codes as in FP8, and scales as in MXFP4, with 247 for a row's largest.
  * INT8     Words as in FP8, but the low half holds columns 2t and 2t + 8, and the high half the two
  *          after those. A half has the first one's sign at bit 15 and its magnitude at bits 6 to 0,
  *          and the second one's likewise once its bytes are swapped. Scales are u32 [g], with row g
@@ -56,6 +57,7 @@ enum {
     FORMAT_NVFP4,
     FORMAT_NVFP4_NATIVE,
     FORMAT_INT8,
+    FORMAT_MXFP8,
     FORMAT_COUNT,
 };
 
@@ -65,6 +67,7 @@ enum {
     GROUP_TOKENS = 8, /* One mma.sync multiplies a strip by a group of this many tokens. */
     STRIP_ROW_BYTES = STRIP_ROWS * 2 * 4,
     STRIP_UNIT_SCALE = 253,
+    STRIP_MXFP8_UNIT_SCALE = 247,
     /* An NVFP4 row's factor is this many times the checkpoint's scale of the whole tensor. */
     STRIP_NVFP4_GAIN = 128,
     STRIP_INT8_GAIN = 128, /* Dequantising leaves INT8 weights this many times too small. */
@@ -73,11 +76,13 @@ enum {
 
 #define FORMAT_IS(format, one, other) ((format) == (one) || (format) == (other))
 #define FORMAT_HAS_BYTES(format)                                                                   \
-    (FORMAT_IS(format, FORMAT_FP8, FORMAT_FP8_BLOCK) || (format) == FORMAT_INT8)
+    (FORMAT_IS(format, FORMAT_FP8, FORMAT_FP8_BLOCK) ||                                            \
+     FORMAT_IS(format, FORMAT_INT8, FORMAT_MXFP8))
 #define TILE_CODE_BYTES(format)                                                                    \
     ((format) == FORMAT_BF16 ? 2048 : FORMAT_HAS_BYTES(format) ? 1024 : 512)
 #define TILE_SCALE_BYTES(format)                                                                   \
-    (32 * FORMAT_IS(format, FORMAT_MXFP4, FORMAT_INT4) + 32 * ((format) == FORMAT_INT8) +          \
+    (32 * FORMAT_IS(format, FORMAT_MXFP4, FORMAT_INT4) +                                           \
+     32 * FORMAT_IS(format, FORMAT_INT8, FORMAT_MXFP8) +                                           \
      64 * FORMAT_IS(format, FORMAT_NVFP4, FORMAT_NVFP4_NATIVE) +                                   \
      64 * ((format) == FORMAT_INT4_FINE) + 16 * ((format) == FORMAT_FP8_BLOCK))
 #define TILE_BYTES(format) (TILE_CODE_BYTES(format) + TILE_SCALE_BYTES(format))

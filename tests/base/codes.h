@@ -23,7 +23,7 @@ static inline double e4m3_value(unsigned code)
 static inline double scaled_value(const ir_matrix *matrix, scaled_rows row, int column)
 {
     double scale = row.scales[column / matrix->group];
-    if (matrix->format == WEIGHT_FP8 || matrix->format == WEIGHT_FP8_BLOCK)
+    if (weight_is_e4m3(matrix->format))
         return scale * e4m3_value(row.codes[column]);
     if (matrix->format == WEIGHT_INT8)
         return scale * (int8_t)row.codes[column];

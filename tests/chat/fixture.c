@@ -10,7 +10,7 @@ moec_status fixture_open(const char *folder, chat_fixture *fixture, moec_error *
     MOEC_TRY(tokenizer_build_tables(folder, &fixture->tables, &id_limit, err));
     MOEC_TRY(tokenizer_open(fixture->tables.data, fixture->tables.size, &fixture->tokens, err));
     moec_bytes settings = {0};
-    moec_status status = chat_settings_build(folder, &settings, err);
+    moec_status status = chat_settings_build(folder, NULL, &settings, err);
     if (status == MOEC_OK)
         status = chat_format_open(settings.data, settings.size, &fixture->options, fixture->tokens,
                                   &fixture->format, err);

@@ -59,7 +59,7 @@ moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows, uint8_t
         for (int column = 0; column < matrix->columns; column += 2)
             *out_codes++ = code_at(rows.expert, row, column) | code_at(rows.expert, row, column + 1)
                                                                    << 4;
-        for (int block = 0; block < matrix->columns / MXFP4_BLOCK; block++)
+        for (int block = 0; block < matrix->columns / MX_BLOCK; block++)
             *out_scales++ = scale_at(rows.expert, row, block);
     }
     return MOEC_OK;
@@ -101,15 +101,18 @@ static void weights_at(int expert, int row, double *out_weights)
             out_weights[column] = bf16_to_float(bf16_at(expert, row, column));
         else
             out_weights[column] = ldexp(e2m1_value(code_at(expert, row, column)),
-                                        scale_at(expert, row, column / MXFP4_BLOCK) - 127);
+                                        scale_at(expert, row, column / MX_BLOCK) - 127);
     }
 }
 
 /* Takes each format in turn. */
 static cpu_matrix pack_random_shape(uint64_t *seed, int experts)
 {
-    static const int grains[WEIGHT_FORMATS] = {
-        [WEIGHT_MXFP4] = 32, [WEIGHT_INT4] = 32, [WEIGHT_INT4_FINE] = 32, [WEIGHT_NVFP4] = 16};
+    static const int grains[WEIGHT_FORMATS] = {[WEIGHT_MXFP4] = 32,
+                                               [WEIGHT_INT4] = 32,
+                                               [WEIGHT_INT4_FINE] = 32,
+                                               [WEIGHT_NVFP4] = 16,
+                                               [WEIGHT_MXFP8] = 32};
     weight_format format = (last_packed.format + 1) % WEIGHT_FORMATS;
     int grain = MOEC_MAX(grains[format], 1);
     cpu_matrix packed = {.format = cpu_panel_format(format), .rows = 1 + random_below(seed, 100)};

@@ -258,8 +258,8 @@ static const char *const REFUSED[][2] = {
     {QUANTISED("'quant_method':'auto-round','extra_config':{'lm_head':{'bits':8}}"), "bits is 8"},
     {QUANTISED("'quant_algo':'MIXED_PRECISION'"), "quantized_layers is missing"},
     {QUANTISED("'quant_algo':'MIXED_PRECISION','quantized_layers':{'lm_head':{'quant_algo':"
-               "'MXFP8'}}"),
-     "lm_head.quant_algo is \"MXFP8\""},
+               "'MXFP6'}}"),
+     "lm_head.quant_algo is \"MXFP6\""},
     {QUANTISED("'quant_method':'gptq','checkpoint_format':'marlin'"), "marlin"},
     {QUANTISED("'quant_method':'gptq','dynamic':{'+:.*o_proj':{'bits':3}}"), "bits is 3"},
     {QUANTISED("'quant_method':'fp8','fmt':'e5m2'"), "fmt is \"e5m2\""},

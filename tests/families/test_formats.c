@@ -12,7 +12,7 @@ enum {
     ROWS = 4200,
     COLUMNS = 40,
     PACKED_COLUMNS = 64,
-    BLOCKS = PACKED_COLUMNS / MXFP4_BLOCK,
+    BLOCKS = PACKED_COLUMNS / MX_BLOCK,
     TRIALS = 20,
 };
 
@@ -221,7 +221,7 @@ static void random_mxfp4_weights_have_about_the_requested_gain(void **state)
     double squares = 0;
     for (int i = 0; i < ROWS * PACKED_COLUMNS; i++) {
         int code = codes[i / 2] >> (i % 2 * 4) & 7;
-        squares += pow(ldexp(magnitudes[code], scales[i / MXFP4_BLOCK] - 127), 2);
+        squares += pow(ldexp(magnitudes[code], scales[i / MX_BLOCK] - 127), 2);
     }
     /* Scales are powers of two, so the nearest may be off by the root of two. */
     double ratio = sqrt(squares / ROWS) / 0.25;

@@ -33,8 +33,8 @@ static float uniform(uint64_t *seed, float lowest, float highest)
 static void fill_mxfp4(matrix_source *source, size_t count, float deviation, uint64_t *seed)
 {
     for (size_t i = 0; i < count; i++) {
-        uint8_t *scale = &source->scales[i / MXFP4_BLOCK];
-        if (i % MXFP4_BLOCK == 0)
+        uint8_t *scale = &source->scales[i / MX_BLOCK];
+        if (i % MX_BLOCK == 0)
             *scale = (uint8_t)(127 + log2f(deviation / 3) + uniform(seed, -2, 2));
         unsigned code = mix_bits((*seed)++) % 16;
         source->codes[i / 2] |= code << i % 2 * 4;
@@ -100,7 +100,7 @@ const ir_matrix *random_matrix(ir_graph *graph, matrix_wish wish)
         source->bias[i] = wish.gain * uniform(&seed, -0.5F, 0.5F);
     if (wish.format == WEIGHT_MXFP4) {
         source->codes = allocate(graph, count / 2);
-        source->scales = allocate(graph, count / MXFP4_BLOCK);
+        source->scales = allocate(graph, count / MX_BLOCK);
         fill_mxfp4(source, count, deviation, &seed);
     }
     for (size_t i = 0; wish.format == WEIGHT_BF16 && i < count; i++)
@@ -151,7 +151,7 @@ moec_status matrix_read_mxfp4(const ir_matrix *matrix, matrix_rows rows, uint8_t
     size_t first = first_row(matrix, rows) * matrix->columns;
     size_t count = (size_t)rows.count * matrix->columns;
     memcpy(out_codes, matrix->source->codes + first / 2, count / 2);
-    memcpy(out_scales, matrix->source->scales + first / MXFP4_BLOCK, count / MXFP4_BLOCK);
+    memcpy(out_scales, matrix->source->scales + first / MX_BLOCK, count / MX_BLOCK);
     return MOEC_OK;
 }
 

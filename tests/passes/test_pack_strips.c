@@ -83,7 +83,7 @@ static void read_source_row(fixture *test, const ir_matrix *matrix, int row, dou
     matrix_rows one = {1, row, 1};
     uint16_t values[MAX_COLUMNS];
     uint8_t codes[MAX_COLUMNS / 2];
-    uint8_t scales[MAX_COLUMNS / MXFP4_BLOCK];
+    uint8_t scales[MAX_COLUMNS / MX_BLOCK];
     float bias = 0;
     assert_int_equal(matrix_read_bias(matrix, one, &bias, &test->err), MOEC_OK);
     out[MAX_COLUMNS] = bias;
@@ -95,7 +95,7 @@ static void read_source_row(fixture *test, const ir_matrix *matrix, int row, dou
     }
     assert_int_equal(matrix_read_mxfp4(matrix, one, codes, scales, &test->err), MOEC_OK);
     for (int k = 0; k < matrix->columns; k++)
-        out[k] = ldexp(e2m1(codes[k / 2] >> k % 2 * 4 & 15), scales[k / MXFP4_BLOCK] - 127);
+        out[k] = ldexp(e2m1(codes[k / 2] >> k % 2 * 4 & 15), scales[k / MX_BLOCK] - 127);
 }
 
 static double packed_weight(const uint32_t *strip, int format, int tiles, int row, int column)
@@ -159,8 +159,7 @@ static void check_packing(fixture *test, stored_weight weight, int strips,
 
 static int draw_columns(fixture *test, bool packed)
 {
-    return packed ? MXFP4_BLOCK * draw(test, 1, MAX_COLUMNS / MXFP4_BLOCK)
-                  : draw(test, 1, MAX_COLUMNS);
+    return packed ? MX_BLOCK * draw(test, 1, MAX_COLUMNS / MX_BLOCK) : draw(test, 1, MAX_COLUMNS);
 }
 
 static origin plain_origin(const stored_weight *weight, int strip, int row)

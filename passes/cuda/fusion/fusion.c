@@ -99,6 +99,7 @@ ir_function fuse_function(ir_graph *graph, const ir_function *plain, fusion_wish
         self.ops[i] = plain->ops.items[i];
     apply(&self, IR_LINEAR, fuse_select); /* First, since choose_carried_types counts on it. */
     apply(&self, IR_ATTEND, fuse_heads);
+    apply(&self, IR_ATTEND_CHOSEN, fuse_heads);
     apply(&self, IR_GATE, fuse_gated_attention);
     apply(&self, IR_RECUR, fuse_recurrence);
     apply(&self, IR_APPEND_LATENT, fuse_query_norm);
@@ -110,6 +111,7 @@ ir_function fuse_function(ir_graph *graph, const ir_function *plain, fusion_wish
     apply(&self, IR_ADD, fuse_residual);
     fuse_norms(&self);
     join_linears(&self);
+    apply(&self, IR_WEIGH_STREAMS, fuse_stream_update);
     for (size_t i = 0; i < count; i++)
         if (self.ops[i].code != IR_ABSORBED)
             ir_append(graph, &self.fused, self.ops[i]);

@@ -182,10 +182,13 @@ void fuse_heads(fusion *self, ir_op *attend)
         int width = joined.matrices[0]->rows + 2 * joined.matrices[1]->rows;
         ir_set_type(&self->fused, joined.outputs[0], (ir_type){IR_HEAD_PRODUCTS, width});
         *v = joined;
-        join_gate(self, v, attend);
+        /* The kernel of sparse attention has neither a gate nor a way to finish heads. */
+        bool is_dense = attend->code == IR_ATTEND;
+        if (is_dense)
+            join_gate(self, v, attend);
         *append = finishing_of(q, k, values, attend, joined.outputs[0]);
         absorb(values.norm);
-        if (self->wishes.attention_finishes_heads)
+        if (is_dense && self->wishes.attention_finishes_heads)
             finish_within_attention(append, attend);
     }
     absorb_steps(q);

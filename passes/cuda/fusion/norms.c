@@ -1,5 +1,8 @@
 /* Norms that no matrix reads: those after a recurrence, and those at the end of a branch. Also the
- * norm of latent attention's queries, whose writer cannot start it. */
+ * norm of latent attention's queries, whose writer cannot start it, and the one that weighs
+ * streams. */
+#include <string.h>
+
 #include "passes/cuda/fusion/patterns.h"
 
 enum {
@@ -15,12 +18,21 @@ static ir_op *gate_after(const fusion *self, const ir_op *op)
     return glu && glu->inputs[1] == op->outputs[0] && ir_is_silu(glu->as.glu) ? glu : NULL;
 }
 
+/* The same for a sigmoid. */
+static ir_op *sigmoid_gate_after(const fusion *self, const ir_op *op)
+{
+    ir_op *gate = op ? private_reader(self, op, IR_GATE) : NULL;
+    return gate && gate->inputs[0] == op->outputs[0] ? gate : NULL;
+}
+
 void fuse_recurrence(fusion *self, ir_op *recur)
 {
     ir_recurrence *shape = &recur->as.recur;
     bool norms_first = shape->rule == RECUR_DELTA;
     ir_op *norm = norms_first ? private_reader(self, recur, IR_HEAD_NORM) : NULL;
     ir_op *glu = gate_after(self, norms_first ? norm : recur);
+    if (!glu && norms_first)
+        glu = sigmoid_gate_after(self, norm);
     if (glu && !norms_first)
         norm = private_reader(self, glu, IR_GROUP_NORM);
     if (!glu || !norm || shape->norm_size > 0)
@@ -31,7 +43,8 @@ void fuse_recurrence(fusion *self, ir_op *recur)
         return;
     shape->norm_size = size;
     shape->epsilon = norm->as.head_norm.epsilon;
-    recur->inputs[RECUR_GATE] = glu->inputs[0];
+    shape->has_sigmoid_gate = glu->code == IR_GATE;
+    recur->inputs[RECUR_GATE] = glu->inputs[shape->has_sigmoid_gate];
     recur->vectors[RECUR_NORM] = norm->vectors[0];
     absorb(norms_first ? norm : glu);
     take_over(norms_first ? glu : norm, recur);
@@ -94,4 +107,17 @@ void fuse_normed_branch(fusion *self, ir_op *add)
         return;
     add->as.add_normed.factor = multiply->as.multiply.factor;
     take_over(multiply, add);
+}
+
+/* The streams are then read once. The weighing moves up, so that they exist as early as before. */
+void fuse_stream_update(fusion *self, ir_op *weigh)
+{
+    ir_op *update = fusion_writer(self, weigh->inputs[0]);
+    if (update->code != IR_UPDATE_STREAMS)
+        return;
+    ir_op fused = *weigh;
+    memcpy(fused.inputs, update->inputs, sizeof fused.inputs);
+    fused.outputs[1] = update->outputs[0];
+    *update = fused;
+    absorb(weigh);
 }

@@ -67,6 +67,7 @@ void fuse_recurrence(fusion *self, ir_op *recur);  /* This one starts its patter
 void fuse_query_norm(fusion *self, ir_op *append); /* So does this one. */
 void fuse_shared_expert(fusion *self, ir_op *add);
 void fuse_normed_branch(fusion *self, ir_op *add);
+void fuse_stream_update(fusion *self, ir_op *weigh);
 void fuse_glu(fusion *self, ir_op *glu);
 void fuse_select(fusion *self, ir_op *linear);
 void fuse_residual(fusion *self, ir_op *add);

@@ -72,6 +72,7 @@ static gemm_constants fit(const matrix_shape *shape, gemm_constants wish)
     gemm.format = shape->format;
     gemm.tiles = shape->tiles;
     gemm.strips = shape->strips;
+    gemm.parts = 1;
     gemm.warp_strips = largest_divisor(shape->strips, wish.warp_strips);
     gemm.token_warps = largest_divisor(gemm.warp_strips, wish.token_warps);
     int row_grain = gemm.warpgroups ? WARPGROUP : 1;

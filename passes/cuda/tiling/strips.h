@@ -13,6 +13,7 @@ static inline int strip_format(weight_format format)
         [WEIGHT_INT4] = FORMAT_INT4,   [WEIGHT_INT4_FINE] = FORMAT_INT4_FINE,
         [WEIGHT_FP8] = FORMAT_FP8,     [WEIGHT_FP8_BLOCK] = FORMAT_FP8_BLOCK,
         [WEIGHT_NVFP4] = FORMAT_NVFP4, [WEIGHT_INT8] = FORMAT_INT8,
+        [WEIGHT_MXFP8] = FORMAT_MXFP8,
     };
     return formats[format];
 }

@@ -1,7 +1,7 @@
 /* The CPU kernels and their arguments. This is part of the plan format: the kernel NAME takes a
  * cpu_NAME_arguments, in which each pointer is eight bytes that a relocation fills in.
  *
- * Those of row_operations.c stand beside their kernels.
+ * Those of the row kernels stand beside their kernels.
  *
  * Values are f32 [rows, width]. `rows` points at a count of live rows in the step buffer. */
 #ifndef MOEC_KERNELS_ARGUMENTS_H
@@ -23,9 +23,14 @@
     ROW(head_linear)                                                                               \
     ROW(append_latent)                                                                             \
     ROW(attend_latent)                                                                             \
-    ROW(append_index)                                                                              \
+    ROW(append_entry)                                                                              \
     ROW(choose_keys)                                                                               \
-    ROW(attend_chosen)                                                                             \
+    ROW(attend_listed)                                                                             \
+    ROW(look_back)                                                                                 \
+    ROW(token)                                                                                     \
+    ROW(hash_ngrams)                                                                               \
+    ROW(look_up)                                                                                   \
+    ROW(weigh_streams)                                                                             \
     ROW(convolve)                                                                                  \
     ROW(recur)                                                                                     \
     ROW(route)                                                                                     \
@@ -49,7 +54,7 @@
 _Static_assert(sizeof(void *) == 8, "relocations are eight bytes");
 
 enum {
-    CPU_MAX_ARGUMENT_BYTES = 128,
+    CPU_MAX_ARGUMENT_BYTES = 144,
     CPU_BLOCK_INPUTS = 64, /* Inputs that share one pass over a matrix. */
 };
 
@@ -90,6 +95,12 @@ typedef struct {
     cpu_matrix table; /* BF16. */
     float *output;
 } cpu_embed_arguments;
+
+typedef struct {
+    const step_header *step;
+    const step_slot *slots;
+    float *output;
+} cpu_token_arguments;
 
 typedef struct {
     const int *rows;
@@ -180,32 +191,137 @@ typedef struct {
     int unused;
 } cpu_attend_latent_arguments;
 
-/* For an index key, the rotated part is the start. */
+/* [pages, PAGE_TOKENS / stride rounded up, width]. The elements are BF16, but for `look_back` f32.
+ */
 typedef struct {
-    cpu_append_latent_arguments key;
-    const float *bias;
-} cpu_append_index_arguments;
+    uint8_t *pages;
+    int kind;
+    int width;
+    int stride;
+    int skips_first;
+} cpu_entries;
+
+/* These two are ir_turn and ir_blocks of passes/ir/attributes.h. */
+typedef struct {
+    int first;
+    int rotated;
+    int adjacent;
+} cpu_turn;
+
+typedef struct {
+    int size;
+    int least_tail;
+} cpu_blocks;
+
+typedef struct {
+    const step_header *step;
+    const int *page_tables;
+    const float *x;
+    const float *logits; /* These four may be NULL. */
+    const float *norm;
+    const float *position_bias;
+    const float *frequencies;
+    cpu_entries entries;
+    cpu_entries history; /* It has no pages if an entry needs no earlier row. */
+    cpu_turn turn;
+    int overlaps;
+    float epsilon;
+    float angle_factor;
+} cpu_append_entry_arguments;
 
 typedef struct {
     const step_header *step;
     const int *page_tables;
     const float *queries;
+    const float *angles; /* These two may be NULL. */
     const float *weights;
-    cpu_rotated_end start;
-    cpu_cache cache;
+    cpu_entries entries;
     float *turned; /* Room for the queries. */
     float *scores; /* Room for those of the chosen. */
-    float *chosen;
+    float *chosen; /* [rows, lists, count] */
+    cpu_turn turn;
+    cpu_blocks blocks;
+    int by_head;
     int heads;
     int count;
 } cpu_choose_keys_arguments;
 
+/* How a cache has each token's key. */
+typedef enum {
+    CPU_KEYS_AND_VALUES,
+    CPU_LATENTS,
+    CPU_ENTRIES, /* A row sees a window of these, and a block is a pooled entry. */
+} cpu_key_layout;
+
 typedef struct {
-    cpu_attend_latent_arguments latent;
-    const float *chosen;
+    const step_header *step;
+    const int *page_tables;
+    const float *queries;
+    const float *chosen; /* NULL for all blocks. */
+    const float *sinks;  /* May be NULL. */
+    cpu_cache tokens;
+    cpu_entries pooled;
+    float *output;
+    int layout; /* A cpu_key_layout. */
+    int heads;
+    int value_size;
+    int window;
+    cpu_blocks blocks;
     int count;
-    int unused;
-} cpu_attend_chosen_arguments;
+    int by_head;
+    float scale;
+    int reserved;
+} cpu_attend_listed_arguments;
+
+typedef struct {
+    const step_header *step;
+    const int *page_tables;
+    const float *x;
+    cpu_entries history;
+    float *output;
+    int taps;
+    int dilation;
+    float fill;
+    int reserved;
+} cpu_look_back_arguments;
+
+/* This and the next are the two halves of an ir_ngrams. */
+typedef struct {
+    const int *rows;
+    const float *tokens;
+    const uint64_t *terms;
+    int *table_rows; /* [rows, length - 1, heads] */
+    int length;
+    int heads;
+    int end_token;
+    int reserved;
+} cpu_hash_ngrams_arguments;
+
+typedef struct {
+    const int *rows;
+    const int *table_rows; /* [rows, heads] */
+    const uint8_t *table;
+    float *output;
+    int heads;
+    int columns;
+    int row_bytes;
+    int is_fp8;
+} cpu_look_up_arguments;
+
+/* Follows an ir_streams. */
+typedef struct {
+    const int *rows;
+    const float *streams;
+    const float *matrix; /* [weights, width] */
+    const float *terms;
+    float *output;
+    int width;
+    int weights;
+    int count;
+    int iterations;
+    float norm_epsilon;
+    float epsilon;
+} cpu_weigh_streams_arguments;
 
 /* A state is the last `taps` input rows, that of position p in row p % taps, and then for each
  * value head [key_size, value_size]. */
@@ -216,7 +332,7 @@ typedef struct {
     int reserved;
 } cpu_states;
 
-/* This and the next are the two halves of an ir_recurrence (passes/ir/opcodes.h). */
+/* This and the next are the two halves of an ir_recurrence (passes/ir/attributes.h). */
 typedef struct {
     const step_header *step;
     cpu_states states;
@@ -240,7 +356,7 @@ typedef struct {
     int key_size;
     int value_size;
     int grouped;
-    int reserved;
+    float decay_floor;
 } cpu_recur_arguments;
 
 /* Those two leave a state as it is after a chain's first row. These take it on through the drafts
@@ -280,7 +396,7 @@ typedef enum {
     CPU_SCORE_ROOT_OF_SOFTPLUS,
 } cpu_score;
 
-/* Follows an ir_routing_rule (passes/ir/opcodes.h). */
+/* Follows an ir_routing_rule (passes/ir/attributes.h). */
 typedef struct {
     const int *rows;
     const float *logits;

@@ -1,59 +1,27 @@
-/* The token indexer: its keys, and the choice among them.
+/* An indexer's choice of blocks.
  *
- * Computes  IR_APPEND_INDEX and IR_CHOOSE_KEYS of passes/ir/opcodes.h.
- * Layout    cpu_cache, without values. A task takes a row through its pages, and keeps the best so
- *           far in a heap with the lowest on top.
+ * Computes  IR_CHOOSE_KEYS of passes/ir/opcodes.h.
+ * Layout    cpu_entries. A task takes a row through its entries, a panel of them at a time, and for
+ *           each list keeps the best so far in a heap with the lowest on top.
  * Bound by  multiply-adds. */
 #include <math.h>
 
 #include "runtime/cpu/kernels/kernels.h"
 
-enum {
-    MAX_KEY_SIZE = 1024
-};
-
-static void append_row(const cpu_machine *machine, const void *context, size_t row)
-{
-    (void)machine;
-    const cpu_append_index_arguments *arguments = context;
-    const cpu_append_latent_arguments *key = &arguments->key;
-    size_t size = MOEC_MIN(key->cache.head_size, MAX_KEY_SIZE);
-    const float *x = key->x + row * size;
-    float mean = 0;
-    float variance = 0;
-    for (size_t i = 0; i < size; i++)
-        mean += x[i] / (float)size;
-    for (size_t i = 0; i < size; i++)
-        variance += (x[i] - mean) * (x[i] - mean) / (float)size;
-    float normed[MAX_KEY_SIZE] = {0};
-    float turned[MAX_KEY_SIZE];
-    for (size_t i = 0; i < size; i++)
-        turned[i] = normed[i] =
-            key->weight[i] * (x[i] - mean) / sqrtf(variance + key->epsilon) + arguments->bias[i];
-    cpu_turn_end(&key->end, row, normed, turned);
-    cpu_store_latent(key, row, turned);
-}
-
-void cpu_append_index(const cpu_machine *machine, const cpu_append_index_arguments *arguments)
-{
-    cpu_each_row(machine, append_row, arguments, arguments->key.step->row_count,
-                 arguments->key.cache.head_size);
-}
-
 typedef struct {
     float *scores;
-    float *positions;
+    float *blocks;
     int size;
     int capacity;
-} best_keys;
+} best_blocks;
 
-static void offer(best_keys *best, float score, int position)
+static void offer(best_blocks *best, float score, int block)
 {
     int at = 0;
     if (best->size < best->capacity) {
         for (at = best->size++; at > 0 && score < best->scores[(at - 1) / 2]; at = (at - 1) / 2) {
             best->scores[at] = best->scores[(at - 1) / 2];
-            best->positions[at] = best->positions[(at - 1) / 2];
+            best->blocks[at] = best->blocks[(at - 1) / 2];
         }
     } else if (score > best->scores[0]) {
         for (int child = 1; child < best->size; at = child, child = 2 * at + 1) {
@@ -61,71 +29,107 @@ static void offer(best_keys *best, float score, int position)
             if (best->scores[child] >= score)
                 break;
             best->scores[at] = best->scores[child];
-            best->positions[at] = best->positions[child];
+            best->blocks[at] = best->blocks[child];
         }
     } else {
         return;
     }
     best->scores[at] = score;
-    best->positions[at] = (float)position;
+    best->blocks[at] = (float)block;
 }
 
-/* Scores PANEL_ROWS keys that start at `keys` in a page. */
-static panel_sums score_panel(const cpu_machine *machine,
-                              const cpu_choose_keys_arguments *arguments, size_t row,
-                              const uint16_t *keys)
+/* The heads of one row that make one list. */
+typedef struct {
+    const cpu_machine *machine;
+    const cpu_choose_keys_arguments *arguments;
+    const int *pages;
+    size_t first_head; /* Among those of all rows. */
+    int heads;
+} list_maker;
+
+static void add_heads(const list_maker *maker, const panel_view *keys, size_t first, int count,
+                      panel_sums *scores)
 {
-    int size = arguments->cache.head_size;
-    panel_view view = {.format = PANEL_BF16,
-                       .columns = size,
-                       .weights = (const uint8_t *)keys,
-                       .column_bytes = PAGE_TOKENS * sizeof *keys,
-                       .group = size};
-    panel_sums scores = {0};
-    for (int done = 0; done < arguments->heads; done += CPU_BLOCK_INPUTS) {
-        size_t first = row * arguments->heads + done;
-        int count = MOEC_MIN(CPU_BLOCK_INPUTS, arguments->heads - done);
-        const float *queries[CPU_BLOCK_INPUTS];
-        for (int i = 0; i < count; i++)
-            queries[i] = arguments->turned + (first + i) * size;
-        panel_sums sums[CPU_BLOCK_INPUTS];
-        machine->vector->multiply(&view, queries, count, sums);
-        for (int i = 0; i < count; i++)
-            for (int key = 0; key < PANEL_ROWS; key++)
-                scores.rows[key] += arguments->weights[first + i] * fmaxf(sums[i].rows[key], 0);
+    const cpu_choose_keys_arguments *arguments = maker->arguments;
+    const float *queries[CPU_BLOCK_INPUTS];
+    for (int i = 0; i < count; i++)
+        queries[i] = arguments->turned + (first + i) * arguments->entries.width;
+    panel_sums sums[CPU_BLOCK_INPUTS];
+    maker->machine->vector->multiply(keys, queries, count, sums);
+    for (int i = 0; i < count; i++) {
+        float weight = arguments->weights ? arguments->weights[first + i] : 1;
+        for (int key = 0; key < PANEL_ROWS; key++)
+            scores->rows[key] +=
+                arguments->by_head ? sums[i].rows[key] : weight * fmaxf(sums[i].rows[key], 0);
     }
+}
+
+/* Scores PANEL_ROWS entries from `first` on. The last that exists stands in for any after it. */
+static panel_sums score_panel(const list_maker *maker, int first, int end)
+{
+    const cpu_entries *entries = &maker->arguments->entries;
+    int size = MOEC_MIN(entries->width, CPU_MAX_LATENT_SIZE);
+    uint16_t panel[CPU_MAX_LATENT_SIZE][PANEL_ROWS];
+    for (int key = 0; key < PANEL_ROWS; key++) {
+        size_t start = cpu_entry_start(entries, maker->pages, MOEC_MIN(first + key, end - 1));
+        for (int i = 0; i < size; i++)
+            panel[i][key] = ((const uint16_t *)entries->pages)[start + i];
+    }
+    panel_view keys = cpu_bf16_panel(panel[0], size, PANEL_ROWS);
+    panel_sums scores = {0};
+    for (int done = 0; done < maker->heads; done += CPU_BLOCK_INPUTS)
+        add_heads(maker, &keys, maker->first_head + done,
+                  MOEC_MIN(CPU_BLOCK_INPUTS, maker->heads - done), &scores);
     return scores;
+}
+
+static void make_list(const list_maker *maker, int position, size_t list)
+{
+    const cpu_choose_keys_arguments *arguments = maker->arguments;
+    best_blocks best = {arguments->scores + list * arguments->count,
+                        arguments->chosen + list * arguments->count, .capacity = arguments->count};
+    int block_entries = arguments->by_head ? arguments->blocks.size : 1;
+    int end = cpu_candidate_blocks(arguments->blocks, position) * block_entries;
+    float highest = -INFINITY;
+    for (int first = MOEC_MIN(position, arguments->entries.skips_first); first < end;
+         first += PANEL_ROWS) {
+        panel_sums scores = score_panel(maker, first, end);
+        for (int entry = first; entry < MOEC_MIN(first + PANEL_ROWS, end); entry++) {
+            highest = fmaxf(highest, scores.rows[entry - first]);
+            if ((entry + 1) % block_entries != 0)
+                continue;
+            offer(&best, highest, entry / block_entries);
+            highest = -INFINITY;
+        }
+    }
+    for (int i = best.size; i < best.capacity; i++)
+        best.blocks[i] = -1;
 }
 
 static void choose_for_row(const cpu_machine *machine, const void *context, size_t row)
 {
     const cpu_choose_keys_arguments *arguments = context;
-    const cpu_cache *cache = &arguments->cache;
-    size_t size = cache->head_size;
-    for (size_t head = row * arguments->heads; head < (row + 1) * arguments->heads; head++) {
-        memcpy(arguments->turned + head * size, arguments->queries + head * size,
-               size * sizeof(float));
-        cpu_turn_end(&arguments->start, row, arguments->queries + head * size,
-                     arguments->turned + head * size);
+    size_t size = arguments->entries.width;
+    size_t heads = arguments->heads;
+    cpu_rotated_end part = {arguments->angles, arguments->turn.rotated, arguments->turn.adjacent};
+    for (size_t head = row * heads; head < (row + 1) * heads; head++) {
+        float *query = memcpy(arguments->turned + head * size, arguments->queries + head * size,
+                              size * sizeof(float));
+        cpu_turn_end(&part, row, query + arguments->turn.first, query + arguments->turn.first);
     }
-    int position = cpu_step_rows(arguments->step)[row].position;
-    const int *pages = cpu_pages_of_row(arguments->step, arguments->page_tables, cache->kind, row);
-    best_keys best = {arguments->scores + row * arguments->count,
-                      arguments->chosen + row * arguments->count, .capacity = arguments->count};
-    for (int first = 0; first <= position; first += PANEL_ROWS) {
-        const uint16_t *page =
-            (const uint16_t *)cache->pages + pages[first / PAGE_TOKENS] * size * PAGE_TOKENS;
-        panel_sums scores = score_panel(machine, arguments, row, page + first % PAGE_TOKENS);
-        int end = MOEC_MIN(first + PANEL_ROWS, position + 1);
-        for (int key = MOEC_MAX(first, MOEC_MIN(position, cache->skips_first)); key < end; key++)
-            offer(&best, scores.rows[key - first], key);
+    size_t lists = arguments->by_head ? heads : 1;
+    list_maker maker = {
+        machine, arguments,
+        cpu_pages_of_row(arguments->step, arguments->page_tables, arguments->entries.kind, row),
+        .heads = (int)(heads / lists)};
+    for (size_t list = 0; list < lists; list++) {
+        maker.first_head = row * heads + list;
+        make_list(&maker, cpu_step_rows(arguments->step)[row].position, row * lists + list);
     }
-    for (int i = best.size; i < best.capacity; i++)
-        best.positions[i] = -1;
 }
 
 void cpu_choose_keys(const cpu_machine *machine, const cpu_choose_keys_arguments *arguments)
 {
     cpu_each_row(machine, choose_for_row, arguments, arguments->step->row_count,
-                 (size_t)arguments->count * arguments->heads * arguments->cache.head_size);
+                 (size_t)arguments->count * arguments->heads * arguments->entries.width);
 }

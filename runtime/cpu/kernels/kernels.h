@@ -2,6 +2,8 @@
 #ifndef MOEC_CPU_KERNELS_H
 #define MOEC_CPU_KERNELS_H
 
+#include <math.h>
+
 #include "runtime/cpu/kernels/arguments.h"
 #include "runtime/cpu/kernels/pool.h"
 #include "runtime/cpu/vector/vector.h"
@@ -32,8 +34,15 @@ typedef struct {
     size_t width_offset; /* With `run_row`: of an int in the arguments. */
 } cpu_kernel;
 
-/* An entry without a name ends it. */
+#define CPU_ROW_KERNEL(kernel)                                                                     \
+    {                                                                                              \
+        .name = #kernel, .argument_bytes = sizeof(kernel##_arguments), .run_row = kernel##_row,    \
+        .width_offset = offsetof(kernel##_arguments, width)                                        \
+    }
+
+/* An entry without a name ends each. */
 extern const cpu_kernel cpu_row_operations[];
+extern const cpu_kernel cpu_stream_operations[];
 
 /* NULL when there is none. */
 const cpu_kernel *cpu_kernel_named(const char *name);
@@ -43,9 +52,46 @@ enum {
     CPU_MAX_LATENT_SIZE = 2048
 };
 
-void cpu_store_latent(const cpu_append_latent_arguments *arguments, size_t row,
-                      const float *latent);
+float cpu_dot(const float *first, const float *second, size_t count);
+/* These two may work in place. */
+void cpu_normalise(const float *input, const float *weight, size_t width, float epsilon,
+                   float *output);
 void cpu_turn_end(const cpu_rotated_end *end, size_t row, const float *x, float *out_turned);
+/* A cosine and a sine for each of `count` frequencies. */
+void cpu_find_angles(int position, const float *frequencies, size_t count, float factor,
+                     float *out_angles);
+/* Writes what `look_up` makes of its index-th table row, which is `stored`. */
+void cpu_read_table_row(const cpu_look_up_arguments *arguments, const uint8_t *stored,
+                        size_t index);
+
+static inline float cpu_sigmoid(float value)
+{
+    return 1 / (1 + expf(-value));
+}
+
+/* PANEL_ROWS rows whose columns lie `pitch` elements apart. */
+static inline panel_view cpu_bf16_panel(const uint16_t *elements, int columns, size_t pitch)
+{
+    return (panel_view){.format = PANEL_BF16,
+                        .columns = columns,
+                        .weights = (const uint8_t *)elements,
+                        .column_bytes = pitch * sizeof *elements,
+                        .group = columns};
+}
+
+/* The elements that come before a block's entry, in a sequence with this page table. */
+static inline size_t cpu_entry_start(const cpu_entries *entries, const int *pages, int block)
+{
+    int last_token = (block + 1) * entries->stride - 1;
+    size_t first = pages[last_token / PAGE_TOKENS] * divide_up(PAGE_TOKENS, entries->stride);
+    return (first + last_token % PAGE_TOKENS / entries->stride) * entries->width;
+}
+
+/* How many blocks a row at this position can choose among. */
+static inline int cpu_candidate_blocks(cpu_blocks blocks, int position)
+{
+    return MOEC_MAX(position + 1 - blocks.least_tail, 0) / blocks.size;
+}
 
 /* The page table of the sequence that has this row. */
 static inline const int *cpu_pages_of_row(const step_header *step, const int *page_tables, int kind,

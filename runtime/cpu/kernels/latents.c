@@ -3,11 +3,10 @@
  * Computes  the norm of a row's first elements, and then the others turned.
  * Layout    cpu_cache, without values.
  * Bound by  nothing much: it touches one latent for each row. */
-#include <math.h>
-
 #include "runtime/cpu/kernels/kernels.h"
 
-void cpu_store_latent(const cpu_append_latent_arguments *arguments, size_t row, const float *latent)
+static void store_latent(const cpu_append_latent_arguments *arguments, size_t row,
+                         const float *latent)
 {
     size_t size = arguments->cache.head_size;
     size_t place = cpu_step_rows(arguments->step)[row].cache_place[arguments->cache.kind];
@@ -24,16 +23,10 @@ static void append_row(const cpu_machine *machine, const void *context, size_t r
     size_t width = MOEC_MIN(arguments->cache.head_size, CPU_MAX_LATENT_SIZE);
     size_t normed = width - arguments->end.size;
     const float *x = arguments->x + row * width;
-    float squares = 0;
-    for (size_t i = 0; i < normed; i++)
-        squares += x[i] * x[i];
-    float scale = 1 / sqrtf(squares / (float)normed + arguments->epsilon);
-
     float latent[CPU_MAX_LATENT_SIZE] = {0};
-    for (size_t i = 0; i < normed; i++)
-        latent[i] = arguments->weight[i] * (x[i] * scale);
+    cpu_normalise(x, arguments->weight, normed, arguments->epsilon, latent);
     cpu_turn_end(&arguments->end, row, x + normed, latent + normed);
-    cpu_store_latent(arguments, row, latent);
+    store_latent(arguments, row, latent);
 }
 
 void cpu_append_latent(const cpu_machine *machine, const cpu_append_latent_arguments *arguments)

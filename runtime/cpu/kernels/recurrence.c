@@ -57,11 +57,6 @@ static void write_copies(const state_part *part, part_shape shape, int next_posi
             copy_part(part, shape, part->places->own, part->places->copies[i].place);
 }
 
-static float sigmoid(float value)
-{
-    return 1 / (1 + expf(-value));
-}
-
 static float softplus(float value)
 {
     return fmaxf(value, 0) + log1pf(expf(-fabsf(value)));
@@ -122,7 +117,7 @@ static void convolve_row(const column_run *run, const float *recent, int offset)
             sums[i] += weights[tap * width + i] * row[i];
     }
     for (size_t i = 0; i < run->shape.count; i++)
-        sums[i] *= sigmoid(sums[i]);
+        sums[i] *= cpu_sigmoid(sums[i]);
 }
 
 static void convolve_columns(const void *context, size_t task)
@@ -166,7 +161,7 @@ typedef struct {
     const float *value;
     float query_scale;
     float key_scale;
-    float decay;
+    float decays[MAX_KEY_SIZE]; /* For each element of a key. */
     float strength;
     float skip;
     bool corrects; /* What the state already holds for the key is taken off the value. */
@@ -200,20 +195,39 @@ static head_update find_vectors(const cpu_recur_arguments *arguments, size_t row
                          x + head * value_size};
 }
 
+/* Gives the interval, by which Mamba-2 also writes. */
+static float find_decays(const cpu_recur_arguments *arguments, size_t row, size_t head,
+                         float *out_decays)
+{
+    size_t heads = arguments->value_heads;
+    size_t key_size = MOEC_MIN(arguments->key_size, MAX_KEY_SIZE);
+    float rate = arguments->head_terms[head];
+    if (arguments->decay_floor < 0) {
+        const float *logits = arguments->decay_logits + (row * heads + head) * key_size;
+        for (size_t i = 0; i < key_size; i++)
+            out_decays[i] = expf(arguments->decay_floor * cpu_sigmoid(rate * logits[i]));
+        return 0;
+    }
+    float interval =
+        softplus(arguments->decay_logits[row * heads + head] + arguments->head_terms[heads + head]);
+    float decay = expf(-rate * interval);
+    for (size_t i = 0; i < key_size; i++)
+        out_decays[i] = decay;
+    return interval;
+}
+
 static head_update read_update(const cpu_recur_arguments *arguments, size_t row, size_t head)
 {
     size_t heads = arguments->value_heads;
     size_t key_size = arguments->key_size;
-    const float *terms = arguments->head_terms + head;
-    float interval = softplus(arguments->decay_logits[row * heads + head] + terms[heads]);
     head_update update = find_vectors(arguments, row, head);
-    update.decay = expf(-terms[0] * interval);
+    float interval = find_decays(arguments, row, head, update.decays);
     update.corrects = arguments->strength_logits != NULL;
-    update.skip = update.corrects ? 0 : terms[2 * heads];
+    update.skip = update.corrects ? 0 : arguments->head_terms[2 * heads + head];
     if (update.corrects) {
         update.query_scale = inverse_length(update.query, key_size) / sqrtf((float)key_size);
         update.key_scale = inverse_length(update.key, key_size);
-        update.strength = sigmoid(arguments->strength_logits[row * heads + head]);
+        update.strength = cpu_sigmoid(arguments->strength_logits[row * heads + head]);
     } else {
         update.query_scale = update.key_scale = 1;
         update.strength = interval;
@@ -229,16 +243,17 @@ static void apply_update(const head_update *update, float *state, part_shape sha
     float sums[VALUE_RUN] = {0};
     for (size_t key = 0; key < shape.rows && update->corrects; key++) {
         const float *row = state + key * shape.pitch;
+        float weight = update->decays[key] * update->key[key];
         for (size_t i = 0; i < shape.count; i++)
-            change[i] += update->key[key] * row[i];
+            change[i] += weight * row[i];
     }
     for (size_t i = 0; i < shape.count; i++) {
-        float held = update->decay * update->key_scale * change[i];
+        float held = update->key_scale * change[i];
         change[i] = update->key_scale * update->strength * (update->value[first + i] - held);
     }
     for (size_t key = 0; key < shape.rows; key++) {
         float *row = state + key * shape.pitch;
-        float decay = update->decay;
+        float decay = update->decays[key];
         float key_element = update->key[key];
         float query_element = update->query[key];
         for (size_t i = 0; i < shape.count; i++) {

@@ -11,26 +11,26 @@ enum {
     GLU_CHUNK = 256,
 };
 
-static float sum_of_squares(const float *values, size_t count)
+float cpu_dot(const float *first, const float *second, size_t count)
 {
     float sums[SUM_LANES] = {0};
     size_t done = 0;
     for (; count - done >= SUM_LANES; done += SUM_LANES) {
         for (size_t lane = 0; lane < SUM_LANES; lane++)
-            sums[lane] += values[done + lane] * values[done + lane];
+            sums[lane] += first[done + lane] * second[done + lane];
     }
     float sum = 0;
     for (; done < count; done++)
-        sum += values[done] * values[done];
+        sum += first[done] * second[done];
     for (size_t lane = 0; lane < SUM_LANES; lane++)
         sum += sums[lane];
     return sum;
 }
 
-static void normalise(const float *input, const float *weight, size_t width, float epsilon,
-                      float *output)
+void cpu_normalise(const float *input, const float *weight, size_t width, float epsilon,
+                   float *output)
 {
-    float scale = 1 / sqrtf(sum_of_squares(input, width) / (float)width + epsilon);
+    float scale = 1 / sqrtf(cpu_dot(input, input, width) / (float)width + epsilon);
     for (size_t i = 0; i < width; i++)
         output[i] = weight[i] * (input[i] * scale);
 }
@@ -49,8 +49,35 @@ static void norm_row(const cpu_machine *machine, const void *context, size_t row
     (void)machine;
     const norm_arguments *arguments = context;
     size_t width = arguments->width;
-    normalise(arguments->input + row * width, arguments->weight, width, arguments->epsilon,
-              arguments->output + row * width);
+    cpu_normalise(arguments->input + row * width, arguments->weight, width, arguments->epsilon,
+                  arguments->output + row * width);
+}
+
+typedef struct {
+    const int *rows;
+    const float *input;
+    const float *weight;
+    const float *bias;
+    float *output;
+    int width;
+    float epsilon;
+} layer_norm_arguments;
+
+static void layer_norm_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const layer_norm_arguments *arguments = context;
+    size_t width = arguments->width;
+    const float *input = arguments->input + row * width;
+    float *output = arguments->output + row * width;
+    float mean = 0;
+    for (size_t i = 0; i < width; i++)
+        mean += input[i] / (float)width;
+    for (size_t i = 0; i < width; i++)
+        output[i] = input[i] - mean;
+    cpu_normalise(output, arguments->weight, width, arguments->epsilon, output);
+    for (size_t i = 0; i < width; i++)
+        output[i] += arguments->bias[i];
 }
 
 typedef struct {
@@ -70,8 +97,8 @@ static void head_norm_row(const cpu_machine *machine, const void *context, size_
     const head_norm_arguments *arguments = context;
     size_t width = arguments->width;
     for (size_t head = row * width; head < (row + 1) * width; head += arguments->head_size)
-        normalise(arguments->input + head, arguments->weight, arguments->head_size,
-                  arguments->epsilon, arguments->output + head);
+        cpu_normalise(arguments->input + head, arguments->weight, arguments->head_size,
+                      arguments->epsilon, arguments->output + head);
 }
 
 /* Its weight is as wide as a row. */
@@ -83,9 +110,9 @@ static void group_norm_row(const cpu_machine *machine, const void *context, size
     const group_norm_arguments *arguments = context;
     size_t width = arguments->width;
     for (size_t first = 0; first < width; first += arguments->head_size)
-        normalise(arguments->input + row * width + first, arguments->weight + first,
-                  arguments->head_size, arguments->epsilon,
-                  arguments->output + row * width + first);
+        cpu_normalise(arguments->input + row * width + first, arguments->weight + first,
+                      arguments->head_size, arguments->epsilon,
+                      arguments->output + row * width + first);
 }
 
 typedef struct {
@@ -204,6 +231,38 @@ static void rotate_first_row(const cpu_machine *machine, const void *context, si
     rotate_arguments whole = {arguments->rows,   arguments->input, arguments->angles,
                               arguments->output, arguments->width, arguments->head_size};
     turn_pairs(&whole, row, arguments->rotated, false);
+}
+
+/* It turns adjacent pairs among the last `rotated` elements of each head. */
+typedef struct {
+    const int *rows;
+    const float *input;
+    const float *angles;
+    float *output;
+    int width;
+    int head_size;
+    int rotated;
+    int backwards;
+} rotate_last_arguments;
+
+static void rotate_last_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const rotate_last_arguments *arguments = context;
+    size_t width = arguments->width;
+    size_t rotated = arguments->rotated;
+    const float *angles = arguments->angles + row * rotated;
+    float *output = memcpy(arguments->output + row * width, arguments->input + row * width,
+                           width * sizeof(float));
+    for (size_t end = arguments->head_size; end <= width; end += arguments->head_size) {
+        float *pairs = output + end - rotated;
+        for (size_t i = 0; i < rotated; i += 2) {
+            float sine = arguments->backwards ? -angles[i + 1] : angles[i + 1];
+            float first = pairs[i];
+            pairs[i] = first * angles[i] - pairs[i + 1] * sine;
+            pairs[i + 1] = pairs[i + 1] * angles[i] + first * sine;
+        }
+    }
 }
 
 /* Multiplies by 1 + factor * ln(1 + floor((position + 1) / period)). */
@@ -384,15 +443,73 @@ static void join_row(const cpu_machine *machine, const void *context, size_t row
            second_width * sizeof(float));
 }
 
-#define ROW(kernel)                                                                                \
-    {                                                                                              \
-        .name = #kernel, .argument_bytes = sizeof(kernel##_arguments), .run_row = kernel##_row,    \
-        .width_offset = offsetof(kernel##_arguments, width)                                        \
+typedef struct {
+    const int *rows;
+    const float *input;
+    const float *weights;
+    float *output;
+    int width;
+    int taps;
+} sum_taps_arguments;
+
+static void sum_taps_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const sum_taps_arguments *arguments = context;
+    size_t width = arguments->width;
+    const float *input = arguments->input + row * arguments->taps * width;
+    for (size_t i = 0; i < width; i++) {
+        float sum = 0;
+        for (size_t at = i; at < arguments->taps * width; at += width)
+            sum += arguments->weights[at] * input[at];
+        arguments->output[row * width + i] = sum * cpu_sigmoid(sum);
     }
+}
+
+typedef struct {
+    const int *rows;
+    const float *logits;
+    const float *token;
+    const float *experts; /* [vocabulary, top_k] */
+    float *output;
+    int width;
+    int top_k;
+} pin_experts_arguments;
+
+static void pin_experts_row(const cpu_machine *machine, const void *context, size_t row)
+{
+    (void)machine;
+    const pin_experts_arguments *arguments = context;
+    size_t first = row * arguments->width;
+    for (size_t i = first; i < first + arguments->width; i++)
+        arguments->output[i] = -INFINITY;
+    const float *pinned = arguments->experts + (size_t)arguments->token[row] * arguments->top_k;
+    for (int i = 0; i < arguments->top_k; i++)
+        arguments->output[first + (size_t)pinned[i]] = arguments->logits[first + (size_t)pinned[i]];
+}
 
 const cpu_kernel cpu_row_operations[] = {
-    ROW(norm),         ROW(head_norm), ROW(group_norm), ROW(rotate),   ROW(rotate_adjacent),
-    ROW(rotate_first), ROW(temper),    ROW(add),        ROW(multiply), ROW(soft_cap),
-    ROW(gate),         ROW(gate_rows), ROW(glu),        ROW(gelu_glu), ROW(squared_relu),
-    ROW(permute),      ROW(hadamard),  ROW(join),       {0},
+    CPU_ROW_KERNEL(norm),
+    CPU_ROW_KERNEL(head_norm),
+    CPU_ROW_KERNEL(group_norm),
+    CPU_ROW_KERNEL(rotate),
+    CPU_ROW_KERNEL(rotate_adjacent),
+    CPU_ROW_KERNEL(rotate_first),
+    CPU_ROW_KERNEL(temper),
+    CPU_ROW_KERNEL(add),
+    CPU_ROW_KERNEL(multiply),
+    CPU_ROW_KERNEL(soft_cap),
+    CPU_ROW_KERNEL(gate),
+    CPU_ROW_KERNEL(gate_rows),
+    CPU_ROW_KERNEL(glu),
+    CPU_ROW_KERNEL(gelu_glu),
+    CPU_ROW_KERNEL(squared_relu),
+    CPU_ROW_KERNEL(permute),
+    CPU_ROW_KERNEL(hadamard),
+    CPU_ROW_KERNEL(join),
+    CPU_ROW_KERNEL(layer_norm),
+    CPU_ROW_KERNEL(rotate_last),
+    CPU_ROW_KERNEL(sum_taps),
+    CPU_ROW_KERNEL(pin_experts),
+    {0},
 };

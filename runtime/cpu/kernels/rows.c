@@ -31,13 +31,24 @@ void cpu_each_row(const cpu_machine *machine, cpu_row_task *task, const void *co
     pool_run(machine->pool, run_rows, &job, divide_up(rows, job.rows_per_task));
 }
 
+static int token_of(const step_header *step, const step_slot *slots, size_t row)
+{
+    const step_row *live = &cpu_step_rows(step)[row];
+    return live->token == STEP_LAST_TOKEN ? slots[live->slot].last_token : live->token;
+}
+
+void cpu_token(const cpu_machine *machine, const cpu_token_arguments *arguments)
+{
+    (void)machine;
+    for (size_t row = 0; row < (size_t)arguments->step->row_count; row++)
+        arguments->output[row] = (float)token_of(arguments->step, arguments->slots, row);
+}
+
 static void embed_row(const cpu_machine *machine, const void *context, size_t row)
 {
     (void)machine;
     const cpu_embed_arguments *arguments = context;
-    const step_row *live = &cpu_step_rows(arguments->step)[row];
-    size_t token =
-        live->token == STEP_LAST_TOKEN ? arguments->slots[live->slot].last_token : live->token;
+    size_t token = token_of(arguments->step, arguments->slots, row);
     size_t width = arguments->table.columns;
     const uint8_t *panel =
         arguments->table.panels + token / PANEL_ROWS * panel_bytes(PANEL_BF16, width, 0);
@@ -66,19 +77,24 @@ void cpu_scale(const cpu_machine *machine, const cpu_scale_arguments *arguments)
     cpu_each_row(machine, scale_row, arguments, *arguments->rows, arguments->width);
 }
 
+void cpu_find_angles(int position, const float *frequencies, size_t count, float factor,
+                     float *out_angles)
+{
+    for (size_t i = 0; i < count; i++) {
+        /* The angle is rounded to a float, as it was when the model was trained. */
+        float angle = (float)position * frequencies[i];
+        out_angles[2 * i] = factor * cosf(angle);
+        out_angles[2 * i + 1] = factor * sinf(angle);
+    }
+}
+
 static void position_row(const cpu_machine *machine, const void *context, size_t row)
 {
     (void)machine;
     const cpu_position_arguments *arguments = context;
     size_t width = arguments->width;
-    float position = (float)cpu_step_rows(arguments->step)[row].position;
-    float *angles = arguments->angles + row * width * 2;
-    for (size_t i = 0; i < width; i++) {
-        /* The angle is rounded to a float, as it was when the model was trained. */
-        float angle = position * arguments->frequencies[i];
-        angles[2 * i] = arguments->factor * cosf(angle);
-        angles[2 * i + 1] = arguments->factor * sinf(angle);
-    }
+    cpu_find_angles(cpu_step_rows(arguments->step)[row].position, arguments->frequencies, width,
+                    arguments->factor, arguments->angles + row * width * 2);
 }
 
 void cpu_position(const cpu_machine *machine, const cpu_position_arguments *arguments)

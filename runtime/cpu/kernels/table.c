@@ -24,8 +24,11 @@ static const cpu_kernel *find_in(const cpu_kernel *table, const char *name)
 
 const cpu_kernel *cpu_kernel_named(const char *name)
 {
-    const cpu_kernel *found = find_in(cpu_row_operations, name);
-    return found ? found : find_in(other_kernels, name);
+    const cpu_kernel *const tables[] = {cpu_row_operations, cpu_stream_operations, other_kernels};
+    const cpu_kernel *found = NULL;
+    for (size_t i = 0; !found && i < MOEC_COUNT(tables); i++)
+        found = find_in(tables[i], name);
+    return found;
 }
 
 void cpu_kernel_run(const cpu_kernel *kernel, const cpu_machine *machine, const void *arguments)

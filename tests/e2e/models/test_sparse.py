@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import checkpoints
 import pytest
-from checkpoints import SPARSE
 from chosen_keys import indexers
 from feeding_modes import buckets
 from logit_rule import check_errors, check_scores, errors, reference_with_our_keys, score
 from logits_driver import PAGE, engine
 from ranks import compile_split
+from sparse_models import SPARSE
 
 pytestmark = pytest.mark.slow
 

@@ -1,10 +1,12 @@
 """Seeded checkpoints, each with the transformers model that holds the same weights in FP32."""
 
+import copy
 import json
 import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import transformers
@@ -24,6 +26,7 @@ MXFP4 = {
     ],
 }
 INPUTS_FIRST = {"gpt_oss", "llama4_text"}  # Their experts are [experts, inputs, outputs].
+NORMS_ADD_ONE = ("qwen3_5", "qwen3_next", "qwen4_exp", "minimax_m3")
 FP4_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
 
 
@@ -336,23 +339,6 @@ REAL_HEADS = {
         wrapper="kimi_k25",
     ),
 }
-INDEXED = {"q_lora_rank": 64, "first_k_dense_replace": 1, "routed_scaling_factor": 1.2}
-INDEXED |= {"n_group": 1, "topk_group": 1}
-# Searching for their near ties takes a few seconds, so they have tests of their own.
-SPARSE = {
-    "deepseek_v32": latent_shape(
-        "deepseek_v32", heads=2, **INDEXED, index_n_heads=16, index_topk=8
-    ),
-    "glm_moe_dsa": latent_shape(
-        "glm_moe_dsa",
-        heads=18,
-        **INDEXED,
-        num_hidden_layers=3,
-        index_n_heads=8,
-        index_topk=37,
-        indexer_types=["full", "full", "shared"],
-    ),
-}
 FAMILIES |= REAL_HEADS
 # After a recurrent layer, an FP8 cache's error would be lost in that of BF16 activations.
 FOR_CACHES = {"qwen3_5_attention": REAL_HEADS["qwen3_5"] | {"layer_types": ["full_attention"] * 2}}
@@ -439,12 +425,20 @@ class Checkpoint:
 
 # The states forget over a few tokens in some heads, and over hundreds in others.
 MEANS_AND_SPREADS = {
+    "forget_gate.A_log": (0.0, 0.4),
+    "forget_gate.dt_bias": (-3.0, 2.0),
     "A_log": (-1.5, 1.5),
     "dt_bias": (-1.5, 1.0),
     ".D": (1.0, 0.3),
     "e_score_correction_bias": (0.0, 0.15),
     "per_expert_scale": (1.0, 0.3),
     "layer_scalar": (0.7, 0.05),
+    "hc.base": (0.0, 0.5),
+    "hc_base": (0.0, 0.5),
+    "hc.scale": (1.0, 0.3),
+    "hc_scale": (1.0, 0.3),
+    "compress_ape": (0.0, 0.5),
+    "ngram_embedding.weight": (0.0, 0.5),
 }
 
 
@@ -455,7 +449,7 @@ def mean_and_spread(model_type, name, size):
     if model_type == "gemma4_text" and re.search(r"post_\w+norm\.weight", name):
         return 0.4, 0.1  # These set a branch's size, which is less than the residual's.
     if "norm" in name.rpartition(".")[0].rpartition(".")[2]:
-        adds_one = model_type.startswith(("qwen3_5", "qwen3_next")) and "linear_attn" not in name
+        adds_one = model_type.startswith(NORMS_ADD_ONE) and "linear_attn" not in name
         return 1.0 - adds_one, 0.3
     if name.endswith("router.scale"):
         return math.sqrt(size[0]), 0.3 * math.sqrt(size[0])
@@ -510,6 +504,13 @@ def fill(model, quantised, seed, dtype=torch.bfloat16):
             values = parameter.normal_(mean, spread, generator=generator).to(dtype)
             tensors[name] = values.cpu()
         parameter.copy_(values)
+    for name, table in model.named_buffers():
+        if name.endswith("tid2eid"):
+            experts = model.config.n_routed_experts
+            ranks = torch.rand(len(table), experts, generator=generator, device=DEVICE)
+            table.copy_(ranks.topk(table.shape[1]).indices)
+        if table.dtype == torch.int64:
+            tensors[name] = table.cpu()
     return tensors
 
 
@@ -525,17 +526,24 @@ def quantise(tensors, own_weights, quantisers):
             weight.copy_(values)
 
 
-def make(settings, folder, seed=0, dtype="bfloat16"):
-    settings = dict(settings)
-    quantisation = settings.pop("quantization_config", None)
-    quantisers = settings.pop("quantisers", {})
-    if described := settings.pop("hf_quant_config", None):
-        (folder / "hf_quant_config.json").write_text(json.dumps(described))
-    wrapper = settings.pop("wrapper", None)
-    config = transformers.AutoConfig.for_model(**settings)
-    layout = wrapper or config.model_type
+class WithHead(torch.nn.Module):
+    """For a text model that transformers has only within a multimodal one."""
+
+    def __init__(self, config, **options):
+        super().__init__()
+        self.model = transformers.AutoModel.from_config(config, **options)
+        self.lm_head = torch.nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.config, self.device = config, self.model.device
+
+    def forward(self, ids, **options):
+        return SimpleNamespace(logits=self.lm_head(self.model(ids, **options).last_hidden_state))
+
+
+def new_model(config):
+    has_own_head = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    build = transformers.AutoModelForCausalLM.from_config if has_own_head else WithHead
     with torch.device(DEVICE):
-        model = transformers.AutoModelForCausalLM.from_config(
+        model = build(
             config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
         )
     for module in model.modules():
@@ -543,6 +551,20 @@ def make(settings, folder, seed=0, dtype="bfloat16"):
             module.time_step_limit = (0, math.inf)  # transformers has a floor that the model lacks.
         if hasattr(module, "embed_scale"):
             module.embed_scale = module.embed_scale.bfloat16().float()  # As the model was trained.
+    return model
+
+
+def make(settings, folder, seed=0, dtype="bfloat16"):
+    settings = dict(settings)
+    quantisation = settings.pop("quantization_config", None)
+    quantisers = settings.pop("quantisers", {})
+    if described := settings.pop("hf_quant_config", None):
+        (folder / "hf_quant_config.json").write_text(json.dumps(described))
+    wrapper = settings.pop("wrapper", None)
+    is_published = settings.pop("published", False)
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(settings))
+    layout = wrapper or config.model_type
+    model = new_model(config)
     tensors = fill(model, quantisation and not quantisers, seed, getattr(torch, dtype))
     tensors = hub_layout(layout, tensors, bool(quantisers))
     if quantisers:
@@ -552,7 +574,7 @@ def make(settings, folder, seed=0, dtype="bfloat16"):
     tensors = {name: values.contiguous() for name, values in tensors.items()}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
-    written = json.loads(config.to_json_string())
+    written = settings if is_published else json.loads(config.to_json_string())
     written |= {"architectures": [type(model).__name__], "dtype": dtype}
     if quantisation:
         written["quantization_config"] = quantisation

@@ -18,52 +18,80 @@ def indexers(model):
     return [module for module in model.modules() if type(module).__name__.endswith("Indexer")]
 
 
-class ScoreSpy(torch.overrides.TorchFunctionMode):
-    """An indexer gives only positions. Its scores are what it hands to topk."""
+class Forcing(torch.overrides.TorchFunctionMode):
+    """An indexer gives only positions. Its scores are what it hands to topk, for all rows at once
+    or, in Qwen, row by row from the first that has a block."""
+
+    def __init__(self, indexer, forced):
+        super().__init__()
+        self.next_position = getattr(indexer, "compress_ratio", 1) - 1
+        self.forced = forced
+        self.lists = {}  # The scores and how many are kept, by position and head.
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is torch.Tensor.topk:
-            self.scores = args[0][0]
-        return function(*args, **(kwargs or {}))
+        if function is not torch.Tensor.topk:
+            return function(*args, **(kwargs or {}))
+        own, count = args
+        first = self.next_position if own.dim() == 1 else 0
+        self.next_position += 1
+        rows = own.shape[-2] if own.dim() > 1 else 1
+        lists = own.reshape(-1, rows, own.shape[-1])
+        changed = lists.clone()
+        for head, row in itertools.product(range(len(lists)), range(rows)):
+            self.lists[first + row, head] = lists, row, count
+            if blocks := self.forced.get((first + row, head)):
+                changed[head, row, blocks] = torch.inf
+        return function(changed.reshape(own.shape), count, **(kwargs or {}))
+
+
+def near_ties(scores, count):
+    """Lists in which one block has taken the place of another that scores about the same."""
+    ranked, blocks = scores.sort(descending=True, stable=True)
+    seen = int((ranked > torch.finfo(ranked.dtype).min).sum())
+    if seen <= count:
+        return
+    near = NEAR_TIE * ranked[:seen][ranked[:seen].isfinite()].std(correction=0).item()
+    # Of thousands of keys dozens flip, and the one that shows may be any of them.
+    pairs = {*itertools.product(range(max(count - 3, 0), count), range(count, count + 3))}
+    pairs |= {(kept, count) for kept in range(count)}
+    pairs |= {(count - 1, other) for other in range(count, seen)}
+    ranked, blocks = ranked.tolist(), blocks.tolist()
+    if ranked[count - 1] == ranked[count]:
+        yield blocks[:count]  # ReLU makes exact ties, which topk may have broken otherwise.
+    for kept, other in sorted(pairs):
+        if other < seen and ranked[kept] - ranked[other] <= near:
+            yield [*blocks[:kept], blocks[other], *blocks[kept + 1 : count]]
 
 
 class Choices:
     """For one sequence."""
 
     def __init__(self):
-        self.forced = {}  # Keys, by indexer and position.
-        self.scores = {}  # Of the latest run, by indexer.
+        self.forced = {}  # Blocks, by indexer, position and head.
+        self.lists = {}  # Of the latest run, by indexer.
 
-    def replace(self, indexer, args, kwargs, chosen):
-        with ScoreSpy() as spy:
-            indexer.forward(*args, **kwargs)
-        self.scores[indexer] = spy.scores
-        for (owner, position), keys in self.forced.items():
-            if owner is indexer and position < chosen.shape[1]:
-                chosen[0, position] = keys
+    def replace(self, indexer, args, kwargs, _chosen):
+        own = {
+            tuple(place): kept for (owner, *place), kept in self.forced.items() if owner is indexer
+        }
+        with Forcing(indexer, own) as run:
+            chosen = indexer.forward(*args, **kwargs)
+        self.lists[indexer] = run.lists
         return chosen
 
     def exchanges(self, position):
-        for indexer, scores in list(self.scores.items()):
-            count, seen = indexer.index_topk, scores[position, : position + 1]
-            ranked, keys = seen.sort(descending=True)
-            # Of thousands of keys dozens flip, and the one that shows may be any of them.
-            pairs = {*itertools.product(range(count - 3, count), range(count, count + 3))}
-            pairs |= {(kept, count) for kept in range(count)}
-            pairs |= {(count - 1, other) for other in range(count, len(seen))}
-            ranked, near = ranked.tolist(), NEAR_TIE * seen.std(correction=0).item()
-            for kept, other in sorted(pairs):
-                if other < len(seen) and ranked[kept] - ranked[other] <= near:
-                    changed = keys[:count].clone()
-                    changed[kept] = keys[other]
-                    yield (indexer, position), changed
+        for indexer, lists in self.lists.items():
+            for (at, head), (scores, row, count) in lists.items():
+                if at == position:
+                    for blocks in near_ties(scores[head, row], count):
+                        yield (indexer, position, head), blocks
 
     def improve(self, position, errors_up_to):
         """Takes the best exchange at this position, and says whether there was a better one."""
         best_error, best = errors_up_to(position + 1)[position], self.forced
         before = self.forced
-        for place, keys in list(self.exchanges(position)):
-            self.forced = before | {place: keys}
+        for place, blocks in list(self.exchanges(position)):
+            self.forced = before | {place: blocks}
             if (error := errors_up_to(position + 1)[position]) < best_error:
                 best_error, best = error, self.forced
         self.forced = best

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import checkpoints
 import torch
+from sparse_models import SPARSE
 from checkpoints import DEVICE
 from narrowing import rounded, rounded_alike
 from safetensors.torch import load_file, save_file
@@ -294,7 +295,7 @@ MTP_VARIANTS = {
     ),
     # Its indexer keeps every key, so that no choice can flip either.
     "deepseek_v32": MtpVariant(
-        checkpoints.SPARSE["deepseek_v32"] | WIDER | {"n_routed_experts": 2, "index_topk": 160},
+        SPARSE["deepseek_v32"] | WIDER | {"n_routed_experts": 2, "index_topk": 160},
         {"num_hidden_layers": 1, "first_k_dense_replace": 0},
         **FURTHER_LAYER,
     ),

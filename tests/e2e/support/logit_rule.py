@@ -21,8 +21,8 @@ from chosen_keys import following_keys, indexers
 MEDIAN_LIMIT = 0.02
 P95_LIMIT = 0.08
 NEAR_TIE = 0.1  # Of the spread of a layer's router logits.
-BY_SIGMOID_AND_BIAS = ("nemotron_h", "minimax_m2", "deepseek_v3", "glm4_moe_lite")
-BY_SIGMOID_AND_BIAS += ("deepseek_v32", "glm_moe_dsa")
+BY_SCORE_AND_BIAS = ("nemotron_h", "minimax_m2", "deepseek_v3", "glm4_moe_lite")
+BY_SCORE_AND_BIAS += ("deepseek_v32", "glm_moe_dsa", "glm5_next", "minimax_m3_vl", "deepseek_v4")
 BATCH = 8  # The reference's Mamba-2 takes half a gigabyte for each sequence at true widths.
 
 
@@ -91,8 +91,8 @@ def router_outputs(router, logits, experts):
         return experts, chosen.softmax(-1), logits
     if family_of(router) == "gemma4":
         return logits.exp(), chosen.softmax(-1) * router.per_expert_scale[experts], experts
-    if family_of(router) in BY_SIGMOID_AND_BIAS:
-        scores = chosen.sigmoid()
+    if family_of(router) in BY_SCORE_AND_BIAS:
+        scores = getattr(router, "score_fn", torch.sigmoid)(chosen)
         if getattr(router, "norm_topk_prob", True):
             scores = scores / scores.sum(-1, keepdim=True)
         return logits, scores * getattr(router, "routed_scaling_factor", 1), experts
@@ -103,14 +103,16 @@ def router_outputs(router, logits, experts):
 
 def ranks_of(router, logits, inputs):
     """The numbers by which the router chooses."""
-    if family_of(router) in BY_SIGMOID_AND_BIAS:
+    if hasattr(router, "tid2eid"):
+        return torch.zeros_like(logits).scatter(-1, router.tid2eid[inputs[1].flatten()], 1)
+    if family_of(router) in BY_SCORE_AND_BIAS:
         bias = inputs[1] if family_of(router) == "minimax_m2" else router.e_score_correction_bias
-        return logits.sigmoid() + bias
+        return getattr(router, "score_fn", torch.sigmoid)(logits) + bias
     return logits - logits.mean(-1, keepdim=True) if family_of(router) == "gemma4" else logits
 
 
 def own_choice(router, logits, outputs):
-    if family_of(router) in ("gemma4", *BY_SIGMOID_AND_BIAS):
+    if family_of(router) in ("gemma4", *BY_SCORE_AND_BIAS):
         return outputs[2]
     return logits.topk(router.top_k).indices
 

@@ -7,7 +7,18 @@ from functools import partial
 
 import torch
 from checkpoints import FAMILIES, SMALL
-from quantisers import INPUT_SCALE, awq, fp8, gptq, mxfp4, nvfp4, pack_quantized, renamed, without
+from quantisers import (
+    INPUT_SCALE,
+    awq,
+    fp8,
+    gptq,
+    mxfp4,
+    mxfp8,
+    nvfp4,
+    pack_quantized,
+    renamed,
+    without,
+)
 
 # Several groups in a row, and a last tile or block that is not full.
 WIDTHS = {"hidden_size": 256, "intermediate_size": 160, "head_dim": 32, "vocab_size": 136}
@@ -125,6 +136,11 @@ QUANTISED = {
             group("float", 4, "group", group_size=32), packing="mxfp4-pack-quantized"
         ),
         "quantisers": {PROJECTIONS: mxfp4},
+    },
+    "mxfp8_moe": MOE
+    | {
+        "quantization_config": {"quant_method": "mxfp8", "weight_block_size": [1, 32]},
+        "quantisers": {PROJECTIONS: partial(mxfp8, scale_name="weight_scale_inv")},
     },
     "mixed_moe": MOE
     | {
@@ -356,6 +372,13 @@ VARIANTS = {
                 fp8, block=(128, 128), scale_name="weight_scale_inv", dtype=torch.float8_e8m0fnu
             )
         },
+    },
+    "compressed_mxfp8": DENSE
+    | {
+        "quantization_config": compressed(
+            group("float", 8, "group", group_size=32), packing="mxfp8-quantized"
+        ),
+        "quantisers": {PROJECTIONS: mxfp8},
     },
     **{
         f"auto_round_{name}": DENSE

@@ -134,6 +134,11 @@ def mxfp4(weight):
     return {"weight_packed": packed, "weight_scale": (exponents + 127).to(torch.uint8)}, values
 
 
+def mxfp8(weight, scale_name="weight_scale"):
+    tensors, values = fp8(weight, (1, 32), scale_name, torch.float8_e8m0fnu)
+    return tensors | {scale_name: tensors[scale_name].view(torch.uint8)}, values
+
+
 def nvfp4(weight, modelopt=False, input_scale=INPUT_SCALE):
     block = (1, 16)
     weight = with_gains(weight, block)

@@ -1,19 +1,19 @@
-/* Keeps each row's best keys.
+/* Keeps each row's best blocks.
  *
- * Computes  the positions of the CHOSEN highest scores, as floats. A row that sees no more than
+ * Computes  the numbers of the CHOSEN highest scores, as floats. A row that sees no more than
  *           that gets all of them, and then -1.
- * Layout    See key_scores.cuh. A block takes a row. It finds the lowest score that is kept by a
- *           radix select, and then lists the positions thread by thread, so their order is always
- *           the same.
+ * Layout    See key_scores.cuh. The grid is (row of the batch, list). It finds the lowest score
+ *           that is kept by a radix select, and then lists the blocks thread by thread, so their
+ *           order is always the same.
  * Bound by  Five passes of one multiprocessor over the scores, which lie in L2. */
-#include "templates/latent/key_scores.cuh"
+#include "templates/sparse/key_scores.cuh"
 #include "templates/weights/strip_layout.h"
 
 constexpr int WARPS = 32;
 constexpr int THREADS = WARPS * WARP;
 constexpr int DIGIT_BITS = 11;
 constexpr int BINS = 1 << DIGIT_BITS;
-constexpr int PITCH = (CHOSEN + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
+constexpr int PITCH = (LISTS * CHOSEN + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
 
 static_assert(BINS == 2 * THREADS, "a thread takes two bins");
 
@@ -95,7 +95,7 @@ struct Block {
         return shared.cut;
     }
 
-    DEVICE void list(Cut cut, int position, float *out_chosen) const
+    DEVICE void list(Cut cut, int last, float *out_chosen) const
     {
         int higher = 0;
         int equal = 0;
@@ -106,11 +106,11 @@ struct Block {
         int next_higher = sum_before(higher);
         int next_equal = CHOSEN - cut.ties + sum_before(equal);
         each_score([&](u32 score, int key) {
-            /* Only among NaNs could a key beyond the row's own be kept. */
+            /* Only among NaNs could a block beyond the row's last be kept. */
             if (score > cut.score)
                 out_chosen[next_higher++] = static_cast<float>(key);
             else if (score == cut.score && next_equal < CHOSEN)
-                out_chosen[next_equal++] = static_cast<float>(min(key, position));
+                out_chosen[next_equal++] = static_cast<float>(min(key, last));
         });
     }
 };
@@ -123,20 +123,22 @@ KERNEL(choose_keys, THREADS, 64, sizeof(Shared))
     if (row >= arguments.step->row_count)
         return;
     int position = rows_of(arguments.step)[row].position;
-    float *chosen = arguments.chosen + static_cast<u64>(row) * PITCH;
-    for (int i = thread_index(); i < PITCH; i += THREADS) {
-        int key = first_visible_key(position) + i;
+    int list = static_cast<int>(blockIdx.y);
+    int last = end_block_of(position) - 1;
+    float *chosen = arguments.chosen + static_cast<u64>(row) * PITCH + list * CHOSEN;
+    for (int i = thread_index(); i < (list + 1 < LISTS ? CHOSEN : PITCH - list * CHOSEN); i += THREADS) {
+        int candidate = first_block_of(position) + i;
         if (i >= CHOSEN)
             chosen[i] = 0;
         else if (keeps_all(position))
-            chosen[i] = key <= position ? static_cast<float>(key) : -1;
+            chosen[i] = candidate <= last ? static_cast<float>(candidate) : -1;
     }
     if (keeps_all(position))
         return;
-    const u32 *scores = arguments.scores + static_cast<u64>(blockIdx.x) * SCORE_PITCH;
-    Block block = {shared_as<Shared>(), reinterpret_cast<const Words *>(scores), position / 4 + 1};
+    const u32 *scores = scores_of_list(arguments.scores, list);
+    Block block = {shared_as<Shared>(), reinterpret_cast<const Words *>(scores), last / 4 + 1};
     Cut cut = {0, CHOSEN};
     for (int known = 32; known > 0; known -= DIGIT_BITS)
         cut = block.refine(cut, known, max(known - DIGIT_BITS, 0));
-    block.list(cut, position, chosen);
+    block.list(cut, last, chosen);
 }

@@ -1,0 +1,60 @@
+/* The checks that opcodes' rows name: whether an operation's widths agree with each other. */
+#ifndef MOEC_IR_WIDTHS_H
+#define MOEC_IR_WIDTHS_H
+
+#include "passes/ir/opcodes.h"
+
+ir_width_check add_normed_fits;
+ir_width_check append_entry_fits;
+ir_width_check append_fits;
+ir_width_check append_latent_fits;
+ir_width_check attend_chosen_fits;
+ir_width_check attend_chosen_latents_fits;
+ir_width_check attend_entries_fits;
+ir_width_check attend_fits;
+ir_width_check attend_latent_fits;
+ir_width_check carry_fits;
+ir_width_check choose_keys_fits;
+ir_width_check dispatch_fits;
+ir_width_check embed_fits;
+ir_width_check experts_fit;
+ir_width_check finished_heads_fit;
+ir_width_check gated_rows_fit;
+ir_width_check gated_streams_fit;
+ir_width_check group_linear_fits;
+ir_width_check group_norm_fits;
+ir_width_check hadamard_fits;
+ir_width_check head_linear_fits;
+ir_width_check head_norm_fits;
+ir_width_check injection_fits;
+ir_width_check join_fits;
+ir_width_check joined_streams_fit;
+ir_width_check layer_norm_fits;
+ir_width_check linear_fits;
+ir_width_check linear_glu_fits;
+ir_width_check linears_fit;
+ir_width_check look_back_fits;
+ir_width_check match_fits;
+ir_width_check ngrams_fit;
+ir_width_check norm_fits;
+ir_width_check partial_rotation_fits;
+ir_width_check pick_fits;
+ir_width_check pinned_experts_fit;
+ir_width_check position_fits;
+ir_width_check qkv_fits;
+ir_width_check qkv_products_fit;
+ir_width_check recall_fits;
+ir_width_check recurrence_fits;
+ir_width_check repeat_fits;
+ir_width_check return_fits;
+ir_width_check rotation_fits;
+ir_width_check same_widths;
+ir_width_check select_fits;
+ir_width_check select_linear_fits;
+ir_width_check summed_taps_fit;
+ir_width_check temper_fits;
+ir_width_check token_fits;
+ir_width_check updated_streams_fit;
+ir_width_check weighed_streams_fit;
+
+#endif
