@@ -183,6 +183,18 @@ static moec_status fetch_weights(compilation *job, moec_error *err)
     return hub_fetch_weights(job->source, err);
 }
 
+/* Ranks have mostly the same kernels, of which the user needs to hear only once. */
+static bool is_in_earlier_rank(const compilation *job, const moec_module *part,
+                               const module_kernel *kernel)
+{
+    for (const moec_module *earlier = &job->module; earlier != part; earlier = earlier->next) {
+        for (size_t i = 0; i < earlier->kernels.count; i++)
+            if (strcmp(earlier->kernels.items[i].source, kernel->source) == 0)
+                return true;
+    }
+    return false;
+}
+
 static moec_status build_kernels(compilation *job, moec_module *part, moec_error *err)
 {
     size_t count = part->kernels.count;
@@ -194,6 +206,9 @@ static moec_status build_kernels(compilation *job, moec_module *part, moec_error
     MOEC_TRY(compile_kernels(job->nvrtc, part, job->interrupted, err));
     for (size_t i = 0; i < count; i++) {
         const module_kernel *kernel = &part->kernels.items[i];
+        if ((kernel->spill_bytes == 0 && kernel->serialisation == 0) ||
+            is_in_earlier_rank(job, part, kernel))
+            continue;
         if (kernel->spill_bytes > 0)
             report("warning: kernel %s spills %u bytes beyond its %u registers", kernel->name,
                    kernel->spill_bytes, kernel->registers);

@@ -112,6 +112,10 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
     }
     matrix_shape shape = matrix_shape_of(lower, product.weight, busy_expert_tokens(lower, op));
     if (kind == PRODUCTS_PERSISTENT) {
+        /* Where the down product is one block of FP8, the widest job leaves ptxas too few
+         * registers. */
+        if (quantises && op->matrices[2]->columns <= 2 * TILE_COLUMNS)
+            shape.variant = MOEC_MAX(shape.variant, 1);
         product.persistent = tile_expert_persistent(&shape);
         product.persistent.jobs.read_once =
             quantises && shape.tokens <= persistent_job_tokens(&product.persistent);

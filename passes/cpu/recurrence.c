@@ -58,6 +58,12 @@ static uint64_t value_bytes(const lowering *lower, int width)
     return (uint64_t)lower->rows * (uint64_t)width * sizeof(float);
 }
 
+/* The program that commits drafts does not have the body's values, nor their widths. */
+static int decay_width(const ir_recurrence *shape)
+{
+    return shape->value_heads * ir_recurrence_decays(shape);
+}
+
 static recurrence_inputs kept_inputs(const lowering *lower, const ir_op *op)
 {
     const ir_recurrence *shape = &op->as.recur;
@@ -66,8 +72,8 @@ static recurrence_inputs kept_inputs(const lowering *lower, const ir_op *op)
     kept.convolved = lower_offset(kept.rows, wide);
     kept.decay_logits = lower_offset(kept.convolved, wide);
     if (op->inputs[RECUR_STRENGTH] != IR_NONE)
-        kept.strength_logits = lower_offset(
-            kept.decay_logits, value_bytes(lower, lower_width(lower, op->inputs[RECUR_DECAY])));
+        kept.strength_logits =
+            lower_offset(kept.decay_logits, value_bytes(lower, decay_width(shape)));
     return kept;
 }
 
@@ -97,8 +103,7 @@ void cpu_lower_recurrence(lowering *lower, const ir_op *op)
     recurrence_inputs kept = kept_inputs(lower, op);
     keep_drafts(lower, inputs.rows, kept.rows, columns);
     keep_drafts(lower, inputs.convolved, kept.convolved, columns);
-    keep_drafts(lower, inputs.decay_logits, kept.decay_logits,
-                lower_width(lower, op->inputs[RECUR_DECAY]));
+    keep_drafts(lower, inputs.decay_logits, kept.decay_logits, decay_width(&op->as.recur));
     keep_drafts(lower, inputs.strength_logits, kept.strength_logits, op->as.recur.value_heads);
 }
 

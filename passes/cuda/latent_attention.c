@@ -1,10 +1,11 @@
 /* The attentions of latent_tiles.cuh: to all latents, and to some keys of any cache. */
 #include "passes/cuda/parts.h"
-#include "runtime/base/numbers.h"
+#include "passes/cuda/tiling/tiles.h"
 #include "templates/common/modes.h"
 
 enum {
     MAX_VALUE_SIZE = 512, /* A warp has registers for its part of such a value. */
+    MAX_SPLITS = 272,     /* merge_latent.cu has registers for so many. */
     MAX_STAGES = 4,
     ROW_PADDING_BYTES = 16,
     THREE_TILES_BYTES = 144 << 10,
@@ -56,6 +57,14 @@ static int stages_that_fit(const moec_target *target, const tiled_attention *att
     return ((int)target->shared_bytes / blocks - score_bytes - list_bytes) / stage_bytes;
 }
 
+static int most_splits(const tiled_attention *attention)
+{
+    seen_keys_constants seen = attention->seen;
+    int keys = seen.block_tokens == 0 ? seen.window : listed_keys(seen);
+    int split_keys = LATENT_KEYS * attention->splitting.split_steps;
+    return keys > 0 ? MOEC_MIN(parts_of(keys, split_keys), MAX_SPLITS) : MAX_SPLITS;
+}
+
 static void tile_attention(lowering *lower, tiled_attention *attention)
 {
     const moec_target *target = lower->module->options.target;
@@ -70,7 +79,8 @@ static void tile_attention(lowering *lower, tiled_attention *attention)
                    listed_keys(attention->seen), target->name);
     if (attention->decodes)
         attention->splitting.splits =
-            MOEC_MAX(blocks * target->multiprocessors / (int)query_blocks(lower, attention), 1);
+            clamp(blocks * target->multiprocessors / (int)query_blocks(lower, attention), 1,
+                  most_splits(attention));
 }
 
 static tiled_attention describe(lowering *lower, const ir_op *op, seen_keys_constants seen)

@@ -39,7 +39,7 @@ KERNEL(recur_commit, THREADS, (REGISTER_SHARE<THREADS, 2>), 0)
     KeyPart state[PASSES];
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++)
-        state[pass].load(stored + value_of(pass) * KEY_SIZE);
+        state[pass].load(row_of(stored, pass));
     for (int draft = 1; draft <= accepted; draft++)
         apply(arguments.drafts[row + draft].heads[head], state);
 
@@ -47,7 +47,7 @@ KERNEL(recur_commit, THREADS, (REGISTER_SHARE<THREADS, 2>), 0)
     let_next_launch_start();
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++)
-        state[pass].store(stored + value_of(pass) * KEY_SIZE);
+        state[pass].store(row_of(stored, pass));
     int position = data.step->sequences[row].first_position;
     for (int column = head * THREADS + thread_index(); column < COLUMNS;
          column += VALUE_HEADS * THREADS)

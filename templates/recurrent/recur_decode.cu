@@ -35,7 +35,7 @@ struct Arguments {
 struct Shared {
     /* For each row of a chain: the query, the key and the value, and any decays by channel. */
     alignas(16) float convolved[CHAIN_ROWS][CHANNELS + BY_CHANNEL * KEY_SIZE];
-    float output_gates[CHAIN_ROWS][VALUE_SIZE]; /* These two are filled only for drafts. */
+    float output_gates[CHAIN_ROWS][VALUE_SIZE]; /* Mostly, only drafts fill these two. */
     TokenGates token_gates[CHAIN_ROWS];
     float results[VALUE_SIZE];
     bool is_last;
@@ -122,7 +122,7 @@ struct Block {
         const float *old = head_state(data, start_place, head);
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
-            state[pass].load(old + value_of(pass) * KEY_SIZE, position > 0);
+            state[pass].load(row_of(old, pass), position > 0);
 #pragma unroll
         for (int i = 0; i < THREAD_CHANNELS; i++)
             channels[i].start(data, i * THREADS + thread_index(), head, start_place, position);
@@ -176,7 +176,7 @@ struct Block {
         KeyPart key;
         key.load(convolved + KEY_SIZE);
         float key_scale = CORRECTS ? length_scale(key.dot(key), false) : 1;
-        float decay = fast_exp2(gates.log2_decay);
+        float decay = BY_CHANNEL ? 1 : fast_exp2(gates.log2_decay);
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             float value = convolved[2 * KEY_SIZE + value_of(pass)];
@@ -207,7 +207,7 @@ struct Block {
     {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
-            state[pass].store(head_state(data, place, head) + value_of(pass) * KEY_SIZE);
+            state[pass].store(row_of(head_state(data, place, head), pass));
     }
 
     /* Of the heads that share a query and a key, the first keeps those inputs. */
@@ -357,19 +357,28 @@ KERNEL(recur_decode, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
     block.prefetch_later_state();
     float gate = block.fetch_gate(0);
     TokenGates gates = terms.gates(arguments.data, block.row, block.head);
-    if constexpr (BY_CHANNEL)
-        block.find_channel_decays(terms);
     block.convolve();
     block.store_inputs(block.own_place);
     if (block.copy_place != NO_PLACE)
         block.store_inputs(block.copy_place);
     if (block.draft_count > 0)
         block.prepare_drafts(terms);
+    /* This variant has no registers to spare, so its gates wait where those of drafts do. */
+    if constexpr (BY_CHANNEL) {
+        block.find_channel_decays(terms);
+        if (thread_index() == 0)
+            block.shared.token_gates[0] = gates;
+        if (block.has_column)
+            block.shared.output_gates[0][thread_index()] = gate;
+    }
     sync_block();
-    block.update(block.shared.convolved[0], gates, nullptr);
+    block.update(block.shared.convolved[0], BY_CHANNEL ? block.shared.token_gates[0] : gates,
+                 nullptr);
     block.store_state(block.own_place);
     if (block.copy_place != NO_PLACE)
         block.store_state(block.copy_place);
+    if (BY_CHANNEL && block.has_column)
+        gate = block.shared.output_gates[0][thread_index()];
     block.write_output(block.shared.convolved[0], terms.skip, gate, weight);
     for (int draft = 1; draft <= block.draft_count; draft++)
         block.take_draft(draft, terms.skip, weight);

@@ -30,27 +30,36 @@ DEVICE int value_of(int pass)
     return pass * PASS_ROWS + thread_index() / ROW_LANES;
 }
 
+/* Where the lane's row of this pass starts in a head's state. */
+template <class Float>
+DEVICE Float *row_of(Float *state, int pass)
+{
+    return state + value_of(0) * KEY_SIZE + pass * PASS_ROWS * KEY_SIZE;
+}
+
 /* A lane's elements of a query, a key or a row of the state. */
 struct KeyPart {
     FourFloats fours[LANE_FOURS];
 
-    static DEVICE int first_of(int four)
+    /* The two terms stay apart, or each four's address would take registers of its own. */
+    template <class Float>
+    static DEVICE Float *four_of(Float *whole, int four)
     {
-        return (four * ROW_LANES + thread_index() % ROW_LANES) * 4;
+        return whole + thread_index() % ROW_LANES * 4 + four * ROW_LANES * 4;
     }
 
     DEVICE void load(const float *whole, bool exists = true)
     {
 #pragma unroll
         for (int i = 0; i < LANE_FOURS; i++)
-            fours[i] = exists ? four_at(whole + first_of(i)) : FourFloats{};
+            fours[i] = exists ? four_at(four_of(whole, i)) : FourFloats{};
     }
 
     DEVICE void store(float *whole) const
     {
 #pragma unroll
         for (int i = 0; i < LANE_FOURS; i++)
-            *reinterpret_cast<FourFloats *>(whole + first_of(i)) = fours[i];
+            *reinterpret_cast<FourFloats *>(four_of(whole, i)) = fours[i];
     }
 
     /* Of the whole vectors. All 32 lanes must call it. */

@@ -33,7 +33,7 @@ DEVICE TwoFloats score_block(const bf16 *cache, const int *pages, const HeadGrou
     return highest;
 }
 
-KERNEL(score_blocks, THREADS, 128, sizeof(Shared))
+KERNEL(score_blocks, THREADS, 255, sizeof(Shared))
 {
     const IndexData &data = arguments.data;
     int row = data.first_row + static_cast<int>(blockIdx.x);

@@ -49,16 +49,18 @@ struct Shared {
 
 /* Lane i gets the sum of all lanes' value i. In each round, a lane hands half of what it still has
  * to a partner. */
+template <int HALF = WARP / 2>
 DEVICE float sum_across_lanes(float (&values)[WARP])
 {
+    bool keeps_upper = (lane_index() & HALF) != 0;
 #pragma unroll
-    for (int half = WARP / 2; half > 0; half /= 2) {
-        bool keeps_upper = (lane_index() & half) != 0;
-#pragma unroll
-        for (int i = 0; i < half; i++)
-            values[i] = (keeps_upper ? values[half + i] : values[i]) +
-                        shuffle_xor(keeps_upper ? values[i] : values[half + i], half);
+    for (int i = 0; i < HALF; i++) {
+        float lower = values[i];
+        float upper = values[HALF + i];
+        values[i] = (keeps_upper ? upper : lower) + shuffle_xor(keeps_upper ? lower : upper, HALF);
     }
+    if constexpr (HALF > 1)
+        return sum_across_lanes<HALF / 2>(values);
     return values[0];
 }
 

@@ -47,6 +47,12 @@ LARGE_MODELS = {
     "kimi-k2.5": (("--tp", 16), 61 * 1152),
     "deepseek-v3.2": (("--dp", 16, "--ep"), 61 * (1152 + 256)),
     "glm-5.2-nvfp4": (("--tp", 8), 78 * 1152 + 21 * 256),
+    "glm-5.3-fp8": (("--tp", 16), 78 * 1152 + 21 * 256),
+    "glm-5.3-flash": (("--tp", 16), 11 * (1024 + 256 // 4)),
+    "minimax-m3": (("--tp", 16), 60 * 512 + 57 * 256),
+    "qwen3.8-flash-next": (("--tp", 8, "--ep"), 12 * (1024 + 256 // 4)),
+    # An entry for 128 tokens has a place in each page of 64.
+    "deepseek-v4-flash": (("--tp", 4), 21 * (1024 + 256) // 4 + 20 * 1024 // 64),
 }
 TARGETS = [f"sm_{number}" for number in (80, 86, 87, 89, 90, 100, 103, 110, 120, 121)]
 OLDEST_NVRTC_CASES = [

@@ -561,6 +561,7 @@ def make(settings, folder, seed=0, dtype="bfloat16"):
     if described := settings.pop("hf_quant_config", None):
         (folder / "hf_quant_config.json").write_text(json.dumps(described))
     wrapper = settings.pop("wrapper", None)
+    further_tensors = settings.pop("further_tensors", {})
     is_published = settings.pop("published", False)
     config = transformers.AutoConfig.for_model(**copy.deepcopy(settings))
     layout = wrapper or config.model_type
@@ -570,7 +571,7 @@ def make(settings, folder, seed=0, dtype="bfloat16"):
     if quantisers:
         own_weights = {name: parameter.data for name, parameter in model.named_parameters()}
         quantise(tensors, hub_layout(layout, own_weights, True), quantisers)
-    tensors |= other_tensors(layout)
+    tensors |= other_tensors(layout) | further_tensors
     tensors = {name: values.contiguous() for name, values in tensors.items()}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 

@@ -29,7 +29,7 @@ class Forcing(torch.overrides.TorchFunctionMode):
         self.lists = {}  # The scores and how many are kept, by position and head.
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is not torch.Tensor.topk:
+        if function is not torch.Tensor.topk or args[0].numel() == 0:
             return function(*args, **(kwargs or {}))
         own, count = args
         first = self.next_position if own.dim() == 1 else 0

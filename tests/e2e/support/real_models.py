@@ -11,10 +11,13 @@ from programs import SHARED
 HUB_NAMES = {
     "deepseek-r1": "deepseek-ai/DeepSeek-R1",
     "deepseek-v3.2": "deepseek-ai/DeepSeek-V3.2",
+    "deepseek-v4-flash": "deepseek-ai/DeepSeek-V4-Flash",
     "gemma-4-26b-a4b": "google/gemma-4-26B-A4B-it",
     "gemma-4-26b-a4b-nvfp4": "nvidia/Gemma-4-26B-A4B-NVFP4",
     "glm-4.7-flash": "zai-org/GLM-4.7-Flash",
     "glm-5.2-nvfp4": "nvidia/GLM-5.2-NVFP4",
+    "glm-5.3-flash": "zai-org/GLM-5.3-Flash",
+    "glm-5.3-fp8": "zai-org/GLM-5.3",
     "gpt-oss-120b": "openai/gpt-oss-120b",
     "gpt-oss-20b": "openai/gpt-oss-20b",
     "kimi-k2.5": "moonshotai/Kimi-K2.5",
@@ -22,6 +25,7 @@ HUB_NAMES = {
     "llama-4-maverick-17b-128e-instruct-fp8": "meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8",
     "llama-4-scout-17b-16e-instruct": "meta-llama/Llama-4-Scout-17B-16E-Instruct",
     "minimax-m2.7": "MiniMaxAI/MiniMax-M2.7",
+    "minimax-m3": "MiniMaxAI/MiniMax-M3",
     "mixtral-8x7b": "mistralai/Mixtral-8x7B-v0.1",
     "nemotron-3-nano-30b-a3b-nvfp4": "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-NVFP4",
     "nemotron-3-super-120b-a12b-nvfp4": "nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-NVFP4",
@@ -41,6 +45,7 @@ HUB_NAMES = {
     "qwen3.6-27b-nvfp4": "nvidia/Qwen3.6-27B-NVFP4",
     "qwen3.6-35b-a3b-fp8": "Qwen/Qwen3.6-35B-A3B-FP8",
     "qwen3.6-35b-a3b-nvfp4": "nvidia/Qwen3.6-35B-A3B-NVFP4",
+    "qwen3.8-flash-next": "Qwen/Qwen3.8-Flash-Next",
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 # What a checkpoint may have besides its config.json, without the weights and the vocabulary.

@@ -3,8 +3,12 @@
 Searching for their near ties takes a few seconds, so they have tests of their own.
 """
 
+from functools import partial
+
+import torch
 from checkpoints import GATED, NARROW, latent_shape, shape, without_keys
 from hub_layout import TABLE_SHARDS
+from quantisers import fp8, mxfp4, mxfp8, nvfp4
 
 INDEXED = {"q_lora_rank": 64, "first_k_dense_replace": 1, "routed_scaling_factor": 1.2}
 INDEXED |= {"n_group": 1, "topk_group": 1}
@@ -121,3 +125,87 @@ SPARSE["minimax_m3"] = shape(
     bos_token_id=1,
     published=True,
 )
+
+TABLE_SCALE = 3 / 256
+E8M0 = torch.float8_e8m0fnu
+FP8_BLOCKS = {
+    "quant_method": "fp8",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+}
+WIDE = {"hidden_size": 256, "moe_intermediate_size": 128}
+
+
+def fp4_expert(weight):
+    tensors, values = mxfp4(weight)
+    codes, scales = tensors["weight_packed"], tensors["weight_scale"]
+    return {"weight": codes.view(torch.int8), "scale": scales.view(E8M0)}, values
+
+
+def fp8_shard(weight):
+    """All shards share one scale, which is a tensor of the whole table."""
+    codes = (weight / TABLE_SCALE).to(torch.float8_e4m3fn)
+    return {"weight": codes}, codes.float() * TABLE_SCALE
+
+
+def minimax_modules(layer, kind):
+    prefix = f"language_model.model.layers.{layer}"
+    if kind == "experts":
+        return [f"{prefix}.block_sparse_moe.experts.{e}.w{i}" for e in range(6) for i in (1, 2, 3)]
+    block = "block_sparse_moe.shared_experts" if layer else "mlp"
+    attention = [*"qkvo", *["index_q", "index_k"] * layer]
+    return [f"{prefix}.self_attn.{name}_proj" for name in attention] + [
+        f"{prefix}.{block}.{name}_proj" for name in ("gate", "up", "down")
+    ]
+
+
+# In the formats in which they are published. As in the other tests of formats, the reference has
+# the same weights, and activations keep 16 bits.
+QUANTISED_SPARSE = {
+    "fp4_deepseek_v4": SPARSE["deepseek_v4"]
+    | WIDE
+    | {
+        "q_lora_rank": 128,
+        "o_lora_rank": 128,
+        "expert_dtype": "fp4",
+        "quantization_config": FP8_BLOCKS | {"fmt": "e4m3", "scale_fmt": "ue8m0"},
+        "quantisers": {
+            r"\.experts": fp4_expert,
+            r"attn\.w|wq_b|shared": partial(fp8, block=(128, 128), scale_name="scale", dtype=E8M0),
+        },
+    },
+    "nvfp4_minimax_m3": SPARSE["minimax_m3"]
+    | {
+        "dense_intermediate_size": 96,
+        "quantization_config": {
+            "quant_method": "modelopt",
+            "quant_algo": "MIXED_PRECISION",
+            "quantized_layers": {
+                module: {"quant_algo": "MXFP8"}
+                for module in minimax_modules(0, "dense") + minimax_modules(1, "dense")
+            }
+            | {
+                module: {"quant_algo": "NVFP4", "group_size": 16}
+                for module in minimax_modules(1, "experts")
+            },
+        },
+        "quantisers": {r"\.experts": partial(nvfp4, modelopt=True), "_proj": mxfp8},
+    },
+    "fp8_qwen4_exp": SPARSE["qwen4_exp"]
+    | WIDE
+    | {
+        "shared_expert_intermediate_size": 128,
+        "quantization_config": FP8_BLOCKS,
+        "quantisers": {
+            "ngram_embedding": fp8_shard,
+            r"\.experts|in_proj_(qkv|z)": partial(
+                fp8, block=(128, 128), scale_name="weight_scale_inv"
+            ),
+        },
+        "further_tensors": {
+            "model.language_model.layers.1.ple.ple_embedding.ngram_embedding.weight_scale": torch.tensor(
+                [TABLE_SCALE], dtype=torch.bfloat16
+            )
+        },
+    },
+}

@@ -5,6 +5,7 @@ import random
 
 import pytest
 from chat_driver import drive, llama4_template
+from programs import ROOT
 from real_models import real_template
 from transformers.utils import chat_template_utils
 
@@ -186,6 +187,7 @@ def test_real_templates_render_as_in_transformers(model):
         "glm-4.7-flash",
         "kimi-k2.5",
         "minimax-m2.7",
+        "minimax-m3",
         "nemotron-3-nano-30b-a3b-nvfp4",
         "nemotron-3-super-120b-a12b-nvfp4",
         "qwen3-next-80b-a3b",
@@ -198,6 +200,36 @@ def test_newer_templates_render_as_in_transformers(model):
     rng = random.Random(2)
     rendered = compare([(real_template(model), random_conversation(rng)) for _ in range(100)])
     assert rendered == 100 or (model.startswith("gemma") and rendered > 50)
+
+
+DEEPSEEK_V4 = (ROOT / "compiler/tokenizer/deepseek_v4.jinja").read_text("utf-8")
+
+
+def deepseek_conversations():
+    rng = random.Random(3)
+    for _ in range(200):
+        variables = random_conversation(rng)
+        for message in variables["messages"]:
+            if message["role"] == "assistant" and rng.random() < 0.7:
+                message["reasoning_content"] = "Hm."
+        if rng.random() < 0.3:
+            role = rng.choice(["system", "developer", "user", "tool", "assistant"])
+            place = rng.randrange(len(variables["messages"]) + 1)
+            variables["messages"].insert(place, {"role": role, "content": rng.choice(["A", None])})
+        variables |= rng.choice([{}, {"thinking": True}, {"enable_thinking": True}])
+        variables |= rng.choice([{}, {"drop_thinking": False}])
+        yield variables | rng.choice([{}, *({"reasoning_effort": e} for e in ("high", "max"))])
+
+
+def test_our_template_for_deepseek_v4_renders_as_in_transformers():
+    assert compare([(DEEPSEEK_V4, each) for each in deepseek_conversations()]) == 200
+
+
+@pytest.mark.needs_shared_folder
+def test_it_gives_the_text_of_the_communitys_template():
+    theirs = real_template("deepseek-v4-flash")
+    for variables in deepseek_conversations():
+        assert reference(DEEPSEEK_V4, variables) == reference(theirs, variables) is not None
 
 
 @pytest.mark.slow
