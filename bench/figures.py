@@ -16,6 +16,14 @@ from pathlib import Path
 import harness
 
 USUAL = "--input 1024 --output 256"
+# These are the first layers of each, with every kind that it has.
+SPARSE_MODELS = [
+    "deepseek-v4-flash --layers 8",
+    "glm-5.3-fp8 --layers 4",
+    "glm-5.3-flash --layers 4",
+    "qwen3.8-flash-next --layers 4",
+    "minimax-m3 --layers 4",
+]
 DECODE_RUNS = {
     "gpt-oss-120b": [
         USUAL,
@@ -47,6 +55,7 @@ DECODE_RUNS = {
     ],
     "kimi-k2.5 --layers 2": [USUAL],
     "minimax-m2.7 --layers 3": [USUAL],
+    **{model: [USUAL, "--input 65536 --output 256"] for model in SPARSE_MODELS},
 }
 PREFILL_RUNS = {
     "gpt-oss-120b": [
@@ -70,6 +79,7 @@ PREFILL_RUNS = {
     "deepseek-v3.2 --layers 4": ["--input 8192 --output 2 --requests 2"],
     "kimi-k2.5 --layers 2": ["--input 8192 --output 2 --requests 2"],
     "minimax-m2.7 --layers 3": ["--input 8192 --output 2 --requests 2"],
+    **{model: ["--input 8192 --output 2 --requests 2"] for model in SPARSE_MODELS},
 }
 LONG_PROMPTS = "--input 25000 --output 1024 --concurrency 8 --requests 8"
 MIXED_RUNS = {"qwen3-32b-awq": [LONG_PROMPTS], "qwen3-32b-awq --kv fp8": [LONG_PROMPTS]}

@@ -167,6 +167,36 @@ KIMI_K2: dict[str, Any] = {
     },
 }
 
+DEEPSEEK_V4_FLASH: dict[str, Any] = {
+    "model_type": "deepseek_v4",
+    "compress_ratios": [0, 0, *[4, 128] * 20, 4],
+    "expert_dtype": "fp4",
+    "quantization_config": {**FP8_BLOCKS, "scale_fmt": "ue8m0"},
+}
+# Its table of n-grams has a hundredth of the real one's rows, of which a token reads as many.
+QWEN3_8_FLASH: dict[str, Any] = {
+    "model_type": "qwen4_exp_text",
+    "hidden_size": 2560,
+    "num_hidden_layers": 48,
+    "num_attention_heads": 24,
+    "linear_num_value_heads": 48,
+    "output_gate_type": "sigmoid",
+    "moe_intermediate_size": 640,
+    "shared_expert_intermediate_size": 640,
+    "indexer_n_heads": 4,
+    "indexer_head_dim": 128,
+    "indexer_budget": 2048,
+    "indexer_compress_ratio": 4,
+    "ple_layer_ids": [2],
+    "ngram_vocab_size_base": 200000,
+    "eos_token_id": 248044,
+    "max_position_embeddings": 262144,
+}
+MINIMAX_M3: dict[str, Any] = {
+    "moe_layer_freq": [0] * 3 + [1] * 57,
+    "sparse_attention_config": {"sparse_attention_freq": [0] * 3 + [1] * 57},
+}
+
 # Only sizes matter with random weights, so the benchmarks need no download. A key that
 # is absent has the value that transformers would give it.
 SHAPES: dict[str, dict[str, Any]] = {
@@ -221,6 +251,16 @@ SHAPES: dict[str, dict[str, Any]] = {
     "glm-4.7-flash": {"model_type": "glm4_moe_lite"},
     "deepseek-r1": DEEPSEEK_R1,
     "deepseek-v3.2": {**DEEPSEEK_R1, "model_type": "deepseek_v32"},
+    "deepseek-v4-flash": DEEPSEEK_V4_FLASH,
+    "glm-5.3-fp8": {
+        "model_type": "glm_moe_dsa",
+        "index_topk_freq": 4,
+        "index_skip_topk_offset": 3,
+        "quantization_config": FP8_BLOCKS,
+    },
+    "glm-5.3-flash": {"model_type": "glm5_next", "text_config": {"index_kpool": 4}},
+    "qwen3.8-flash-next": QWEN3_8_FLASH,
+    "minimax-m3": {"model_type": "minimax_m3_vl", "text_config": MINIMAX_M3},
     "kimi-k2.5": KIMI_K2,
     "minimax-m2.7": {
         "model_type": "minimax_m2",

@@ -121,6 +121,15 @@ static moec_status add_expert_cache(moec_module *module, moec_error *err)
                       err);
 }
 
+/* pass_assign_memory sizes it. */
+static moec_status add_exchange(moec_module *module, moec_error *err)
+{
+    const plan_split *split = &module->options.split;
+    if (!split_talks_along(split, PLAN_AXIS_TENSOR) && !split_talks_along(split, PLAN_AXIS_REPLICA))
+        return MOEC_OK;
+    return add_buffer(module, (plan_buffer){PLAN_BUFFER_EXCHANGE}, err);
+}
+
 static moec_status add_state(moec_module *module, const ir_op *op, ir_id id, moec_error *err)
 {
     if (id == IR_NONE || module->graph.states.items[id].buffer != 0)
@@ -159,6 +168,7 @@ moec_status pass_declare_buffers(moec_module *module, moec_error *err)
     MOEC_TRY(add_fixed_roles(module, err));
     MOEC_TRY(add_state_places(module, err));
     MOEC_TRY(add_expert_cache(module, err));
+    MOEC_TRY(add_exchange(module, err));
     for (int i = 0; i < module->graph.function_count; i++)
         MOEC_TRY(add_states(module, &module->graph.functions[i], err));
     plan_buffer chains = {PLAN_BUFFER_CHAINS, .fixed_bytes = sizeof(step_chains)};

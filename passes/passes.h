@@ -63,4 +63,9 @@ void module_print(const moec_module *module, moec_bytes *out_text);
 /* Tuning files hold these names too, so they must not change. */
 const char *program_kind_name(plan_program_kind kind);
 
+/* After the passes: two ranks of one stage must have put what they exchange at equal offsets. That
+ * follows from their equal dataflow, but were it otherwise, NCCL would sum the wrong numbers. */
+MOEC_MUST_USE moec_status check_exchanges(const moec_module *first, const moec_module *second,
+                                          moec_error *err);
+
 #endif

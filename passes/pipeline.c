@@ -85,6 +85,11 @@ moec_status module_compile(moec_module *module, moec_error *err)
     MOEC_TRY(add_parts(module, err));
     for (moec_module *part = module; part; part = part->next)
         MOEC_TRY(module_run_passes(part, pipeline[MOEC_COUNT(pipeline) - 1].name, err));
+    const plan_split *split = &module->options.split;
+    for (const moec_module *part = module; part->next; part = part->next)
+        if (split_place(split, part->rank, PLAN_AXIS_STAGE) ==
+            split_place(split, part->next->rank, PLAN_AXIS_STAGE))
+            MOEC_TRY(check_exchanges(part, part->next, err));
     return MOEC_OK;
 }
 

@@ -12,7 +12,7 @@ static const char *const roles[] = {
     "weights",       "scratch",       "step",         "page_tables", "slots",    "token_states",
     "logits",        "results",       "routing",      "clocks",      "counters", "masks",
     "cache",         "carried",       "state_places", "states",      "sketch",   "chains",
-    "draft_updates", "hidden_states", "expert_cache"};
+    "draft_updates", "hidden_states", "expert_cache", "exchange"};
 _Static_assert(MOEC_COUNT(roles) == PLAN_BUFFER_ROLES, "each role has a name");
 
 const char *program_kind_name(plan_program_kind kind)

@@ -47,6 +47,10 @@ static const struct {
     {{"glm-4.7-flash", "zai-org/GLM-4.7-Flash"}},
     {{"deepseek-r1", "deepseek-ai/DeepSeek-R1"}},
     {{"deepseek-v3.2", "deepseek-ai/DeepSeek-V3.2"}},
+    {{"deepseek-v4-flash", "deepseek-ai/DeepSeek-V4-Flash"}},
+    {{"glm-5.3-flash", "zai-org/GLM-5.3-Flash"}},
+    {{"qwen3.8-flash-next", "Qwen/Qwen3.8-Flash-Next"}},
+    {{"minimax-m3", "MiniMaxAI/MiniMax-M3"}},
     {{"kimi-k2.5", "moonshotai/Kimi-K2.5"}},
     {{"minimax-m2.7", "MiniMaxAI/MiniMax-M2.7"}},
 };

@@ -13,15 +13,15 @@ enum {
 static void lower_start_of_norm(lowering *lower, const ir_op *op)
 {
     ir_type type = lower_type(lower, op->inputs[0]);
-    launch_renorm(
-        lower, cuda_row_shape(lower, type.width),
-        (renorm_constants){ir_pitch(ir_type_in(FORM_F32, type.width)), op->code == IR_ADD},
-        (renorm_arguments){
-            .step = lower->step,
-            .first = lower_input(lower, op->inputs[0]),
-            .second = lower_input(lower, op->inputs[1]),
-            .norm = cuda_norm_output(lower, op),
-        });
+    launch_renorm(lower, cuda_row_shape(lower, type.width),
+                  (renorm_constants){ir_pitch(ir_type_in(FORM_F32, type.width)), op->code == IR_ADD,
+                                     ir_pitch(type)},
+                  (renorm_arguments){
+                      .step = lower->step,
+                      .first = lower_input(lower, op->inputs[0]),
+                      .second = lower_input(lower, op->inputs[1]),
+                      .norm = cuda_norm_output(lower, op),
+                  });
 }
 
 static norm_output further_norm(lowering *lower, const ir_op *op, int index)
@@ -64,7 +64,10 @@ static row_operation_constants forms_of(const lowering *lower, const ir_op *op)
 {
     ir_type result = lower_type(lower, op->outputs[0]);
     row_operation_constants forms = {.bf16_result = result.element == IR_BF16,
-                                     .unpadded_result = !result.padded};
+                                     .unpadded_result = !result.padded,
+                                     .first_pitch = lower_type(lower, op->inputs[0]).pitch,
+                                     .second_pitch = lower_type(lower, op->inputs[1]).pitch,
+                                     .third_pitch = lower_type(lower, op->inputs[2]).pitch};
     for (int slot = 0; slot < IR_MAX_OPERANDS; slot++) {
         ir_type input = lower_type(lower, op->inputs[slot]);
         forms.bf16_inputs |= (input.element == IR_BF16) << slot;

@@ -148,6 +148,9 @@ ir_forms ir_input_forms(const ir_graph *graph, const ir_function *function, cons
                         int slot)
 {
     const ir_opcode_row *row = &ir_opcodes[op->code];
+    /* A started norm reads the padding too, which columns of a product do not have. */
+    if (op->code == IR_NORM && slot == 0 && ir_started_norm(function, op) >= 0)
+        return FORM_F32 | (op->vectors[0]->size % IR_PADDING == 0 ? FORM_COLUMNS : 0);
     if (slot == IR_EPILOGUE || (row->row_kernel && ir_started_norm(function, op) >= 0))
         return FORM_F32;
     if (op->code == IR_CARRY)

@@ -122,6 +122,7 @@ typedef struct {
     uint64_t offset;
     int first_launch;
     int last_launch;
+    bool is_exchanged; /* It lies in the buffer for exchanges, and not in the scratch. */
 } module_temporary;
 
 typedef struct {

@@ -46,8 +46,8 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                  .attributes = {FLOAT(norm, epsilon)}, .widths_agree = norm_fits,
                  .row_kernel = ROW_KERNEL_BY_ROW},
 
-    [IR_HEAD_NORM] = {"head_norm", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
-                      .vectors = 1,
+    [IR_HEAD_NORM] = {"head_norm", .inputs = {FORMS_OF_NUMBERS | FORM_COLUMNS},
+                      .outputs = {FORMS_OF_NUMBERS}, .vectors = 1,
                       .attributes = {INTEGER(head_norm, head_size), FLOAT(head_norm, epsilon)},
                       .widths_agree = head_norm_fits, .sharding = SHARD_BY_HEAD,
                       .row_kernel = ROW_KERNEL_BY_COLUMN},
@@ -58,9 +58,10 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                        .widths_agree = group_norm_fits, .sharding = SHARD_BY_HEAD,
                        .row_kernel = ROW_KERNEL_BY_COLUMN},
 
-    [IR_LAYER_NORM] = {"layer_norm", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
-                       .vectors = 2, .attributes = {FLOAT(norm, epsilon)},
-                       .widths_agree = layer_norm_fits, .row_kernel = ROW_KERNEL_BY_ROW},
+    [IR_LAYER_NORM] = {"layer_norm", .inputs = {FORMS_OF_NUMBERS | FORM_COLUMNS},
+                       .outputs = {FORMS_OF_NUMBERS}, .vectors = 2,
+                       .attributes = {FLOAT(norm, epsilon)}, .widths_agree = layer_norm_fits,
+                       .row_kernel = ROW_KERNEL_BY_ROW},
 
     [IR_PERMUTE] = {"permute", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
                     .vectors = 1, .widths_agree = norm_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
@@ -192,7 +193,8 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                      .attributes = {FLOAT(soft_cap, limit)}, .widths_agree = same_widths,
                      .sharding = SHARD_BY_COLUMN, .row_kernel = ROW_KERNEL_BY_COLUMN},
 
-    [IR_GATE] = {"gate", .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
+    [IR_GATE] = {"gate",
+                 .inputs = {FORMS_OF_NUMBERS | FORM_COLUMNS, FORMS_OF_NUMBERS | FORM_COLUMNS},
                  .outputs = {FORMS_OF_NUMBERS}, .widths_agree = same_widths,
                  .sharding = SHARD_BY_COLUMN, .row_kernel = ROW_KERNEL_BY_COLUMN},
 
@@ -270,7 +272,8 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                          .outputs = {FORMS_OF_NUMBERS}, .attributes = {INTEGER(streams, count)},
                          .widths_agree = gated_streams_fit, .row_kernel = ROW_KERNEL_BY_COLUMN},
 
-    [IR_INJECT] = {"inject", .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS, FORMS_OF_NUMBERS},
+    [IR_INJECT] = {"inject",
+                   .inputs = {FORMS_OF_NUMBERS, FORMS_OF_NUMBERS, FORMS_OF_NUMBERS | FORM_COLUMNS},
                    .outputs = {FORM_F32}, .attributes = {INTEGER(streams, count)},
                    .widths_agree = injection_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
 
@@ -352,8 +355,9 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                        .widths_agree = linear_glu_fits},
 
     [IR_LINEARS] = {"linears", .inputs = {FORMS_OF_MATRIX_INPUT},
-                    .outputs = {FORM_COLUMNS, FORM_COLUMNS, FORM_COLUMNS, FORM_COLUMNS},
-                    .optional_outputs = 2, .matrices = 4, .optional_matrices = 2,
+                    .outputs = {FORM_COLUMNS, FORM_COLUMNS, FORM_COLUMNS, FORM_COLUMNS,
+                                FORM_COLUMNS},
+                    .optional_outputs = 3, .matrices = 5, .optional_matrices = 3,
                     .widths_agree = linears_fit},
 
     [IR_ADD_NORMED] = {"add_normed", .inputs = {FORM_F32, FORM_F32, FORM_F32}, .optional_inputs = 1,

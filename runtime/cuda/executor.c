@@ -25,6 +25,7 @@ typedef struct {
     cuda_graphs graphs;
     uint64_t *buffer_addresses;
     uint64_t *buffer_bytes;
+    cuda_address window; /* The buffer that the collectives own, or 0. */
 } cuda_executor;
 
 static moec_status leave(const cuda_executor *self, moec_status status)
@@ -38,8 +39,11 @@ static moec_status allocate_buffer(cuda_executor *self, size_t index, uint64_t b
 {
     const cuda_driver *driver = &self->session.driver;
     cuda_address address = 0;
+    if (self->options.collectives && self->plan->buffers[index].role == PLAN_BUFFER_EXCHANGE)
+        address = self->window = collectives_allocate(self->options.collectives, bytes);
     /* The driver refuses an empty allocation. */
-    MOEC_TRY(CUDA_CALL(driver, err, cuMemAlloc_v2, &address, MOEC_MAX(bytes, 1)));
+    if (address == 0)
+        MOEC_TRY(CUDA_CALL(driver, err, cuMemAlloc_v2, &address, MOEC_MAX(bytes, 1)));
     self->buffer_addresses[index] = address;
     self->buffer_bytes[index] = bytes;
     /* Results are read back whole, though a step may fill only part of each. */
@@ -215,7 +219,7 @@ static void cuda_close(executor *base)
         staging_close(&self->staging);
         placement_close(&self->placement);
         for (size_t i = 0; i < self->plan->buffer_count; i++)
-            if (self->buffer_addresses[i])
+            if (self->buffer_addresses[i] && self->buffer_addresses[i] != self->window)
                 driver->cuMemFree_v2(self->buffer_addresses[i]);
         if (entered)
             cuda_session_leave(&self->session);

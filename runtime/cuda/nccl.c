@@ -1,15 +1,19 @@
 #include "runtime/cuda/nccl.h"
 
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <string.h>
 
 static const struct {
     const char *name;
     size_t offset;
+    bool is_optional;
 } symbols[] = {
 #define SYMBOL_ROW(result, symbol, ...) {#symbol, offsetof(nccl_library, symbol)},
-    NCCL_FUNCTIONS(SYMBOL_ROW)
+#define OPTIONAL_ROW(result, symbol, ...) {#symbol, offsetof(nccl_library, symbol), true},
+    NCCL_FUNCTIONS(SYMBOL_ROW) NCCL_WINDOW_FUNCTIONS(OPTIONAL_ROW)
 #undef SYMBOL_ROW
+#undef OPTIONAL_ROW
 };
 
 moec_status nccl_open(nccl_library *out_library, moec_error *err)
@@ -24,7 +28,7 @@ moec_status nccl_open(nccl_library *out_library, moec_error *err)
     for (size_t i = 0; i < MOEC_COUNT(symbols) && status == MOEC_OK; i++) {
         void *address = dlsym(handle, symbols[i].name);
         memcpy((char *)out_library + symbols[i].offset, &address, sizeof address);
-        if (!address)
+        if (!address && !symbols[i].is_optional)
             status = moec_fail(err, MOEC_NOT_FOUND, "NCCL is too old: libnccl.so.2 has no %s",
                                symbols[i].name);
     }

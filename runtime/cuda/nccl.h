@@ -9,6 +9,8 @@
 typedef unsigned nccl_result;
 typedef struct ncclComm *nccl_communicator;
 
+typedef struct ncclWindow *nccl_window;
+
 typedef struct {
     char bytes[128];
 } nccl_id;
@@ -18,6 +20,7 @@ enum {
     NCCL_IN_PROGRESS = 7,
     NCCL_FLOAT32 = 7,
     NCCL_SUM = 0,
+    NCCL_WINDOW_SYMMETRIC = 1,
 };
 
 /* X(result, symbol, parameter types...) */
@@ -38,10 +41,17 @@ enum {
     X(nccl_result, ncclSend, const void *, size_t, unsigned, int, nccl_communicator, cuda_stream)  \
     X(nccl_result, ncclRecv, void *, size_t, unsigned, int, nccl_communicator, cuda_stream)
 
+/* An NCCL older than 2.27 lacks the last of these, which is then NULL. */
+#define NCCL_WINDOW_FUNCTIONS(X)                                                                   \
+    X(nccl_result, ncclMemAlloc, void **, size_t)                                                  \
+    X(nccl_result, ncclMemFree, void *)                                                            \
+    X(nccl_result, ncclCommWindowRegister, nccl_communicator, void *, size_t, nccl_window *, int)
+
 typedef struct {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `symbol` is a declarator. */
 #define NCCL_FIELD(result, symbol, ...) result (*symbol)(__VA_ARGS__);
     NCCL_FUNCTIONS(NCCL_FIELD)
+    NCCL_WINDOW_FUNCTIONS(NCCL_FIELD)
 #undef NCCL_FIELD
 } nccl_library;
 

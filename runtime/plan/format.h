@@ -219,6 +219,9 @@ typedef enum {
     PLAN_BUFFER_HIDDEN_STATES, /* Those from which a draft model goes on. */
     /* See expert_cache.h. It is empty, and its address null, unless experts lie on the host. */
     PLAN_BUFFER_EXPERT_CACHE,
+    /* What small collectives read and write, at the same offsets on all ranks of a stage. At most
+     * one. */
+    PLAN_BUFFER_EXCHANGE,
     PLAN_BUFFER_ROLES,
 } plan_buffer_role;
 

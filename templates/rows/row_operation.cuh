@@ -12,6 +12,10 @@
 /* These two have a bit for each input. An input without either is padded FP32. */
 CONSTANT(BF16_INPUTS, 0);
 CONSTANT(UNPADDED_INPUTS, 0);
+/* Unless it is 0, that input is some columns of a product that is this wide. */
+CONSTANT(FIRST_PITCH, 0);
+CONSTANT(SECOND_PITCH, 0);
+CONSTANT(THIRD_PITCH, 0);
 CONSTANT(BF16_RESULT, 0);
 CONSTANT(UNPADDED_RESULT, 0);
 
@@ -36,12 +40,13 @@ DEVICE float sum_in_warp(int count, Term term)
 /* One row of the input in place SLOT among the kernel's inputs. */
 template <int SLOT>
 struct InputRow {
+    static constexpr int PITCH = SLOT == 0 ? FIRST_PITCH : SLOT == 1 ? SECOND_PITCH : THIRD_PITCH;
     const void *rows;
     u64 start;
 
     DEVICE InputRow(const void *all_rows, int row, int width)
-        : rows(all_rows),
-          start(static_cast<u64>(row) * pitch_of(width, UNPADDED_INPUTS >> SLOT & 1))
+        : rows(all_rows), start(static_cast<u64>(row) *
+                                (PITCH > 0 ? PITCH : pitch_of(width, UNPADDED_INPUTS >> SLOT & 1)))
     {
     }
 

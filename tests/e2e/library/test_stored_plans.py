@@ -90,9 +90,9 @@ def check_responses(plan, folder):
 
 def test_every_cpu_kernel_is_in_a_stored_plan():
     folder = ROOT / "runtime/cpu/kernels"
-    tables = (folder / "arguments.h").read_text() + (folder / "row_operations.c").read_text()
+    tables = "".join(path.read_text() for path in folder.iterdir())
     kernels = [kernel for path in CPU_PLANS for kernel in Plan(path, {}).inspect()["kernels"]]
-    listed = re.findall(r"(?<!define )ROW\((\w+)\)", tables)
+    listed = re.findall(r"(?<!define )\b(?:ROW|CPU_ROW_KERNEL)\((\w+)\)", tables)
     renamed = re.findall(r"(?<!define )INT8_ENTRY\((\w+)\)", (folder / "table.c").read_text())
     listed += [f"{name}_int8" for name in renamed]
     assert {kernel["name"] for kernel in kernels} == set(listed)

@@ -121,9 +121,21 @@ def test_drafts_from_the_text_change_no_token(backend, checkpoint, compile_plan)
 
 
 @pytest.mark.backends("cpu", "sim_90", "gpu")
+@pytest.mark.parametrize("name", SPARSE)
 @pytest.mark.simulated_in_sweep
-def test_verify_passes(backend, checkpoint, compile_plan):
-    plan = compile_plan(backend, checkpoint.folder, *buckets(backend))
+def test_verify_passes(backend, name, tmp_path):
+    """As in the real models, the indexer keeps all of so few tokens, and no near tie can tip."""
+    keeps_all = {
+        "qwen4_exp": {"indexer_budget": 2048},
+        "minimax_m3": {
+            "sparse_attention_config": {
+                "sparse_num_index_heads": 2,
+                "sparse_attention_freq": [0, 1],
+            }
+        },
+    }
+    checkpoints.make(SPARSE[name] | keeps_all.get(name, {"index_topk": 512}), tmp_path)
+    plan = backend.compile(tmp_path, tmp_path, *buckets(backend))
     assert "FAILED" not in plan.run(command="verify").stdout
 
 

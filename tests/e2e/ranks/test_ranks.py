@@ -82,6 +82,7 @@ def test_a_quantised_model_meets_the_logit_rule(
         ("mixed_moe", "tp2"),
         ("qwen3_5_moe", "tp2+pp2"),
         ("qwen3_next", "dp2+ep"),
+        *itertools.product(["qwen3_5", "qwen3_next", "fp8_qwen3_5"], ["tp2"]),
         ("nemotron_h", "tp2"),
         ("nemotron_h_latent", "tp2+dp2+pp2+ep"),
         ("gemma4", "tp2+pp2"),
@@ -97,6 +98,23 @@ def test_every_family_and_format_can_be_split(backend, name, split, small_checkp
     checkpoint = small_checkpoint(name)
     plan = compile_split(compile_plan, backend, checkpoint.folder, split, "--activations", 16)
     check_model(backend, checkpoint, plan, f"{name}, {split}")
+
+
+@pytest.mark.backends("sim_90")
+def test_exchanges_use_symmetric_windows_and_go_on_without_them(
+    backend, small_checkpoint, compile_plan
+):
+    checkpoint = small_checkpoint("gpt_oss_bf16")
+    plan = compile_split(
+        compile_plan, backend, checkpoint.folder, "tp2+dp2+pp2+ep", "--activations", 16
+    )
+    required, *others = (
+        score(
+            replace(plan, env=plan.env | UNCHECKED | {"MOEC_STANDIN_WINDOWS": windows}), [5, 6]
+        ).logits
+        for windows in ("required", "refused", "unallocated")
+    )
+    assert all(required.equal(other) for other in others)
 
 
 @pytest.mark.parametrize("split", ["tp2", "tp2+dp2+pp2+ep"])

@@ -17,7 +17,7 @@ HUB_NAMES = {
     "glm-4.7-flash": "zai-org/GLM-4.7-Flash",
     "glm-5.2-nvfp4": "nvidia/GLM-5.2-NVFP4",
     "glm-5.3-flash": "zai-org/GLM-5.3-Flash",
-    "glm-5.3-fp8": "zai-org/GLM-5.3",
+    "glm-5.3-fp8": "zai-org/GLM-5.3-FP8",
     "gpt-oss-120b": "openai/gpt-oss-120b",
     "gpt-oss-20b": "openai/gpt-oss-20b",
     "kimi-k2.5": "moonshotai/Kimi-K2.5",

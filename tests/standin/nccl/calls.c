@@ -1,7 +1,8 @@
 /* A libnccl.so.2 for the stand-in driver, whose ranks are processes on one machine.
  *
  * It is stricter than NCCL: an operation must be captured, and must meet the one that its peers
- * captured at the same point, with the same kind and length. */
+ * captured at the same point, with the same kind and length, and at the same offsets in any window.
+ */
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,10 @@
 #define DECLARE_ENTRY_POINT(result, symbol, ...)                                                   \
     __attribute__((visibility("default"))) result symbol(__VA_ARGS__);
 NCCL_FUNCTIONS(DECLARE_ENTRY_POINT)
+NCCL_WINDOW_FUNCTIONS(DECLARE_ENTRY_POINT)
+
+cuda_result cuMemAlloc_v2(cuda_address *out_address, size_t size);
+cuda_result cuMemFree_v2(cuda_address address);
 
 enum {
     NCCL_SYSTEM_ERROR = 2,
@@ -26,6 +31,7 @@ typedef struct {
     uint64_t kind; /* A receive counts as a send. */
     uint64_t floats;
     uint64_t capture;
+    int64_t offsets[2];
 } label;
 
 typedef struct {
@@ -38,10 +44,25 @@ typedef struct {
     uint64_t capture;
 } operation;
 
+/* -1 outside the window. */
+static int64_t window_offset(const operation *self, const float *data)
+{
+    uintptr_t offset = (uintptr_t)data - (uintptr_t)self->communicator->window;
+    return offset < self->communicator->window_bytes ? (int64_t)offset : -1;
+}
+
 static label label_of(const operation *self)
 {
-    return (label){self->kind == PLAN_LAUNCH_RECEIVE ? PLAN_LAUNCH_SEND : self->kind, self->floats,
-                   self->capture};
+    return (label){self->kind == PLAN_LAUNCH_RECEIVE ? PLAN_LAUNCH_SEND : self->kind,
+                   self->floats,
+                   self->capture,
+                   {window_offset(self, self->source), window_offset(self, self->destination)}};
+}
+
+static bool windows_are(const char *setting)
+{
+    const char *text = getenv("MOEC_STANDIN_WINDOWS");
+    return text && strcmp(text, setting) == 0;
 }
 
 static void give(const operation *self, int peer, const float *data)
@@ -138,6 +159,9 @@ static nccl_result capture(operation self, unsigned type, unsigned reduction, cu
     if (type != NCCL_FLOAT32 || reduction != NCCL_SUM || self.peer < 0 ||
         self.peer >= communicator->size)
         return NCCL_INVALID_USAGE;
+    if (!is_pair && windows_are("required") &&
+        (window_offset(&self, self.source) < 0 || window_offset(&self, self.destination) < 0))
+        return NCCL_INVALID_USAGE;
     self.capture = communicator->captured[is_pair ? self.peer : communicator->rank]++;
     return standin_capture_call(stream, perform, &self, sizeof self) == DRIVER_SUCCESS
                ? NCCL_SUCCESS
@@ -216,6 +240,39 @@ nccl_result ncclCommInitRank(nccl_communicator *out_communicator, int size, nccl
         return NCCL_SYSTEM_ERROR;
     }
     *out_communicator = self;
+    return NCCL_SUCCESS;
+}
+
+nccl_result ncclMemAlloc(void **out_memory, size_t size)
+{
+    cuda_address address = 0;
+    if (windows_are("unallocated") || cuMemAlloc_v2(&address, size) != DRIVER_SUCCESS)
+        return NCCL_SYSTEM_ERROR;
+    *out_memory = (void *)(uintptr_t)address;
+    return NCCL_SUCCESS;
+}
+
+nccl_result ncclMemFree(void *memory)
+{
+    return cuMemFree_v2((uintptr_t)memory) == DRIVER_SUCCESS ? NCCL_SUCCESS : NCCL_INVALID_USAGE;
+}
+
+/* All ranks must give as many bytes. */
+nccl_result ncclCommWindowRegister(nccl_communicator communicator, void *memory, size_t size,
+                                   nccl_window *out_window, int flags)
+{
+    if (windows_are("refused") || flags != NCCL_WINDOW_SYMMETRIC)
+        return NCCL_INVALID_USAGE;
+    for (int peer = 0; peer < communicator->size; peer++) {
+        size_t theirs = size;
+        if (peer != communicator->rank && peers_send(communicator, peer, &size, sizeof size))
+            peers_receive(communicator, peer, &theirs, sizeof theirs);
+        if (theirs != size)
+            abort();
+    }
+    communicator->window = memory;
+    communicator->window_bytes = size;
+    *out_window = memory;
     return NCCL_SUCCESS;
 }
 

@@ -14,6 +14,8 @@ struct ncclComm {
     int rank;
     atomic_bool is_aborted;
     uint64_t captured[PLAN_MAX_RANKS]; /* Operations so far that involve each peer. */
+    const char *window;
+    size_t window_bytes;
     int sockets[PLAN_MAX_RANKS];
 };
 
