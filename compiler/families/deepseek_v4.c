@@ -120,6 +120,7 @@ static void read_settings(decoder *model)
     config_view config = model->config;
     config_integer(config, "num_key_value_heads", 1, 1, 1);
     config_integer(config, "n_shared_experts", 1, 1, 1);
+    decoder_require_flag(model, config, "rope_interleave", true);
     decoder_require(model, "topk_method", "noaux_tc");
     model->loader.has_fp4_experts = strcmp(config_text(config, "expert_dtype", ""), "fp4") == 0;
     if (!model->loader.has_fp4_experts)

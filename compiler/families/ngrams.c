@@ -39,6 +39,12 @@ static ngram_shape read_shape(const decoder *model)
             config_integer(config, "make_ngram_vocab_size_divisible_by", 128, 1, DECODER_MAX_WIDTH),
         .shards = config_integer(config, "split_ngram_parts", 512, 1, MAX_SHARDS),
     };
+    const cJSON *layers = config_value(config, "ple_layer_ids");
+    for (const cJSON *layer = cJSON_IsArray(layers) ? layers->child : NULL; layer;
+         layer = layer->next)
+        if (layer->valueint < 1 || layer->valueint > model->shape.layers)
+            config_refuse(config, "ple_layer_ids", MOEC_BAD_INPUT,
+                          "it counts the layers from 1 to %d", model->shape.layers);
     shape.all_heads = (shape.length - 1) * shape.heads;
     return shape;
 }

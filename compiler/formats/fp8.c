@@ -162,7 +162,7 @@ static weight_scheme fp8_scheme(config_view settings, const char *module)
     }
     read_activation_scheme(settings, &scheme);
     scheme.skipped = fp8_skips(settings, module);
-    return scheme;
+    return modelopt_scheme_over(scheme, settings, module);
 }
 
 /* Publishers give each quantised expert its own tensors, so only a file says that these are FP8. */

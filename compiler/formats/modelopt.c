@@ -23,6 +23,7 @@ static weight_scheme algorithm_scheme(config_view settings)
             config_refuse(settings, "group_size", MOEC_UNSUPPORTED, "NVFP4 has %d", NVFP4_BLOCK);
     } else if (strcasecmp(algorithm, "MXFP8") == 0) {
         scheme.format = &mxfp8_format;
+        scheme.other_scales[0] = ".weight_scale_inv"; /* As it is where it was taken over. */
     } else {
         config_refuse(
             settings, "quant_algo", MOEC_UNSUPPORTED,
@@ -50,6 +51,19 @@ static weight_scheme listed_scheme(config_view settings, const char *module)
     settings.reader->status = reader.status;
     config_reader_free(&reader);
     return scheme;
+}
+
+weight_scheme modelopt_scheme_over(weight_scheme base, config_view settings, const char *module)
+{
+    const char *for_experts = config_text(settings, "moe_quant_algo", NULL);
+    if (!config_value(settings, "quantized_layers")) {
+        if (for_experts)
+            config_refuse(settings, "moe_quant_algo", MOEC_UNSUPPORTED,
+                          "quantized_layers must say which modules have it");
+        return base;
+    }
+    weight_scheme listed = listed_scheme(settings, module);
+    return listed.format ? listed : base;
 }
 
 static bool excludes(const char *pattern, const char *module)

@@ -41,8 +41,9 @@ static weight_scheme mxfp8_scheme(config_view settings, const char *module)
         config_refuse(settings, "weight_block_size", MOEC_UNSUPPORTED, "MXFP8 has [1, %d]",
                       MX_BLOCK);
     config_value(settings, "activation_scheme");
-    return (weight_scheme){&mxfp8_format, fp8_skips(settings, module), .codes = ".weight",
-                           .scales = ".weight_scale_inv", .other_scales = {".weight_scale"}};
+    weight_scheme scheme = {&mxfp8_format, fp8_skips(settings, module), .codes = ".weight",
+                            .scales = ".weight_scale_inv", .other_scales = {".weight_scale"}};
+    return modelopt_scheme_over(scheme, settings, module);
 }
 
 const quantisation_method mxfp8_method = {"mxfp8", mxfp8_scheme};

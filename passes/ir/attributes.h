@@ -327,6 +327,10 @@ typedef union {
     struct {
         int first_width;
     } join;
+    struct {
+        int whole_width;
+        int first;
+    } slice;
 } ir_attributes;
 
 #endif

@@ -323,6 +323,10 @@ const ir_opcode_row ir_opcodes[IR_OPCODES] = {
                    .attributes = {INTEGER(returned, moe_layer)}, .widths_agree = return_fits,
                    .reads_step = true},
 
+    [IR_SLICE] = {"slice", .inputs = {FORMS_OF_NUMBERS}, .outputs = {FORMS_OF_NUMBERS},
+                  .attributes = {INTEGER(slice, whole_width), INTEGER(slice, first)},
+                  .widths_agree = slice_fits, .row_kernel = ROW_KERNEL_BY_COLUMN},
+
     [IR_SEND] = {"send", .inputs = {FORM_F32}},
 
     [IR_RECEIVE] = {"receive", .outputs = {FORM_F32}},

@@ -105,6 +105,7 @@ typedef enum {
     /* (x, router logits): the same two for all replicas' live rows, and their batch. */
     IR_DISPATCH,
     IR_RETURN,  /* (x, batch): this replica's rows of x, summed over the replicas. */
+    IR_SLICE,   /* (x): a run of its columns. */
     IR_SEND,    /* (x): to the next stage. */
     IR_RECEIVE, /* From the stage before. */
 

@@ -396,6 +396,12 @@ bool return_fits(const ir_widths *widths)
     return widths->inputs[0] == widths->outputs[0];
 }
 
+bool slice_fits(const ir_widths *widths)
+{
+    return widths->inputs[0] == widths->as->slice.whole_width &&
+           widths->as->slice.first + widths->outputs[0] <= widths->inputs[0];
+}
+
 bool qkv_fits(const ir_widths *widths)
 {
     int keys = key_width(widths->state);

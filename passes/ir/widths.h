@@ -47,6 +47,7 @@ ir_width_check recall_fits;
 ir_width_check recurrence_fits;
 ir_width_check repeat_fits;
 ir_width_check return_fits;
+ir_width_check slice_fits;
 ir_width_check rotation_fits;
 ir_width_check same_widths;
 ir_width_check select_fits;

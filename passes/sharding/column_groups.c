@@ -156,6 +156,10 @@ static void note_limits(const group_search *search, const ir_op *op)
         note_reading_linear(search, op);
         note_writing_linear(search, op);
     }
+    if (op->code == IR_NORM && column_group_of(search->groups, op->outputs[0])->cache != IR_NONE) {
+        keep_whole(search, op->inputs[0]);
+        return;
+    }
     for (int slot = 0; slot < IR_MAX_OPERANDS && rule != SHARD_LINEAR && !links_columns(op);
          slot++) {
         keep_whole(search, op->inputs[slot]);

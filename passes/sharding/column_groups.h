@@ -4,7 +4,10 @@
  * them. A group is cut if only linears lead into it and out of it: the first are then cut by rows
  * and the last by columns, and nothing between them needs another rank. So the gate, the up and
  * their activation are a group, and so are an attention's queries, keys, values and result. The
- * residual is one too, but a norm reads it, so it stays whole. */
+ * residual is one too, but a norm reads it, so it stays whole.
+ *
+ * A norm may lead into an attention's group too. Every rank then computes all of it and takes its
+ * own heads, which costs about as much as a collective for the sum of squares would. */
 #ifndef MOEC_SHARDING_COLUMN_GROUPS_H
 #define MOEC_SHARDING_COLUMN_GROUPS_H
 

@@ -249,6 +249,20 @@ static void shard_by_head(tensor_sharding *self, ir_op op)
     ir_append(self->graph, &self->cut, op);
 }
 
+static void shard_whole_rows(tensor_sharding *self, ir_op op)
+{
+    ir_id result = op.outputs[0];
+    if (is_cut(self, result)) {
+        int width = ir_width(self->whole, result);
+        op = (ir_op){IR_SLICE,
+                     {append_new(self, op, width)},
+                     {result},
+                     .as.slice = {width, own_columns(self, result).first},
+                     .layer = op.layer};
+    }
+    ir_append(self->graph, &self->cut, op);
+}
+
 /* Runs the experts on the rows of every replica. Gives the operation that yields this replica's. */
 static ir_op append_for_all_replicas(tensor_sharding *self, ir_op experts)
 {
@@ -298,10 +312,11 @@ static void shard_table(tensor_sharding *self, ir_op op)
 static void shard_op(tensor_sharding *self, const ir_op *op)
 {
     static void (*const rules[])(tensor_sharding *, ir_op) = {
-        [SHARD_AS_SUM] = shard_add,           [SHARD_ATTENTION] = shard_attention,
-        [SHARD_LINEAR] = shard_linear,        [SHARD_TABLE] = shard_table,
-        [SHARD_EXPERTS] = shard_experts,      [SHARD_LATENT] = shard_latent,
-        [SHARD_RECURRENT] = shard_recurrence, [SHARD_BY_HEAD] = shard_by_head,
+        [SHARD_NEVER] = shard_whole_rows,    [SHARD_AS_SUM] = shard_add,
+        [SHARD_ATTENTION] = shard_attention, [SHARD_LINEAR] = shard_linear,
+        [SHARD_TABLE] = shard_table,         [SHARD_EXPERTS] = shard_experts,
+        [SHARD_LATENT] = shard_latent,       [SHARD_RECURRENT] = shard_recurrence,
+        [SHARD_BY_HEAD] = shard_by_head,
     };
     ir_sharding_rule rule = ir_opcodes[op->code].sharding;
     self->layer = op->layer;

@@ -1,7 +1,5 @@
 #include "runtime/cuda/collectives.h"
 
-#include "runtime/base/numbers.h"
-
 moec_status collectives_open(cuda_collectives *self, const plan_split *split, uint32_t rank,
                              moec_error *err)
 {
@@ -30,27 +28,6 @@ moec_status collectives_connect(cuda_collectives *self, moec_error *err)
         self->groups[axis].communicator = communicator;
     }
     return MOEC_OK;
-}
-
-cuda_address collectives_allocate(cuda_collectives *self, uint64_t bytes)
-{
-    const nccl_library *nccl = &self->nccl;
-    const uint64_t window_grain = 4096;
-    size_t size = round_up(bytes, window_grain);
-    void *window = NULL;
-    if (size == 0 || !nccl->ncclCommWindowRegister ||
-        nccl->ncclMemAlloc(&window, size) != NCCL_SUCCESS)
-        return 0;
-    /* Where this fails, or NCCL has no use for it, the memory serves as any other does. A
-     * communicator drops its windows when it ends. */
-    for (plan_axis axis = 0; axis < PLAN_AXES; axis++) {
-        nccl_window unused = NULL;
-        if (axis != PLAN_AXIS_STAGE && self->groups[axis].communicator)
-            nccl->ncclCommWindowRegister(self->groups[axis].communicator, window, size, &unused,
-                                         NCCL_WINDOW_SYMMETRIC);
-    }
-    self->window = window;
-    return (uintptr_t)window;
 }
 
 moec_status collectives_queue(const cuda_collectives *self, plan_launch_kind kind,

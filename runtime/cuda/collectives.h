@@ -29,7 +29,7 @@ typedef struct cuda_collectives {
     uint32_t rank;
     collective_ids ids;
     axis_group groups[PLAN_AXES];
-    void *window; /* May be NULL. */
+    void *window; /* From windows.h. May be NULL. */
 } cuda_collectives;
 
 #define COLLECTIVES_AT_FIRST                                                                       \
@@ -41,12 +41,9 @@ typedef struct cuda_collectives {
 MOEC_MUST_USE moec_status collectives_open(cuda_collectives *self, const plan_split *split,
                                            uint32_t rank, moec_error *err);
 
-/* Call the next five with the session entered. This one returns when the neighbours have called it
+/* Call the next four with the session entered. This one returns when the neighbours have called it
  * too, with the same ids. */
 MOEC_MUST_USE moec_status collectives_connect(cuda_collectives *self, moec_error *err);
-/* Allocates the buffer for exchanges, and registers it as a symmetric window where that works. The
- * neighbours must call it too. It gives 0 if NCCL cannot allocate, and the caller then does. */
-cuda_address collectives_allocate(cuda_collectives *self, uint64_t bytes);
 /* The addresses in `collective` must be filled in. */
 MOEC_MUST_USE moec_status collectives_queue(const cuda_collectives *self, plan_launch_kind kind,
                                             const plan_collective *collective, cuda_stream stream,

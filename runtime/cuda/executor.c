@@ -13,6 +13,7 @@
 #include "runtime/cuda/graphs.h"
 #include "runtime/cuda/staging.h"
 #include "runtime/cuda/weights.h"
+#include "runtime/cuda/windows.h"
 #include "runtime/executor/sizing.h"
 
 typedef struct {
@@ -39,8 +40,9 @@ static moec_status allocate_buffer(cuda_executor *self, size_t index, uint64_t b
 {
     const cuda_driver *driver = &self->session.driver;
     cuda_address address = 0;
-    if (self->options.collectives && self->plan->buffers[index].role == PLAN_BUFFER_EXCHANGE)
-        address = self->window = collectives_allocate(self->options.collectives, bytes);
+    cuda_collectives *collectives = self->options.collectives;
+    if (collectives && self->plan->buffers[index].role == PLAN_BUFFER_EXCHANGE)
+        address = self->window = (uintptr_t)collectives->window;
     /* The driver refuses an empty allocation. */
     if (address == 0)
         MOEC_TRY(CUDA_CALL(driver, err, cuMemAlloc_v2, &address, MOEC_MAX(bytes, 1)));
@@ -130,6 +132,9 @@ static moec_status load_entered(cuda_executor *self, const executor_layout *layo
     cuda_collectives *collectives = self->options.collectives;
     if (collectives) /* This comes first, because the other ranks wait for it. */
         MOEC_TRY(collectives_connect(collectives, err));
+    int exchange = plan_find_buffer(self->plan, PLAN_BUFFER_EXCHANGE);
+    if (collectives && exchange >= 0)
+        MOEC_TRY(windows_open(collectives, &self->session, layout->buffer_bytes[exchange], err));
     MOEC_TRY(allocate_buffers(self, layout->buffer_bytes, err));
     MOEC_TRY(staging_open(&self->staging, &self->session,
                           split_size(&self->plan->split, PLAN_AXIS_STAGE), err));

@@ -43,6 +43,7 @@ enum {
 
 /* An NCCL older than 2.27 lacks the last of these, which is then NULL. */
 #define NCCL_WINDOW_FUNCTIONS(X)                                                                   \
+    X(nccl_result, ncclCommSplit, nccl_communicator, int, int, nccl_communicator *, void *)        \
     X(nccl_result, ncclMemAlloc, void **, size_t)                                                  \
     X(nccl_result, ncclMemFree, void *)                                                            \
     X(nccl_result, ncclCommWindowRegister, nccl_communicator, void *, size_t, nccl_window *, int)

@@ -241,17 +241,33 @@ uint64_t sizing_total_bytes(const plan_file *plan, const engine_sizes *sizes)
     return sizing_part_bytes(sizing_fullest_part(plan, sizes), sizes);
 }
 
+/* Where windows are much wider than the full layers, as in DeepSeek V4, landmarks are fewer, so
+ * that they take at most half as much memory as the full pool. */
+static uint64_t full_pages_per_landmark(const plan_file *plan)
+{
+    uint64_t full_bytes = 0;
+    uint64_t sliding_bytes = 0;
+    for (const plan_buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count;
+         buffer++)
+        if (buffer->scale == PLAN_SCALE_PAGES)
+            *(plan->model->cache_kinds[buffer->cache_kind].window == 0 ? &full_bytes
+                                                                       : &sliding_bytes) +=
+                buffer->bytes_each;
+    return MOEC_MAX(FULL_PAGES_PER_LANDMARK,
+                    full_bytes > 0 ? divide_up(2 * sliding_bytes, full_bytes) : 0);
+}
+
 /* Every sequence can pin its window, wherever that starts in a page, beside one chunk of prompt.
  * Landmarks are the windows that the prefix cache keeps: two for a conversation, and more as the
  * full layers have room for more conversations. */
-static uint64_t sliding_pages(const engine_sizes *sizes, uint32_t window, uint64_t full_pages,
-                              bool with_landmarks)
+static uint64_t sliding_pages(const plan_file *plan, const engine_sizes *sizes, uint32_t window,
+                              uint64_t full_pages, bool with_landmarks)
 {
     /* The drafts of two steps may lie beyond the last position that is certain. */
     uint64_t window_pages = divide_up(window - 1 + 2 * sizes->drafts.most_tokens, PAGE_TOKENS) + 1;
     uint64_t pages = sizes->sequences * window_pages + divide_up(sizes->prefill_rows, PAGE_TOKENS);
     if (with_landmarks)
-        pages += 2 * window_pages + full_pages / FULL_PAGES_PER_LANDMARK;
+        pages += 2 * window_pages + full_pages / full_pages_per_landmark(plan);
     return MOEC_MIN(pages, (uint64_t)sizes->sequences * sizing_table_entries(sizes));
 }
 
@@ -262,7 +278,7 @@ static void set_pages(const plan_file *plan, engine_sizes *sizes, uint64_t full_
         uint32_t window = plan->model->cache_kinds[kind].window;
         uint64_t pages = keeps_all_positions(plan, sizes, kind)
                              ? full_pages
-                             : sliding_pages(sizes, window, full_pages, with_landmarks);
+                             : sliding_pages(plan, sizes, window, full_pages, with_landmarks);
         sizes->pages[kind] = (uint32_t)MOEC_MIN(pages, MOST_PAGES);
     }
 }

@@ -42,7 +42,7 @@ RECURRENT_OR_WIDE_MODELS = [
 # With a split that fits cards of 80 GB, and the bytes that a token takes in a rank's cache.
 LARGE_MODELS = {
     "glm-4.7-flash": ((), 47 * 1152),
-    "minimax-m2.7": (("--tp", 4), 62 * 4096),
+    "minimax-m2.7": (("--tp", 4), 62 * 1024),
     "deepseek-r1": (("--tp", 16), 61 * 1152),
     "kimi-k2.5": (("--tp", 16), 61 * 1152),
     "deepseek-v3.2": (("--dp", 16, "--ep"), 61 * (1152 + 256)),
@@ -138,6 +138,18 @@ def test_a_large_model_fits_when_split_and_caches_no_more_than_it_must(model):
     facts = json.loads(run("moec", "fit", real_model(model), *options, *buckets).stdout)
     assert facts["fits"]
     assert facts["kv_bytes_per_token"] == token_bytes
+
+
+def test_wide_windows_leave_most_of_further_memory_to_the_full_layers():
+    options = ("--target", "sm_90", "--decode-buckets", 256, "--prefill-buckets", 64, "--json")
+    less, more = (
+        json.loads(
+            run("moec", "fit", real_model("deepseek-v4-flash"), *options, "--memory", memory).stdout
+        )
+        for memory in ("190G", "200G")
+    )
+    further_bytes = (more["cache_tokens"] - less["cache_tokens"]) * more["kv_bytes_per_token"]
+    assert further_bytes > 0.65 * (10 << 30)
 
 
 @pytest.mark.sweep

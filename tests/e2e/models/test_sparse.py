@@ -12,7 +12,7 @@ from logit_rule import check_scores, score
 from logits_driver import PAGE, engine
 from programs import run
 from ranks import compile_split
-from sparse_models import QUANTISED_SPARSE, SPARSE
+from sparse_models import QUANTISED_SPARSE, REAL_COUNTS, SPARSE
 from servers import COMPLETIONS, Server
 
 pytestmark = pytest.mark.slow
@@ -51,6 +51,18 @@ def check(backend, plan, checkpoint, mode, *options):
 )
 def test_a_sparse_model_meets_the_logit_rule(backend, mode, checkpoint, compile_plan):
     check(backend, compile_plan(backend, checkpoint.folder, *buckets(backend)), checkpoint, mode)
+
+
+@pytest.mark.backends("cpu", "sim_90", "gpu")
+@pytest.mark.parametrize("name", REAL_COUNTS)
+@pytest.mark.sweep(unless=lambda backend: backend.name == "gpu")
+def test_so_it_does_with_the_published_heads_and_blocks(backend, name, tmp_path):
+    """MiniMax's blocks of 128 leave it a choice only from position 256 on."""
+    checkpoint = checkpoints.make(SPARSE[name] | REAL_COUNTS[name] | {"hidden_size": 320}, tmp_path)
+    plan = backend.compile(tmp_path, tmp_path, "--decode-buckets", 1, "--prefill-buckets", 160)
+    count = (266 if name == "minimax_m3" else 138) + (0 if backend.simulated else 256)
+    tokens = checkpoint.tokens(count)
+    check_scores(checkpoint.model, tokens, score(plan, tokens, prefill=count - 3), name)
 
 
 @pytest.mark.backends("sim_90", "gpu")
@@ -124,7 +136,8 @@ def test_drafts_from_the_text_change_no_token(backend, checkpoint, compile_plan)
 @pytest.mark.parametrize("name", SPARSE)
 @pytest.mark.simulated_in_sweep
 def test_verify_passes(backend, name, tmp_path):
-    """As in the real models, the indexer keeps all of so few tokens, and no near tie can tip."""
+    """As in the real models, the indexer keeps all of so few tokens. Every expert is chosen too, since in
+    so small a model a tipped tie shows in the next rows as well."""
     keeps_all = {
         "qwen4_exp": {"indexer_budget": 2048},
         "minimax_m3": {
@@ -134,9 +147,15 @@ def test_verify_passes(backend, name, tmp_path):
             }
         },
     }
-    checkpoints.make(SPARSE[name] | keeps_all.get(name, {"index_topk": 512}), tmp_path)
+    settings = SPARSE[name] | keeps_all.get(name, {"index_topk": 512})
+    experts = next(
+        settings[key]
+        for key in settings
+        if key.endswith(("routed_experts", "num_experts", "local_experts"))
+    )
+    checkpoints.make(settings | {"num_experts_per_tok": experts}, tmp_path)
     plan = backend.compile(tmp_path, tmp_path, *buckets(backend))
-    assert "FAILED" not in plan.run(command="verify").stdout
+    assert "buckets give the known answers" in plan.run(command="verify").stdout
 
 
 @pytest.mark.backends("cpu")

@@ -46,6 +46,16 @@ def test_a_model_too_large_for_one_card_fits_when_split(name):
     assert answer["kv_bytes_per_token"] * shares == whole["kv_bytes_per_token"]
 
 
+@pytest.mark.parametrize("name", ["qwen3.5-122b-a10b-fp8", "nemotron-3-super-120b-a12b-nvfp4"])
+def test_a_rank_holds_only_its_share_of_the_recurrent_states(name):
+    card = ("--target", "sm_90", "--memory", "200G", "--decode-buckets", 1, "--prefill-buckets", 64)
+    whole, share = (
+        json.loads(fit(real_model(name), *card, *split).stdout)["state_bytes_per_sequence"]
+        for split in ((), ("--tp", 4, "--ep"))
+    )
+    assert whole == 4 * share
+
+
 def test_mavericks_default_context_is_its_whole_one():
     name = "llama-4-maverick-17b-128e-instruct-fp8"
     card, split, _ = REAL_SPLITS[name]

@@ -126,6 +126,38 @@ SPARSE["minimax_m3"] = shape(
     published=True,
 )
 
+# With the published numbers of heads, windows and blocks, and streams that several blocks share.
+REAL_COUNTS = {
+    "deepseek_v4": {
+        "num_attention_heads": 64,
+        "o_groups": 8,
+        "index_n_heads": 64,
+        "index_topk": 24,
+        "compress_ratios": [4, 128],
+        "num_hidden_layers": 2,
+        "compress_rate_hca": 128,
+        "sliding_window": 128,
+        "hc_sinkhorn_iters": 20,
+    },
+    "glm5_next": {
+        "num_attention_heads": 64,
+        "num_key_value_heads": 64,
+        "index_n_heads": 32,
+        "index_topk": 96,
+    },
+    "qwen4_exp": {
+        "num_attention_heads": 24,
+        "indexer_budget": 96,
+        "heads_per_ngram": 8,
+        "ple_embed_dim": 2560,
+    },
+    "minimax_m3": {
+        "num_attention_heads": 64,
+        "num_key_value_heads": 4,
+        "sparse_attention_config": {"sparse_topk_blocks": 2, "sparse_attention_freq": [0, 1]},
+    },
+}
+
 TABLE_SCALE = 3 / 256
 E8M0 = torch.float8_e8m0fnu
 FP8_BLOCKS = {
@@ -189,7 +221,10 @@ QUANTISED_SPARSE = {
                 for module in minimax_modules(1, "experts")
             },
         },
-        "quantisers": {r"\.experts": partial(nvfp4, modelopt=True), "_proj": mxfp8},
+        "quantisers": {
+            r"\.experts": partial(nvfp4, modelopt=True),
+            "_proj": partial(mxfp8, scale_name="weight_scale_inv"),
+        },
     },
     "fp8_qwen4_exp": SPARSE["qwen4_exp"]
     | WIDE
@@ -208,4 +243,17 @@ QUANTISED_SPARSE = {
             )
         },
     },
+}
+# NVIDIA converts the experts, and adds to the settings of the rest.
+QUANTISED_SPARSE["nvfp4_deepseek_v4"] = QUANTISED_SPARSE["fp4_deepseek_v4"] | {
+    "quantization_config": QUANTISED_SPARSE["fp4_deepseek_v4"]["quantization_config"]
+    | {
+        "quant_algo": "MIXED_PRECISION",
+        "moe_quant_algo": "NVFP4",
+        "quantized_layers": {
+            f"layers.{layer}.ffn.experts": {"quant_algo": "NVFP4"} for layer in range(3)
+        },
+    },
+    "quantisers": QUANTISED_SPARSE["fp4_deepseek_v4"]["quantisers"]
+    | {r"\.experts": partial(nvfp4, modelopt=True)},
 }

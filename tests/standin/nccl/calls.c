@@ -1,6 +1,6 @@
 /* A libnccl.so.2 for the stand-in driver, whose ranks are processes on one machine.
  *
- * It is stricter than NCCL: an operation must be captured, and must meet the one that its peers
+ * It is stricter than NCCL: an operation must meet the one that its peers
  * captured at the same point, with the same kind and length, and at the same offsets in any window.
  */
 #include <poll.h>
@@ -20,6 +20,7 @@ NCCL_WINDOW_FUNCTIONS(DECLARE_ENTRY_POINT)
 
 cuda_result cuMemAlloc_v2(cuda_address *out_address, size_t size);
 cuda_result cuMemFree_v2(cuda_address address);
+cuda_result cuStreamSynchronize(cuda_stream stream);
 
 enum {
     NCCL_SYSTEM_ERROR = 2,
@@ -58,6 +59,9 @@ static label label_of(const operation *self)
                    self->capture,
                    {window_offset(self, self->source), window_offset(self, self->destination)}};
 }
+
+/* Failures are those of only some ranks, which is the harder case. */
+static bool is_first_somewhere;
 
 static bool windows_are(const char *setting)
 {
@@ -152,6 +156,13 @@ static bool perform(const void *arguments)
     }
 }
 
+/* The ranks' vote on windows is the one operation outside a graph. */
+static nccl_result vote(const operation *self, cuda_stream stream)
+{
+    return cuStreamSynchronize(stream) == DRIVER_SUCCESS && perform(self) ? NCCL_SUCCESS
+                                                                          : NCCL_SYSTEM_ERROR;
+}
+
 static nccl_result capture(operation self, unsigned type, unsigned reduction, cuda_stream stream)
 {
     nccl_communicator communicator = self.communicator;
@@ -159,6 +170,10 @@ static nccl_result capture(operation self, unsigned type, unsigned reduction, cu
     if (type != NCCL_FLOAT32 || reduction != NCCL_SUM || self.peer < 0 ||
         self.peer >= communicator->size)
         return NCCL_INVALID_USAGE;
+    if (communicator->is_aborted)
+        return NCCL_INVALID_USAGE;
+    if (self.kind == PLAN_LAUNCH_ALL_REDUCE && self.floats == 1)
+        return vote(&self, stream);
     if (!is_pair && windows_are("required") &&
         (window_offset(&self, self.source) < 0 || window_offset(&self, self.destination) < 0))
         return NCCL_INVALID_USAGE;
@@ -234,19 +249,31 @@ nccl_result ncclCommInitRank(nccl_communicator *out_communicator, int size, nccl
     nccl_communicator self = malloc(sizeof *self);
     if (!self)
         return NCCL_SYSTEM_ERROR;
-    *self = (struct ncclComm){size, rank};
+    *self = (struct ncclComm){size, rank, .id = id};
     if (!peers_connect(self, &id)) {
         free(self);
         return NCCL_SYSTEM_ERROR;
     }
+    is_first_somewhere |= rank == 0;
     *out_communicator = self;
     return NCCL_SUCCESS;
+}
+
+nccl_result ncclCommSplit(nccl_communicator communicator, int color, int key,
+                          nccl_communicator *out_copy, void *settings)
+{
+    if (color != 0 || key != communicator->rank || settings)
+        return NCCL_INVALID_USAGE;
+    nccl_id id = communicator->id;
+    id.bytes[0]++;
+    return ncclCommInitRank(out_copy, communicator->size, id, key);
 }
 
 nccl_result ncclMemAlloc(void **out_memory, size_t size)
 {
     cuda_address address = 0;
-    if (windows_are("unallocated") || cuMemAlloc_v2(&address, size) != DRIVER_SUCCESS)
+    if ((windows_are("unallocated") && !is_first_somewhere) ||
+        cuMemAlloc_v2(&address, size) != DRIVER_SUCCESS)
         return NCCL_SYSTEM_ERROR;
     *out_memory = (void *)(uintptr_t)address;
     return NCCL_SUCCESS;
@@ -261,7 +288,7 @@ nccl_result ncclMemFree(void *memory)
 nccl_result ncclCommWindowRegister(nccl_communicator communicator, void *memory, size_t size,
                                    nccl_window *out_window, int flags)
 {
-    if (windows_are("refused") || flags != NCCL_WINDOW_SYMMETRIC)
+    if (flags != NCCL_WINDOW_SYMMETRIC)
         return NCCL_INVALID_USAGE;
     for (int peer = 0; peer < communicator->size; peer++) {
         size_t theirs = size;
@@ -269,6 +296,10 @@ nccl_result ncclCommWindowRegister(nccl_communicator communicator, void *memory,
             peers_receive(communicator, peer, &theirs, sizeof theirs);
         if (theirs != size)
             abort();
+    }
+    if (windows_are("refused") && communicator->rank == 0) {
+        communicator->is_aborted = true;
+        return NCCL_SYSTEM_ERROR;
     }
     communicator->window = memory;
     communicator->window_bytes = size;

@@ -14,6 +14,7 @@ struct ncclComm {
     int rank;
     atomic_bool is_aborted;
     uint64_t captured[PLAN_MAX_RANKS]; /* Operations so far that involve each peer. */
+    nccl_id id;
     const char *window;
     size_t window_bytes;
     int sockets[PLAN_MAX_RANKS];
