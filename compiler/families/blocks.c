@@ -28,7 +28,7 @@ int decoder_layer_number(decoder *model, config_view config, const char *key, in
 {
     const cJSON *list = config_value(config, key);
     const cJSON *entry = cJSON_IsArray(list) ? cJSON_GetArrayItem(list, model->layer) : NULL;
-    if (cJSON_IsNumber(entry) && entry->valuedouble == entry->valueint)
+    if (entry && cJSON_GetNumberValue(entry) == entry->valueint)
         return entry->valueint;
     if (list)
         config_refuse(config, key, MOEC_BAD_INPUT, "entry %d must be a whole number", model->layer);

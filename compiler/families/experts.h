@@ -44,8 +44,7 @@ const expert_names *experts_choose_names(decoder *model, const expert_names *usu
 ir_id experts_mix(decoder *model, ir_id input, ir_id logits, mixture_shape shape,
                   const expert_names *names, ir_mixture mixture);
 
-/* The same with the router of `names`, and any vector `bias_name` added to the scores that choose.
- */
+/* The same with the router of `names`, and any vector `bias_name` added to the ranking scores. */
 ir_id experts_route(decoder *model, ir_id normed, mixture_shape shape, const expert_names *names,
                     const char *bias_name, ir_glu glu);
 

@@ -71,8 +71,7 @@ static int64_t next_prime(int64_t number)
     return number;
 }
 
-/* The heads of all layers have the primes from the base on as their sizes. Gives this table's rows.
- */
+/* The sizes of all layers' heads are the primes from the base on. Gives this table's rows. */
 static int64_t size_heads(const decoder *model, ngram_shape shape, int64_t *out_sizes,
                           int64_t *out_offsets)
 {

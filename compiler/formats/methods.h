@@ -83,8 +83,7 @@ int int4_read_group(config_view settings, int usual_group);
 void fp8_set_input(weight_scheme *scheme, bool dynamic, int columns);
 /* Whether the settings of the methods fp8 and mxfp8 leave a module unquantised. */
 bool fp8_skips(config_view settings, const char *module);
-/* ModelOpt may convert some modules of such a checkpoint, and add its list of them to the settings.
- */
+/* ModelOpt may convert some modules of such a checkpoint, and list them in the settings. */
 weight_scheme modelopt_scheme_over(weight_scheme base, config_view settings, const char *module);
 /* Reads [rows, columns] into the scheme. */
 void fp8_read_block(config_view settings, const char *key, weight_scheme *scheme);

@@ -48,8 +48,7 @@ typedef enum {
     IR_ATTEND_CHOSEN,
     IR_ATTEND_CHOSEN_LATENTS,
     /* (q, the result of IR_CHOOSE_KEYS if any): an entry is every head's key and value. One softmax
-     * covers the sinks, the window of its state, and all or the chosen entries of any other state.
-     */
+     * covers the sinks, the window of its state, and all or the chosen entries of another. */
     IR_ATTEND_ENTRIES,
     IR_RECUR,        /* (x, decay logits, strength logits if any): see ir_recurrence. */
     IR_ADD,          /* (a, b) */
@@ -64,8 +63,7 @@ typedef enum {
      * experts that the routing rule chooses. Its vectors are those of the rule. Fusion may add a
      * shared expert: three more matrices, and as a fourth input any gate of IR_GATE_ROWS. */
     IR_EXPERTS,
-    /* (logits, token): minus infinity for all experts but those in the token's row of the vector.
-     */
+    /* (logits, token): minus infinity, but for the experts in the token's row of the vector. */
     IR_PIN_EXPERTS,
     /* (x): the rows of x at `taps` positions that lie `dilation` apart, side by side. The last is
      * the row's own, and before position 0 each element is `fill`. */

@@ -53,11 +53,10 @@ typedef struct ir_matrix {
     int rows;
     int columns;
     bool has_bias;
+    bool is_low_rank; /* Its input is a bottleneck, too narrow to be worth cutting among ranks. */
     const struct matrix_source *source; /* The passes never look inside. */
     int group; /* From WEIGHT_INT4 on, the columns that share a scale. A row's last may be short. */
     ir_input input;
-    bool
-        is_low_rank; /* Its input is a narrow bottleneck, which is not worth cutting among ranks. */
     /* A rank's share is a slice of `whole` that starts at these three. Rows past the end of the
      * whole are zeros. */
     const struct ir_matrix *whole;

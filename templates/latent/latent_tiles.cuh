@@ -75,8 +75,7 @@ struct SplitSteps {
     }
 };
 
-/* One warp's part of a tile's online softmax. A lane holds queries g and g + 8, called its sides.
- */
+/* One warp's part of a tile's online softmax. A lane holds queries g and g + 8, its sides. */
 struct TilePart {
     int tile = warp_index() / LATENT_PARTS;
     int part = warp_index() % LATENT_PARTS;

@@ -12,8 +12,7 @@ CONSTANT(SOURCE, SOURCE_STEP_ROWS);
 CONSTANT(NORMED, 1);
 CONSTANT(STRIPS, 320);
 CONSTANT(ROW_WARPS, 1);
-/* Each row of x and of y is so many parts, and the blocks with grid y = p take part p by matrix p.
- */
+/* Each row of x and of y is so many parts. The blocks with grid y = p take part p by matrix p. */
 CONSTANT(PARTS, 1);
 
 constexpr int WARPS = ROW_WARPS * K_WARPS;

@@ -1,8 +1,7 @@
 /* A LayerNorm, for rows as narrow as an indexer's key.
  *
  * Computes  result = weight * (x - mean) / sqrt(variance + epsilon) + bias
- * Layout    See row_operation.cuh, which also says what bounds it. Every warp sums the whole row.
- */
+ * Layout    See row_operation.cuh, which also says what bounds it. Each warp sums a whole row. */
 #include "templates/rows/row_operation.cuh"
 
 struct Arguments {

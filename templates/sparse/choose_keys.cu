@@ -126,7 +126,8 @@ KERNEL(choose_keys, THREADS, 64, sizeof(Shared))
     int list = static_cast<int>(blockIdx.y);
     int last = end_block_of(position) - 1;
     float *chosen = arguments.chosen + static_cast<u64>(row) * PITCH + list * CHOSEN;
-    for (int i = thread_index(); i < (list + 1 < LISTS ? CHOSEN : PITCH - list * CHOSEN); i += THREADS) {
+    for (int i = thread_index(); i < (list + 1 < LISTS ? CHOSEN : PITCH - list * CHOSEN);
+         i += THREADS) {
         int candidate = first_block_of(position) + i;
         if (i >= CHOSEN)
             chosen[i] = 0;

@@ -22,8 +22,7 @@ DEVICE const int *pages_of_row(const step_header *step, const int *page_tables, 
 }
 
 /* The first position of the row's sequence that is in this step. Other blocks may still be storing
- * those rows in the cache, so they are read from the kernel's input, and only earlier ones there.
- */
+ * those rows in the cache, so they are read from the kernel's input. Earlier ones are cached. */
 DEVICE int first_position_in_step(const step_header *step, int row)
 {
     return step->sequences[sequence_of_row(step, row)].first_position -

@@ -107,7 +107,8 @@ const ir_matrix *random_matrix(ir_graph *graph, matrix_wish wish)
         source->values[i] = bf16_to_float(float_to_bf16(deviation * uniform(&seed, -1.7F, 1.7F)));
 
     ir_matrix *matrix = allocate(graph, sizeof *matrix);
-    *matrix = (ir_matrix){"random", wish.format, experts, wish.rows, wish.columns, true, source};
+    *matrix = (ir_matrix){"random", wish.format, experts, wish.rows, wish.columns, true};
+    matrix->source = source;
     matrix->group = seeded_group(wish.format, wish.columns);
     source->seed = seed;
     source->deviation = deviation * (wish.sparse ? sqrtf(SPARSE_COLUMNS) : 1);

@@ -191,8 +191,7 @@ typedef struct {
     int unused;
 } cpu_attend_latent_arguments;
 
-/* [pages, PAGE_TOKENS / stride rounded up, width]. The elements are BF16, but for `look_back` f32.
- */
+/* [pages, PAGE_TOKENS / stride rounded up, width]. Elements are BF16, or f32 for `look_back`. */
 typedef struct {
     uint8_t *pages;
     int kind;

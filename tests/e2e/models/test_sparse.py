@@ -12,8 +12,8 @@ from logit_rule import check_scores, score
 from logits_driver import PAGE, engine
 from programs import run
 from ranks import compile_split
-from sparse_models import QUANTISED_SPARSE, REAL_COUNTS, SPARSE
 from servers import COMPLETIONS, Server
+from sparse_models import QUANTISED_SPARSE, REAL_COUNTS, SPARSE
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +60,7 @@ def test_so_it_does_with_the_published_heads_and_blocks(backend, name, tmp_path)
     """MiniMax's blocks of 128 leave it a choice only from position 256 on."""
     checkpoint = checkpoints.make(SPARSE[name] | REAL_COUNTS[name] | {"hidden_size": 320}, tmp_path)
     plan = backend.compile(tmp_path, tmp_path, "--decode-buckets", 1, "--prefill-buckets", 160)
-    count = (266 if name == "minimax_m3" else 138) + (0 if backend.simulated else 256)
+    count = (266 if name == "minimax_m3" else 138) + (256 if backend.name == "gpu" else 0)
     tokens = checkpoint.tokens(count)
     check_scores(checkpoint.model, tokens, score(plan, tokens, prefill=count - 3), name)
 
@@ -136,8 +136,8 @@ def test_drafts_from_the_text_change_no_token(backend, checkpoint, compile_plan)
 @pytest.mark.parametrize("name", SPARSE)
 @pytest.mark.simulated_in_sweep
 def test_verify_passes(backend, name, tmp_path):
-    """As in the real models, the indexer keeps all of so few tokens. Every expert is chosen too, since in
-    so small a model a tipped tie shows in the next rows as well."""
+    """As in the real models, the indexer keeps all of so few tokens. Every expert is chosen too,
+    since in so small a model a tipped tie shows in the next rows as well."""
     keeps_all = {
         "qwen4_exp": {"indexer_budget": 2048},
         "minimax_m3": {

@@ -45,7 +45,7 @@ class Forcing(torch.overrides.TorchFunctionMode):
 
 
 def near_ties(scores, count):
-    """Lists in which one block has taken the place of another that scores about the same."""
+    """Lists in which a block or two have taken the place of others that score about the same."""
     ranked, blocks = scores.sort(descending=True, stable=True)
     seen = int((ranked > torch.finfo(ranked.dtype).min).sum())
     if seen <= count:
@@ -61,6 +61,8 @@ def near_ties(scores, count):
     for kept, other in sorted(pairs):
         if other < seen and ranked[kept] - ranked[other] <= near:
             yield [*blocks[:kept], blocks[other], *blocks[kept + 1 : count]]
+    if count >= 2 and seen >= count + 2 and ranked[count - 2] - ranked[count + 1] <= near:
+        yield [*blocks[: count - 2], *blocks[count : count + 2]]
 
 
 class Choices:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 import checkpoints
 import torch
-from sparse_models import SPARSE
 from checkpoints import DEVICE
 from narrowing import rounded, rounded_alike
 from safetensors.torch import load_file, save_file
+from sparse_models import SPARSE
 from torch.nn.functional import scaled_dot_product_attention, silu
 
 WIDTH, VOCABULARY, LAYERS = 128, 131, 8

@@ -158,6 +158,7 @@ REAL_COUNTS = {
     },
 }
 
+TABLE = "model.language_model.layers.1.ple.ple_embedding.ngram_embedding"
 TABLE_SCALE = 3 / 256
 E8M0 = torch.float8_e8m0fnu
 FP8_BLOCKS = {
@@ -238,9 +239,7 @@ QUANTISED_SPARSE = {
             ),
         },
         "further_tensors": {
-            "model.language_model.layers.1.ple.ple_embedding.ngram_embedding.weight_scale": torch.tensor(
-                [TABLE_SCALE], dtype=torch.bfloat16
-            )
+            f"{TABLE}.weight_scale": torch.tensor([TABLE_SCALE], dtype=torch.bfloat16)
         },
     },
 }

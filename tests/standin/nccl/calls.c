@@ -1,8 +1,7 @@
 /* A libnccl.so.2 for the stand-in driver, whose ranks are processes on one machine.
  *
  * It is stricter than NCCL: an operation must meet the one that its peers
- * captured at the same point, with the same kind and length, and at the same offsets in any window.
- */
+ * captured at the same point, with the same kind, length and offsets in any window. */
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
