@@ -200,7 +200,7 @@ def test_batch_gives_the_servers_answers(server, plan, cases, round_trip):
     assert offline[0]["choices"][0]["message"]["content"] == "The capital of Norway"
 
 
-@pytest.mark.parametrize("caches", [True, False])
+@pytest.mark.parametrize("caches", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_usage_and_metrics_report_the_cached_tokens(plan, cases, caches):
     case = max(cases, key=lambda case: len(case["prompt_ids"]))
     pages = (len(case["prompt_ids"]) - 1) // 64
