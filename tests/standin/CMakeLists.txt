@@ -43,3 +43,8 @@ moec_test(test_twins SOURCES test_twins.c USES test_device)
 set_tests_properties(test_twins PROPERTIES LABELS gpu)
 add_test(NAME twins_standin COMMAND test_twins standin)
 set_tests_properties(twins_standin PROPERTIES SKIP_RETURN_CODE 77)
+
+moec_test(test_best_scores SOURCES test_best_scores.c USES test_device)
+set_tests_properties(test_best_scores PROPERTIES LABELS gpu)
+add_test(NAME best_scores_standin COMMAND test_best_scores standin)
+set_tests_properties(best_scores_standin PROPERTIES SKIP_RETURN_CODE 77)
