@@ -53,7 +53,9 @@ static void mark_exchanged(const moec_module *module, module_program *program)
 {
     for (size_t i = 0; i < program->launches.count; i++) {
         const module_launch *launch = &program->launches.items[i];
-        for (uint32_t k = 0; is_small_exchange(module, launch) && k < launch->binding_count; k++)
+        if (!is_small_exchange(module, launch))
+            continue;
+        for (uint32_t k = 0; k < launch->binding_count; k++)
             if (launch->bindings[k].place.kind == OPERAND_TEMPORARY)
                 program->temporaries.items[launch->bindings[k].place.index].is_exchanged = true;
     }

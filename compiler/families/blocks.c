@@ -104,6 +104,11 @@ void decoder_require_flag(decoder *model, config_view config, const char *key, b
                       value ? "always" : "never");
 }
 
+int decoder_rotated_size(const decoder *model, ir_id angles)
+{
+    return 2 * ir_width(ir_current(model->graph), angles);
+}
+
 ir_id decoder_partial_angles(decoder *model, rope_defaults defaults, const char *key, int usually)
 {
     int head_size = model->shape.head_size;
@@ -201,20 +206,27 @@ ir_id decoder_rotate_and_attend(decoder *model, ir_id x, attention_inputs inputs
     return decoder_attend(model, x, inputs, settings);
 }
 
-ir_id decoder_gated(decoder *model, ir_id normed, const char *module, int width, bool has_bias,
-                    ir_glu glu)
+ir_id decoder_gated_named(decoder *model, ir_id normed, const char *module, gated_names names,
+                          int width, bool has_bias, ir_glu glu)
 {
     ir_id gate = IR_NONE;
     if (glu.activation != ACTIVATION_SQUARED_RELU)
-        gate = decoder_linear(model, normed, decoder_join(model, module, "gate_proj"), width,
+        gate = decoder_linear(model, normed, decoder_join(model, module, names.gate), width,
                               has_bias, 1);
     ir_id up =
-        decoder_linear(model, normed, decoder_join(model, module, "up_proj"), width, has_bias, 1);
+        decoder_linear(model, normed, decoder_join(model, module, names.up), width, has_bias, 1);
     if (decoder_failed(model))
         return IR_NONE;
     ir_id activated = ir_activate(model->graph, gate, up, glu);
-    return decoder_linear(model, activated, decoder_join(model, module, "down_proj"),
+    return decoder_linear(model, activated, decoder_join(model, module, names.down),
                           model->shape.hidden, has_bias, decoder_branch_gain(model));
+}
+
+ir_id decoder_gated(decoder *model, ir_id normed, const char *module, int width, bool has_bias,
+                    ir_glu glu)
+{
+    gated_names names = {"gate_proj", "up_proj", "down_proj"};
+    return decoder_gated_named(model, normed, module, names, width, has_bias, glu);
 }
 
 ir_glu decoder_limited_silu(decoder *model)

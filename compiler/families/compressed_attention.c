@@ -72,7 +72,7 @@ static attention_shape read_shape(decoder *model)
         read_stride(config, "compressed_sparse_attention", "compress_rate_csa", CHOSEN_STRIDE);
     int all_stride =
         read_stride(config, "heavily_compressed_attention", "compress_rate_hca", ALL_STRIDE);
-    int rotated = 2 * ir_width(ir_current(model->graph), model->other_angles);
+    int rotated = decoder_rotated_size(model, model->other_angles);
     attention_shape shape = {
         .kind = read_kind(model),
         .window = config_integer(config, "sliding_window", 128, 1, DECODER_MAX_CONTEXT),
@@ -96,7 +96,7 @@ static attention_shape read_shape(decoder *model)
 
 static ir_turn last_elements(const decoder *model, ir_id angles, int size)
 {
-    int rotated = 2 * ir_width(ir_current(model->graph), angles);
+    int rotated = decoder_rotated_size(model, angles);
     return (ir_turn){size - rotated, rotated, .adjacent = true};
 }
 
@@ -156,7 +156,7 @@ static ir_id choose_entries(decoder *model, ir_id normed, ir_id low_rank,
 static ir_id turn(decoder *model, ir_id x, const attention_shape *shape, bool backwards)
 {
     int size = model->shape.head_size;
-    int rotated = last_elements(model, shape->angles, size).rotated;
+    int rotated = decoder_rotated_size(model, shape->angles);
     return decoder_apply(
         model,
         (ir_op){IR_ROTATE_LAST, {x, shape->angles}, .as.rotate = {size, rotated, backwards}});

@@ -179,6 +179,8 @@ norm_wish decoder_final_wish(const decoder *model);
 ir_id decoder_angles(decoder *model, rope_defaults defaults, int head_size);
 /* For a head's first or last elements, which the config counts under `key`. */
 ir_id decoder_partial_angles(decoder *model, rope_defaults defaults, const char *key, int usually);
+/* How many elements of a head these angles turn. */
+int decoder_rotated_size(const decoder *model, ir_id angles);
 
 /* The names that these take are relative to the layer, or outside one to the body. */
 const char *decoder_full_name(decoder *model, const char *name, const char *suffix);
@@ -284,6 +286,16 @@ ir_id decoder_attend(decoder *model, ir_id x, attention_inputs inputs, attention
 /* down(glu(gate(normed), up(normed))), with no gate for a squared ReLU. */
 ir_id decoder_gated(decoder *model, ir_id normed, const char *module, int width, bool has_bias,
                     ir_glu glu);
+
+typedef struct {
+    const char *gate;
+    const char *up;
+    const char *down;
+} gated_names;
+
+/* The same for a module whose three linears have other names. */
+ir_id decoder_gated_named(decoder *model, ir_id normed, const char *module, gated_names names,
+                          int width, bool has_bias, ir_glu glu);
 /* These three yield IR_NONE after a failure. The first is ir_apply. */
 ir_id decoder_apply(decoder *model, ir_op op);
 ir_id decoder_add(decoder *model, ir_id a, ir_id b);

@@ -84,16 +84,6 @@ static ir_id route_by_token(decoder *model, ir_id normed, mixture_shape shape, i
                        (ir_mixture){.glu = glu});
 }
 
-static ir_id shared_expert(decoder *model, ir_id normed, int width, ir_glu glu)
-{
-    ir_id gate = decoder_linear(model, normed, "ffn.shared_experts.w1", width, false, 1);
-    ir_id up = decoder_linear(model, normed, "ffn.shared_experts.w3", width, false, 1);
-    if (decoder_failed(model))
-        return IR_NONE;
-    return decoder_linear(model, ir_activate(model->graph, gate, up, glu), "ffn.shared_experts.w2",
-                          model->shape.hidden, false, decoder_branch_gain(model));
-}
-
 static ir_id mix_experts(decoder *model, ir_id normed)
 {
     static const char *const types[] = {"moe", "hash_moe", NULL};
@@ -102,7 +92,8 @@ static ir_id mix_experts(decoder *model, ir_id normed)
     int hash_layers = config_integer(model->config, "num_hash_layers", 3, 0, DECODER_MAX_LAYERS);
     bool follows_token =
         decoder_layer_choice(model, "mlp_layer_types", types, model->layer < hash_layers) == 1;
-    ir_id shared = shared_expert(model, normed, shape.width, glu);
+    ir_id shared = decoder_gated_named(model, normed, "ffn.shared_experts",
+                                       (gated_names){"w1", "w3", "w2"}, shape.width, false, glu);
     return decoder_add(model, shared,
                        follows_token
                            ? route_by_token(model, normed, shape, glu)

@@ -49,7 +49,7 @@ static indexer_shape read_indexer(decoder *model)
         config_refuse(config, section.object ? "sparse_attention_config" : "index_topk_blocks",
                       MOEC_UNSUPPORTED, "a row must see more blocks than its %d local ones",
                       shape.local_blocks);
-    if (shape.size < 2 * ir_width(ir_current(model->graph), model->angles))
+    if (shape.size < decoder_rotated_size(model, model->angles))
         config_refuse(config, "rotary_dim", MOEC_UNSUPPORTED,
                       "the indexer's heads have only %d elements", shape.size);
     return shape;

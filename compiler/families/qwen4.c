@@ -43,7 +43,7 @@ static indexer_shape read_indexer(const decoder *model)
     if (budget % shape.stride != 0)
         config_refuse(config, "indexer_budget", MOEC_BAD_INPUT,
                       "it must be a multiple of indexer_compress_ratio, %d", shape.stride);
-    int rotated = 2 * ir_width(ir_current(model->graph), model->angles);
+    int rotated = decoder_rotated_size(model, model->angles);
     if (shape.size < rotated)
         config_refuse(config, "indexer_head_dim", MOEC_BAD_INPUT,
                       "it must hold the %d elements that turn", rotated);

@@ -235,28 +235,8 @@ template <>
 struct Tile<FORMAT_FP8_BLOCK> : ByteTile<true> {
 };
 
-template <>
-struct Tile<FORMAT_MXFP8> {
-    const Words *halves;
-    u32 exponents;
-
-    template <class Run>
-    DEVICE void load(const Run &run, int tile)
-    {
-        halves = reinterpret_cast<const Words *>(run.bytes) + tile * 2 * WARP + lane_index();
-        exponents =
-            reinterpret_cast<const u32 *>(run.bytes + Run::CODE_BYTES)[tile * 8 + lane_index() / 4];
-    }
-
-    DEVICE Words operand(int step) const
-    {
-        return ByteTile<true>{halves, ScalePairs::from_exponents(exponents, step)}.operand(step);
-    }
-};
-
-/* An integer's sign and magnitude are a subnormal BF16 as they stand. */
-template <>
-struct Tile<FORMAT_INT8> {
+/* A byte for each weight, and a word of scales for each two rows. */
+struct ScaledBytes {
     const Words *halves;
     u32 scales;
 
@@ -267,7 +247,19 @@ struct Tile<FORMAT_INT8> {
         scales =
             reinterpret_cast<const u32 *>(run.bytes + Run::CODE_BYTES)[tile * 8 + lane_index() / 4];
     }
+};
 
+template <>
+struct Tile<FORMAT_MXFP8> : ScaledBytes {
+    DEVICE Words operand(int step) const
+    {
+        return ByteTile<true>{halves, ScalePairs::from_exponents(scales, step)}.operand(step);
+    }
+};
+
+/* An integer's sign and magnitude are a subnormal BF16 as they stand. */
+template <>
+struct Tile<FORMAT_INT8> : ScaledBytes {
     DEVICE Words operand(int step) const
     {
         Words codes = halves[step / 2 * WARP];

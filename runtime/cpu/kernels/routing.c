@@ -36,7 +36,7 @@ static void weigh_choices(const cpu_route_arguments *arguments, const float *log
         total += expf(logits[of_all ? i : choices[i].expert] - highest);
     for (int i = 0; i < arguments->top_k; i++) {
         float logit = logits[choices[i].expert];
-        choices[i].weight = arguments->weighting == CPU_SIGMOID ? 1 / (1 + expf(-logit))
+        choices[i].weight = arguments->weighting == CPU_SIGMOID ? cpu_sigmoid(logit)
                                                                 : expf(logit - highest) / total;
     }
 }
@@ -72,7 +72,7 @@ static void find_scores(const cpu_route_by_rule_arguments *rule, const float *lo
         if (rule->score == CPU_SCORE_SOFTMAX)
             scores[expert] = expf(logit - highest);
         else if (rule->score == CPU_SCORE_SIGMOID)
-            scores[expert] = 1 / (1 + expf(-logit));
+            scores[expert] = cpu_sigmoid(logit);
         else
             scores[expert] = sqrtf(fmaxf(logit, 0) + log1pf(expf(-fabsf(logit))));
         total += scores[expert];

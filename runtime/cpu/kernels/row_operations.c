@@ -325,7 +325,7 @@ static void gate_rows_row(const cpu_machine *machine, const void *context, size_
     (void)machine;
     const gate_rows_arguments *arguments = context;
     size_t width = arguments->width;
-    float factor = 1 / (1 + expf(-arguments->second[row]));
+    float factor = cpu_sigmoid(arguments->second[row]);
     for (size_t i = row * width; i < (row + 1) * width; i++)
         arguments->output[i] = factor * arguments->first[i];
 }
