@@ -9,8 +9,9 @@ from contextlib import contextmanager
 
 import torch
 
-NEAR_TIE = 0.05  # Of the spread of a row's scores.
+NEAR_TIE = 0.05  # Of the spread of an indexer's scores. One row's may be too few to show it.
 SUSPECT_ERROR = 0.012
+HELPS = 0.99  # An exchange helps if it leaves at most this part of the error.
 HOPELESS_ERROR = 0.02  # The logit rule has then failed, and searching on would only take long.
 
 
@@ -44,13 +45,16 @@ class Forcing(torch.overrides.TorchFunctionMode):
         return function(changed.reshape(own.shape), count, **(kwargs or {}))
 
 
-def near_ties(scores, count):
+def seen_scores(scores):
+    return scores[scores.isfinite() & (scores > torch.finfo(scores.dtype).min)]
+
+
+def near_ties(scores, count, near):
     """Lists in which a block or two have taken the place of others that score about the same."""
     ranked, blocks = scores.sort(descending=True, stable=True)
     seen = int((ranked > torch.finfo(ranked.dtype).min).sum())
     if seen <= count:
         return
-    near = NEAR_TIE * ranked[:seen][ranked[:seen].isfinite()].std(correction=0).item()
     # Of thousands of keys dozens flip, and the one that shows may be any of them.
     pairs = {*itertools.product(range(max(count - 3, 0), count), range(count, count + 3))}
     pairs |= {(kept, count) for kept in range(count)}
@@ -71,6 +75,7 @@ class Choices:
     def __init__(self):
         self.forced = {}  # Blocks, by indexer, position and head.
         self.lists = {}  # Of the latest run, by indexer.
+        self.spreads = {}
 
     def replace(self, indexer, args, kwargs, _chosen):
         own = {
@@ -79,33 +84,56 @@ class Choices:
         with Forcing(indexer, own) as run:
             chosen = indexer.forward(*args, **kwargs)
         self.lists[indexer] = run.lists
+        if indexer not in self.spreads and run.lists:
+            tensors = {id(scores): scores for scores, *_ in run.lists.values()}.values()
+            self.spreads[indexer] = torch.cat(list(map(seen_scores, tensors))).std().item()
         return chosen
 
     def exchanges(self, position):
         for indexer, lists in self.lists.items():
             for (at, head), (scores, row, count) in lists.items():
                 if at == position:
-                    for blocks in near_ties(scores[head, row], count):
+                    near = NEAR_TIE * self.spreads[indexer]
+                    for blocks in near_ties(scores[head, row], count, near):
                         yield (indexer, position, head), blocks
 
-    def improve(self, position, errors_up_to):
-        """Takes the best exchange at this position, and says whether there was a better one."""
-        best_error, best = errors_up_to(position + 1)[position], self.forced
+    def best_exchanges(self, positions, errors_up_to):
+        """Gives the least error of each position, and its exchange. One run tries an exchange at
+        every position, since a row's error comes mostly from its own keys."""
         before = self.forced
-        for place, blocks in list(self.exchanges(position)):
-            self.forced = before | {place: blocks}
-            if (error := errors_up_to(position + 1)[position]) < best_error:
-                best_error, best = error, self.forced
-        self.forced = best
-        return best is not before
+        best = dict.fromkeys(positions, (torch.inf, None))
+        for trial in itertools.zip_longest(*[list(self.exchanges(each)) for each in positions]):
+            tried = {place[1]: (place, blocks) for place, blocks in filter(None, trial)}
+            self.forced = before | dict(tried.values())
+            errors = errors_up_to(max(tried) + 1)
+            for position, exchange in tried.items():
+                if errors[position] < best[position][0]:
+                    best[position] = errors[position], exchange
+        self.forced = before
+        return best
 
     def search(self, count, errors_up_to):
-        errors = errors_up_to(count)
-        for position in range(count):
-            while errors[position] > SUSPECT_ERROR and self.improve(position, errors_up_to):
-                errors = errors_up_to(count)
-            if errors[position] > HOPELESS_ERROR:
+        """Only the first suspect's trials are disturbed by no other's, so it takes any exchange
+        that helps. A later one takes only an exchange that clears it."""
+        settled, unexplained = 0, set()
+        while True:
+            errors = errors_up_to(count)
+            suspects = [
+                position
+                for position in range(settled, count)
+                if errors[position] > (HOPELESS_ERROR if position in unexplained else SUSPECT_ERROR)
+            ]
+            if not suspects:
                 return
+            for position, (error, exchange) in self.best_exchanges(suspects, errors_up_to).items():
+                is_first = position == suspects[0]
+                if error < (HELPS * errors[position] if is_first else SUSPECT_ERROR):
+                    self.forced.update([exchange])
+                elif is_first and errors[position] > HOPELESS_ERROR:
+                    return
+                elif is_first or error >= HELPS * errors[position]:
+                    unexplained.add(position)
+            settled = suspects[0]
 
 
 @contextmanager
