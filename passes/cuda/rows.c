@@ -4,10 +4,14 @@
 #include "passes/cuda/parts.h"
 #include "passes/cuda/values.h"
 #include "passes/lower/row_kernel.h"
+#include "runtime/base/numbers.h"
+#include "templates/common/modes.h"
 
 enum {
     /* For a few rows, latency counts for more than reading each of them several times. */
     MOST_SHARED_ROWS = 16,
+    /* Up to here a thread takes one column, so that it waits for one round of loads. */
+    MOST_SPREAD_ROWS = 4,
 };
 
 static void lower_start_of_norm(lowering *lower, const ir_op *op)
@@ -114,6 +118,8 @@ void cuda_lower_row_kernel(lowering *lower, const ir_op *op)
     launch_shape shape = cuda_row_shape(lower, lower_width(lower, op->outputs[0]));
     if (row->row_kernel == ROW_KERNEL_BY_ROW && lower->rows > MOST_SHARED_ROWS)
         shape.grid[1] = 1;
+    if (row->row_kernel != ROW_KERNEL_BY_ROW && lower->rows <= MOST_SPREAD_ROWS)
+        shape.grid[1] = divide_up((uint64_t)lower_width(lower, op->outputs[0]), ROW_THREADS);
     shape.traffic.weight_bytes = arguments.weight_bytes;
     row_operation_constants forms = forms_of(lower, op);
     cuda_launch(lower, template, &shape, &forms, filled);

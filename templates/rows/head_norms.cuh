@@ -1,7 +1,7 @@
-/* An RMS norm of each run of head_size columns, as a row kernel. A warp takes a run. */
+/* An RMS norm of each run of head_size columns, as a row kernel. */
 #pragma once
 
-#include "templates/rows/row_operation.cuh"
+#include "templates/rows/runs.cuh"
 
 struct Arguments {
     u64 *clock;
@@ -18,20 +18,13 @@ struct Arguments {
 template <bool WEIGHS_WHOLE_ROW>
 DEVICE void norm_heads(const Arguments &arguments)
 {
-    constexpr int WARPS = ROW_THREADS / WARP;
     Row row(arguments);
-    if (!row.is_live)
-        return;
     InputRow x = row.input<0>(arguments.x);
-    int size = arguments.head_size;
-    int stride = static_cast<int>(gridDim.y) * WARPS * size;
-    for (int head = (static_cast<int>(blockIdx.y) * WARPS + warp_index()) * size; head < row.width;
-         head += stride) {
-        float squares = sum_in_warp(size, [&](int i) { return x[head + i] * x[head + i]; });
-        float scale = rsqrtf(squares / static_cast<float>(size) + arguments.epsilon);
-        for (int i = lane_index(); i < size; i += WARP)
-            row.store(head + i,
-                      arguments.weight[WEIGHS_WHOLE_ROW ? head + i : i] * (x[head + i] * scale));
-    }
-    row.store_padding();
+    write_runs(
+        row, arguments.head_size, [&](int head, int i) { return x[head + i] * x[head + i]; },
+        [&](int head, int i, float squares) {
+            float mean = squares * fast_reciprocal(static_cast<float>(arguments.head_size));
+            return arguments.weight[WEIGHS_WHOLE_ROW ? head + i : i] *
+                   (x[head + i] * rsqrtf(mean + arguments.epsilon));
+        });
 }

@@ -15,6 +15,17 @@ struct Arguments {
     float epsilon;
 };
 
+/* The sum of term(i) for each i below `count`. All 32 lanes must call it. */
+template <class Term>
+DEVICE float sum_in_warp(int count, Term term)
+{
+    float own = 0;
+#pragma unroll 8
+    for (int i = lane_index(); i < count; i += WARP)
+        own += term(i);
+    return sum_lanes<1, WARP>(own);
+}
+
 ROW_KERNEL(layer_norm, 0)
 {
     Row row(arguments);

@@ -26,17 +26,6 @@ DEVICE int pitch_of(int width, bool is_unpadded)
     return is_unpadded ? width : (width + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
 }
 
-/* The sum of term(i) for each i below `count`. All 32 lanes must call it. */
-template <class Term>
-DEVICE float sum_in_warp(int count, Term term)
-{
-    float own = 0;
-#pragma unroll 8
-    for (int i = lane_index(); i < count; i += WARP)
-        own += term(i);
-    return sum_lanes<1, WARP>(own);
-}
-
 /* One row of the input in place SLOT among the kernel's inputs. */
 template <int SLOT>
 struct InputRow {

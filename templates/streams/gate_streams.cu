@@ -23,8 +23,9 @@ ROW_KERNEL(gate_streams, 0)
     InputRow<1> logits(arguments.logits, row.index, whole);
     row.write([&](int column) {
         float sum = 0;
-        for (int at = column; at < whole; at += row.width)
-            sum += x[at] * sigmoid(logits[at]);
+#pragma unroll 4
+        for (int stream = 0; stream < arguments.count; stream++)
+            sum += x[stream * row.width + column] * sigmoid(logits[stream * row.width + column]);
         return sum;
     });
 }
