@@ -10,6 +10,7 @@ using u64 = unsigned long long;
 using bf16 = u16;
 /* Two of them; the first in the low half. */
 using bf16_pair = u32;
+using f16_pair = u32;
 
 /* Sixteen bytes that move as one. */
 struct alignas(16) Words {

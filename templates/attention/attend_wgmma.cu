@@ -4,7 +4,9 @@
  * Computes  softmax(scale * q k, sink) v over each row's window.
  * Layout    See attention.cuh and query_block.cuh. Each of WARPGROUPS warpgroups keeps 64 queries
  *           in registers. Two more warps copy keys, and two values, KEYS at a time. They
- *           also widen FP8 codes, since wgmma reads its second operand from shared memory.
+ *           also widen FP8 codes, since wgmma reads its second operand from shared memory. That
+ *           takes one instruction a pair if they become FP16 and keep their order, so the
+ *           queries and probabilities are then FP16 too (fp8_cache.cuh).
  * Bound by  The tensor cores and the exponentials, which at a head size of 64 take as long. One
  *           warpgroup's exponentials run beside another's products. */
 #include "templates/attention/query_block.cuh"
@@ -17,7 +19,7 @@ CONSTANT(STAGES, 3);
 /* Set if a warpgroup has the registers to run its exponentials beside its own products too. */
 CONSTANT(OVERLAP, 1);
 
-using Block = Roles<WARPGROUPS, 32>;
+using Block = Roles<WARPGROUPS, FP8_CACHE && WARPGROUPS == 2 ? 40 : 32>;
 using Queries = QueryBlock<Block::COMPUTING_WARPS, 1>;
 constexpr int HALVES = HEAD_SIZE / TILE_COLUMNS;
 constexpr int VALUE_HALVES = VALUE_SIZE / TILE_COLUMNS;
@@ -92,49 +94,74 @@ struct CodePieces {
         }
     }
 
+    DEVICE void request(const Queries &queries, int side, int tile_key) const
+    {
+#pragma unroll 1
+        for (int first = 0; first < KEYS; first += PAGE_TOKENS)
+            request_page(queries, side, tile_key, first);
+    }
+
     DEVICE void widen(int half, int key, Words codes) const
     {
 #pragma unroll
-        for (int eight = 0; eight < 2; eight++)
-            *piece(half, key, eight) = {
-                {widen_codes(codes.word[0], eight), widen_codes(codes.word[1], eight),
-                 widen_codes(codes.word[2], eight), widen_codes(codes.word[3], eight)}};
+        for (int eight = 0; eight < 2; eight++) {
+            const u32 *words = codes.word + 2 * eight;
+            *piece(half, key,
+                   eight) = {{unpack_e4m3<false>(words[0]), unpack_e4m3<true>(words[0]),
+                              unpack_e4m3<false>(words[1]), unpack_e4m3<true>(words[1])}};
+        }
     }
 
-    /* Two pieces are loaded at a time, so that the wait for one covers the other. */
+    /* Several pieces are loaded at a time, so that the wait for one covers the others. */
     DEVICE void widen_all() const
     {
+        constexpr int PIECES = WARPGROUPS == 2 ? 4 : 2;
 #pragma unroll 1
         for (int half = 0; half < halves; half++) {
+#pragma unroll 1
+            for (int key = 0; key < KEYS; key += PIECES * ROUND_KEYS) {
+                Words codes[PIECES];
 #pragma unroll
-            for (int key = 0; key < KEYS; key += 2 * ROUND_KEYS) {
-                Words codes[2] = {*piece(half, key, 0), *piece(half, key + ROUND_KEYS, 0)};
-                widen(half, key, codes[0]);
-                widen(half, key + ROUND_KEYS, codes[1]);
+                for (int i = 0; i < PIECES; i++)
+                    codes[i] = *piece(half, key + i * ROUND_KEYS, 0);
+#pragma unroll
+                for (int i = 0; i < PIECES; i++)
+                    widen(half, key + i * ROUND_KEYS, codes[i]);
             }
         }
     }
 };
 
-DEVICE void fetch_codes(const Queries &queries, int side, int key, Cursor<Tiles> &tiles)
+/* Each round requests a tile, whose codes travel while those of the round before are widened. */
+DEVICE void fetch_codes(const Queries &queries, int side, Cursor<Tiles> &tiles)
 {
-    CodePieces pieces = {tiles.wait_until_empty(), side ? VALUE_HALVES : HALVES};
+    static_assert(!FP8_CACHE || STAGES >= 3, "one tile is read, one widened and one requested");
+    int halves = side ? VALUE_HALVES : HALVES;
+    bool has_earlier = false;
 #pragma unroll 1
-    for (int first = 0; first < KEYS; first += PAGE_TOKENS)
-        pieces.request_page(queries, side, key, first);
-    commit_copies();
-    wait_for_copies<0>();
-    pieces.widen_all();
-    arrive(tiles.filled());
+    for (int key = queries.first_key();; key += KEYS, has_earlier = true, tiles.advance()) {
+        if (key < queries.end_key)
+            CodePieces{tiles.wait_until_empty(), halves}.request(queries, side, key);
+        commit_copies();
+        if (has_earlier) {
+            wait_for_copies<1>();
+            CodePieces{tiles.ring.items[tiles.previous_stage()], halves}.widen_all();
+            arrive(tiles.ring.filled[tiles.previous_stage()]);
+        }
+        if (key >= queries.end_key)
+            return;
+    }
 }
 
-DEVICE void fetch_bf16(const Queries &queries, int side, int key, Cursor<Tiles> &tiles)
+DEVICE void fetch_bf16(const Queries &queries, int side, Cursor<Tiles> &tiles)
 {
-    CacheTile &tile = tiles.wait_until_empty();
+    for (int key = queries.first_key(); key < queries.end_key; key += KEYS, tiles.advance()) {
+        CacheTile &tile = tiles.wait_until_empty();
 #pragma unroll 1
-    for (int first = 0; first < KEYS; first += PAGE_TOKENS)
-        copy_page(queries, side, key + first, tile, first / GROUP_TOKENS);
-    arrive_after_copies(tiles.filled());
+        for (int first = 0; first < KEYS; first += PAGE_TOKENS)
+            copy_page(queries, side, key + first, tile, first / GROUP_TOKENS);
+        arrive_after_copies(tiles.filled());
+    }
 }
 
 /* The last queries see the most keys, so they come first. They are dealt to the blocks back and
@@ -156,17 +183,18 @@ DEVICE void for_each_job(const AttentionData &data, Work work)
     }
 }
 
-DEVICE void fetch(const AttentionData &data, Shared &shared, int warp)
+DEVICE void fetch(AttentionData data, Shared &shared, int warp)
 {
     int side = warp / (GROUP_THREADS / WARP);
     Cursor<Tiles> tiles = {shared.rings[side]};
+    /* Otherwise this role would keep addresses that it shares with the other, and spill them. */
+    if (FP8_CACHE)
+        settle(data.step);
     for_each_job(data, [&](const Queries &queries) {
-        for (int key = queries.first_key(); key < queries.end_key; key += KEYS, tiles.advance()) {
-            if constexpr (FP8_CACHE)
-                fetch_codes(queries, side, key, tiles);
-            else
-                fetch_bf16(queries, side, key, tiles);
-        }
+        if constexpr (FP8_CACHE)
+            fetch_codes(queries, side, tiles);
+        else
+            fetch_bf16(queries, side, tiles);
     });
 }
 
@@ -188,11 +216,11 @@ struct Attender {
         const CacheTile &tile = keys.wait_until_filled();
         publish_to_warpgroups();
         warpgroup_begin();
-        warpgroup_multiply<KEY_GROUPS>(scores, softmax.queries[0][0], tile.groups[0], 0);
+        warpgroup_multiply<KEY_GROUPS, FP8_CACHE>(scores, softmax.queries[0][0], tile.groups[0], 0);
 #pragma unroll
         for (int step = 1; step < HEAD_SIZE / 16; step++)
-            warpgroup_multiply_add<KEY_GROUPS>(scores, softmax.queries[0][step],
-                                               tile.groups[step / 4], step % 4);
+            warpgroup_multiply_add<KEY_GROUPS, FP8_CACHE>(scores, softmax.queries[0][step],
+                                                          tile.groups[step / 4], step % 4);
         warpgroup_commit();
         keys.advance();
     }
@@ -209,9 +237,9 @@ struct Attender {
         warpgroup_begin();
 #pragma unroll
         for (int i = 0; i < KEYS / KEY_CHUNK * VALUE_HALVES; i++)
-            warpgroup_multiply_add_rows(softmax.sums[0] + i % VALUE_HALVES * ROW_LANES,
-                                        probabilities[i / VALUE_HALVES],
-                                        tile.groups[i % VALUE_HALVES], i / VALUE_HALVES);
+            warpgroup_multiply_add_rows<FP8_CACHE>(softmax.sums[0] + i % VALUE_HALVES * ROW_LANES,
+                                                   probabilities[i / VALUE_HALVES],
+                                                   tile.groups[i % VALUE_HALVES], i / VALUE_HALVES);
         warpgroup_commit();
         values.advance();
     }
@@ -243,7 +271,8 @@ struct Attender {
 #pragma unroll
         for (int i = 0; i < 2 * KEY_GROUPS; i++) {
             u32 &pair = probabilities[i / 4].word[i % 4];
-            pair = pack_bf16(scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]);
+            const float *both = scores[i / 2] + i % 2 * 2;
+            pair = FP8_CACHE ? pack_f16(both[0], both[1]) : pack_bf16(both[0], both[1]);
             settle(pair);
         }
     }
@@ -251,6 +280,9 @@ struct Attender {
     DEVICE void attend()
     {
         queries.start(softmax, positions);
+#pragma unroll
+        for (int step = 0; FP8_CACHE && step < HEAD_SIZE / 16; step++)
+            softmax.queries[0][step] = in_stored_order_as_f16(softmax.queries[0][step]);
 #pragma unroll
         for (int i = 0; i < HEAD_SIZE / 4; i++)
             settle(softmax.queries[0][i / 4].word[i % 4]);
@@ -290,6 +322,9 @@ struct Attender {
         start_values();
         finish<0>(values, softmax.sums[0]);
         softmax.gather_totals();
+#pragma unroll
+        for (int group = 0; FP8_CACHE && group < VALUE_SIZE / 8; group += 2)
+            restore_column_order(softmax.sums[0][group], softmax.sums[0][group + 1]);
     }
 };
 

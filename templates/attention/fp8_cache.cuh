@@ -1,5 +1,5 @@
-/* Keys and values as E4M3 codes, for --kv fp8. They are widened to BF16 before any product, since
- * the FP8 tensor cores' short sums lose too much over a long context.
+/* Keys and values as E4M3 codes, for --kv fp8. They are widened to 16 bits before any product,
+ * since the FP8 tensor cores' short sums lose too much over a long context.
  *
  * Each 16 columns of a key or a value are stored in the order 0, 8, 1, 9 ... 7, 15. So in any word
  * that ldmatrix gives, transposed or not, bytes 0 and 2 are a pair of the operand for columns 0 to
@@ -48,4 +48,44 @@ DEVICE bf16_pair widen_codes(u32 word, int eight)
     u32 signs = (eight ? word : word << 8) & 0x80008000U;
     u32 both = mask_and_set(eight ? word >> 4 : word << 4, 0x07f007f0U, signs);
     return multiply_pairs(both, TWO_TO_THE_120);
+}
+
+/* Turns an A operand of BF16 into one of FP16 whose 16 columns are in the codes' order. Lane t of
+ * four then has columns t and 8 + t, and 4 + t and 12 + t. FP16 holds every BF16 from 2^-17 up to
+ * 65,280 exactly. All 32 lanes must call it. */
+DEVICE Words in_stored_order_as_f16(const Words &operand)
+{
+    auto column_of = [](u32 pair, int source_lane) {
+        return bf16_to_float(
+            static_cast<bf16>(shuffle(pair, source_lane) >> lane_index() % 2 * 16));
+    };
+    Words stored;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        int source_lane = lane_index() / 4 * 4 + i / 2 * 2 + lane_index() % 4 / 2;
+        stored.word[i] = pack_f16(column_of(operand.word[i % 2], source_lane),
+                                  column_of(operand.word[i % 2 + 2], source_lane));
+    }
+    return stored;
+}
+
+/* Sorts the accumulators of 16 columns that were summed in the codes' order. All 32 lanes must call
+ * it. */
+DEVICE void restore_column_order(float (&first)[4], float (&second)[4])
+{
+    float sorted[2][4];
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        int eight = i / 4;
+        int side = i / 2 % 2;
+        int source_lane = lane_index() / 4 * 4 + lane_index() % 2 * 2 + i % 2;
+        float of_first = shuffle(first[2 * side + eight], source_lane);
+        float of_second = shuffle(second[2 * side + eight], source_lane);
+        sorted[eight][i % 4] = lane_index() % 4 < 2 ? of_first : of_second;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        first[i] = sorted[0][i];
+        second[i] = sorted[1][i];
+    }
 }

@@ -93,9 +93,14 @@ struct Cursor {
         return ring.emptied[stage];
     }
 
+    DEVICE u32 previous_stage() const
+    {
+        return stage == 0 ? Ring::STAGES - 1 : stage - 1;
+    }
+
     DEVICE Barrier &previous_emptied() const
     {
-        return ring.emptied[stage == 0 ? Ring::STAGES - 1 : stage - 1];
+        return ring.emptied[previous_stage()];
     }
 
     DEVICE void advance()

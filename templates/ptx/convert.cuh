@@ -21,6 +21,28 @@ DEVICE bf16_pair pack_bf16(float first, float second)
     return pair;
 }
 
+/* Does the same for FP16, and saturates at the largest number. */
+DEVICE f16_pair pack_f16(float first, float second)
+{
+    f16_pair pair;
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+/* Gives the two E4M3 codes in the low or the high half as FP16. It exists from sm_89 on. */
+template <bool HIGH>
+DEVICE f16_pair unpack_e4m3([[maybe_unused]] u32 codes)
+{
+    f16_pair pair = 0;
+#if __CUDA_ARCH__ >= 890
+    u16 low;
+    u16 high;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(codes));
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(HIGH ? high : low));
+#endif
+    return pair;
+}
+
 /* pack_e4m3 and pack_e2m1 round to nearest, ties to even, and saturate at the largest number. The
  * first code takes the low bits. The E4M3 conversion exists from sm_89 on, and keeps a NaN. */
 DEVICE u32 pack_e4m3([[maybe_unused]] float first, [[maybe_unused]] float second)

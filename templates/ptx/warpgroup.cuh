@@ -97,15 +97,19 @@ DEVICE void warpgroup_wait()
 #define BIND_18 BIND_17, BIND_GROUP(17)
 #define BIND_19 BIND_18, BIND_GROUP(18)
 #define BIND_20 BIND_19, BIND_GROUP(19)
-/* The flags say whether to add to the accumulator, the signs of the two operands, and for BF16
+/* The flags say whether to add to the accumulator, the signs of the two operands, and for 16 bits
  * whether b is transposed. */
 #define INSTRUCTION(tokens, types, operands, flags)                                                \
     "wgmma.mma_async.sync.aligned.m64n" tokens types " " operands ", " flags ";"
 #define BF16(tokens, operands, flags) INSTRUCTION(tokens, "k16.f32.bf16.bf16", operands, flags)
+#define F16(tokens, operands, flags) INSTRUCTION(tokens, "k16.f32.f16.f16", operands, flags)
 #define E4M3(tokens, operands, flags) INSTRUCTION(tokens, "k32.f32.e4m3.e4m3", operands, flags)
 #define ADDING(tokens, operands) BF16(tokens, operands, "1, 1, 1, 0")
 #define REPLACING(tokens, operands) BF16(tokens, operands, "0, 1, 1, 0")
 #define ADDING_ROWS(tokens, operands) BF16(tokens, operands, "1, 1, 1, 1")
+#define ADDING_F16(tokens, operands) F16(tokens, operands, "1, 1, 1, 0")
+#define REPLACING_F16(tokens, operands) F16(tokens, operands, "0, 1, 1, 0")
+#define ADDING_ROWS_F16(tokens, operands) F16(tokens, operands, "1, 1, 1, 1")
 #define ADDING_E4M3(tokens, operands) E4M3(tokens, operands, "1, 1, 1")
 /* The assembler cannot tell that this flag is off, so it keeps the accumulator in the same
  * registers. Otherwise it takes new ones while the old are still being read, and runs out of
@@ -153,20 +157,28 @@ DEVICE u64 describe_tile(const void *tile, u32 pieces)
  * 16 columns from 16 * step of those rows as b.
  *
  * `tile` is in shared memory, aligned to 1024 bytes. A row is 64 bf16, and its 16-byte piece i lies
- * at place i ^ (row % 8). */
-template <int GROUPS>
+ * at place i ^ (row % 8). With IS_F16, both operands are FP16 instead. */
+template <int GROUPS, bool IS_F16 = false>
 DEVICE void warpgroup_multiply_add(float (*sums)[4], Words a, const void *tile, int step)
 {
     [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
-    WGMMA_AT_ANY_WIDTH(ADDING);
+    if constexpr (IS_F16) {
+        WGMMA_AT_ANY_WIDTH(ADDING_F16);
+    } else {
+        WGMMA_AT_ANY_WIDTH(ADDING);
+    }
 }
 
 /* Does the same, but overwrites the accumulator. */
-template <int GROUPS>
+template <int GROUPS, bool IS_F16 = false>
 DEVICE void warpgroup_multiply(float (*sums)[4], Words a, const void *tile, int step)
 {
     [[maybe_unused]] u64 descriptor = describe_tile(tile, 2 * step);
-    WGMMA_AT_ANY_WIDTH(REPLACING);
+    if constexpr (IS_F16) {
+        WGMMA_AT_ANY_WIDTH(REPLACING_F16);
+    } else {
+        WGMMA_AT_ANY_WIDTH(REPLACING);
+    }
 }
 
 /* These two do the same in E4M3, where a row is 128 codes and a step is 32. */
@@ -185,9 +197,14 @@ DEVICE void warpgroup_multiply_e4m3(float (*sums)[4], Words a, const void *tile,
 }
 
 /* Takes the tile transposed: for each of its 8 groups of columns, b is 16 rows from 16 * step. */
+template <bool IS_F16 = false>
 DEVICE void warpgroup_multiply_add_rows(float (*sums)[4], Words a, const void *tile, int step)
 {
     [[maybe_unused]] constexpr int GROUPS = 8;
     [[maybe_unused]] u64 descriptor = describe_tile(tile, 16 * 8 * step);
-    WGMMA(8, 64, ADDING_ROWS);
+    if constexpr (IS_F16) {
+        WGMMA(8, 64, ADDING_ROWS_F16);
+    } else {
+        WGMMA(8, 64, ADDING_ROWS);
+    }
 }

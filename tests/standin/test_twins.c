@@ -36,10 +36,14 @@ static const wrapper_result results[] = {
     {"load_matrices_matches_the_hardware"},
     {"load_matrices_transposed_matches_the_hardware"},
     {"multiply_add_matches_the_hardware"},
-    {"warpgroup_multiply_add_matches_the_hardware"}, /* These three on Hopper only. */
+    {"warpgroup_multiply_add_matches_the_hardware"}, /* These six on Hopper only. */
     {"warpgroup_multiply_matches_the_hardware"},
     {"warpgroup_multiply_add_rows_matches_the_hardware"},
-    {"pack_e4m3_matches_the_hardware"}, /* These two from sm_89 on. */
+    {"warpgroup_multiply_add_of_f16_matches_the_hardware"},
+    {"warpgroup_multiply_of_f16_matches_the_hardware"},
+    {"warpgroup_multiply_add_rows_of_f16_matches_the_hardware"},
+    {"pack_e4m3_matches_the_hardware"}, /* These three from sm_89 on. */
+    {"unpack_e4m3_and_pack_f16_match_the_hardware"},
     {"multiply_add_e4m3_matches_the_hardware"},
     {"warpgroup_products_of_e4m3_match_the_hardware"},       /* On Hopper only. */
     {"pack_e2m1_and_multiply_add_nvfp4_match_the_hardware"}, /* On sm_120 and sm_121 only. */

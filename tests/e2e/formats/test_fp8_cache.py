@@ -80,7 +80,9 @@ def test_a_model_is_as_far_off_as_a_reference_with_the_same_cache(
     checkpoint = small_checkpoint(name)
     plan = backend.compile(checkpoint.folder, tmp_path, *FP8, *options, *buckets(backend))
     plan = on_ranks(backend, plan)
-    check_against_reference(plan, checkpoint, monkeypatch, 70 if backend.simulated else 600)
+    # Hopper's ring of tiles goes round only after 384 keys, and one model shows that in simulation.
+    is_long = not backend.simulated or (backend.name, name) == ("sim_90", "qwen3")
+    check_against_reference(plan, checkpoint, monkeypatch, 600 if is_long else 70)
     if not backend.simulated and not plan.options:
         plan.run(command="verify")
 

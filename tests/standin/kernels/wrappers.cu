@@ -9,7 +9,7 @@
 #include "templates/ptx/warpgroup.cuh"
 
 constexpr int THREADS = 128;
-constexpr int RESULTS = 25;
+constexpr int RESULTS = 29;
 
 struct Arguments {
     Words *words;
@@ -118,22 +118,30 @@ DEVICE Words mix_groups(const float (&sums)[8][4])
     return bits_of(mixed);
 }
 
+/* As FP16, tame numbers lie from 1.875 up to 2.25, and sums of their products are exact too. */
+template <bool IS_F16>
 DEVICE void use_warpgroup(Results &results, const u32 (&in)[4])
 {
     float sums[3][8][4] = {{{1, -2, 3, 0.5F}, {static_cast<float>(thread_index())}}, {{7}}, {{5}}};
 #if __CUDA_ARCH__ == 900
     Words *tile = shared_as<Shared>().tile;
+    auto operands = [&](int shift) {
+        Words words;
+        for (int i = 0; i < 4; i++)
+            words.word[i] = tame(in[i] >> shift & (IS_F16 ? 0x80f880f8U : ~0U));
+        return words;
+    };
+    sync_block();
     for (int part = 0; part < 4; part++)
-        tile[part * THREADS + thread_index()] = {
-            {tame(in[0] >> part), tame(in[1] >> part), tame(in[2] >> part), tame(in[3] >> part)}};
+        tile[part * THREADS + thread_index()] = operands(part);
     publish_to_warpgroups();
     sync_block();
-    Words a = {{tame(in[0] >> 4), tame(in[1] >> 4), tame(in[2] >> 4), tame(in[3] >> 4)}};
+    Words a = operands(4);
     warpgroup_begin();
-    warpgroup_multiply_add<2>(sums[0], a, tile, 1);
-    warpgroup_multiply_add<2>(sums[0], a, tile, 2);
-    warpgroup_multiply<8>(sums[1], a, tile, 3);
-    warpgroup_multiply_add_rows(sums[2], a, tile, 2);
+    warpgroup_multiply_add<2, IS_F16>(sums[0], a, tile, 1);
+    warpgroup_multiply_add<2, IS_F16>(sums[0], a, tile, 2);
+    warpgroup_multiply<8, IS_F16>(sums[1], a, tile, 3);
+    warpgroup_multiply_add_rows<IS_F16>(sums[2], a, tile, 2);
     warpgroup_commit();
     warpgroup_wait<0>();
 #endif
@@ -163,13 +171,17 @@ DEVICE float near_codes(u32 word, u32 lowest_exponent, u32 exponents)
 DEVICE void use_fp8(Results &results, const u32 (&in)[4])
 {
     Words codes = {};
+    Words halves = {};
     float sums[4] = {1, -2, static_cast<float>(thread_index()), 0.5F};
 #if __CUDA_ARCH__ >= 890
     codes = {{pack_e4m3(near_codes(in[0], 115, 23), near_codes(in[1], 115, 23)),
               pack_e4m3(fraction(in[2]) * 500, negative_infinity())}};
+    halves = {{unpack_e4m3<false>(in[0]), unpack_e4m3<true>(in[0]),
+               pack_f16(near_codes(in[1], 100, 50), fraction(in[2]))}};
     multiply_add_e4m3(sums, tame_codes(in, 0), tame_codes(in[0] >> 3), tame_codes(in[1] >> 3));
 #endif
     results.add(codes);
+    results.add(halves);
     results.add(bits_of(sums));
 }
 
@@ -277,7 +289,8 @@ KERNEL(wrappers, THREADS, 128, sizeof(Shared))
     convert(results, input.word);
     copy(results, inputs, input.word[0] % 2 == 0);
     use_tensor_cores(results, input.word);
-    use_warpgroup(results, input.word);
+    use_warpgroup<false>(results, input.word);
+    use_warpgroup<true>(results, input.word);
     use_fp8(results, input.word);
     use_fp8_warpgroup(results, input.word);
     use_nvfp4(results, input.word);

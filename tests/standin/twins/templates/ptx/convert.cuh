@@ -71,6 +71,36 @@ TWIN u32 twin_round_to_e4m3(float value)
                : twin_nearest_code(fabsf(value), twin_e4m3, 126) | float_bits(value) >> 31 << 7;
 }
 
+TWIN float twin_f16(u32 bits)
+{
+    u32 exponent = bits >> 10 & 31;
+    u32 digits = bits % 1024 + (exponent > 0 ? 1024 : 0);
+    float unit = float_from_bits((127 - 25 + (exponent > 0 ? exponent : 1)) << 23);
+    float magnitude = exponent < 31    ? static_cast<float>(digits) * unit
+                      : digits == 1024 ? __builtin_inff()
+                                       : __builtin_nanf("");
+    return bits >> 15 & 1 ? -magnitude : magnitude;
+}
+
+TWIN u32 twin_round_to_f16(float value)
+{
+    return value != value
+               ? 0x7fffU
+               : twin_nearest_code(fabsf(value), twin_f16, 0x7bffU) | float_bits(value) >> 31 << 15;
+}
+
+TWIN f16_pair pack_f16(float first, float second)
+{
+    return twin_round_to_f16(first) | twin_round_to_f16(second) << 16;
+}
+
+template <bool HIGH>
+TWIN f16_pair unpack_e4m3(u32 codes)
+{
+    codes >>= HIGH ? 16 : 0;
+    return pack_f16(twin_e4m3(codes % 256), twin_e4m3(codes / 256 % 256));
+}
+
 TWIN u32 twin_round_to_e2m1(float value)
 {
     return value != value

@@ -20,6 +20,7 @@ struct TwinStartedProduct {
     int groups;
     TwinProductKind kind;
     bool is_e4m3; /* Its fours lie where pairs of BF16 would. */
+    bool is_f16;
     u32 batch;
 };
 
@@ -57,6 +58,29 @@ TWIN bf16_pair twin_operand_pair(const TwinStartedProduct &product, int k, int n
     return twin_tile_piece(product, k, n / 8)[n % 8] | second << 16;
 }
 
+TWIN void twin_multiply_f16_step(void *const *lanes)
+{
+    auto products = reinterpret_cast<TwinProduct *const *>(lanes);
+    float a[16][16];
+    float b[8][16];
+    for (int i = 0; i < WARP * 8; i++) {
+        const TwinProduct &own = *products[i / 8];
+        int word = i % 8 / 2;
+        int k = i / 8 % 4 * 2 + i % 2;
+        a[i / 32 + word % 2 * 8][k + word / 2 * 8] = twin_f16(own.a.word[word] >> i % 2 * 16);
+        if (word < 2)
+            b[i / 32][k + word * 8] = twin_f16(own.b[word] >> i % 2 * 16);
+    }
+    for (int row = 0; row < 16; row++) {
+        for (int column = 0; column < 8; column++) {
+            float sum = 0;
+            for (int k = 0; k < 16; k++)
+                sum += a[row][k] * b[column][k];
+            products[4 * (row % 8) + column / 2]->sums[2 * (row / 8) + column % 2] += sum;
+        }
+    }
+}
+
 TWIN void twin_warpgroup_step(void *const *lanes)
 {
     auto started = reinterpret_cast<const TwinStartedProduct *const *>(lanes);
@@ -78,7 +102,10 @@ TWIN void twin_warpgroup_step(void *const *lanes)
             parts[lane] =
                 mine.is_e4m3 ? static_cast<void *>(&code_products[lane]) : &products[lane];
         }
-        (started[0]->is_e4m3 ? twin_multiply_codes_step<8> : twin_multiply_step)(parts);
+        if (started[0]->is_e4m3)
+            twin_multiply_codes_step<8>(parts);
+        else
+            (started[0]->is_f16 ? twin_multiply_f16_step : twin_multiply_step)(parts);
     }
 }
 
@@ -96,16 +123,18 @@ TWIN void twin_start_product(TwinStartedProduct product)
     queue.products[queue.started++ % TWIN_MAX_PRODUCTS] = product;
 }
 
-template <int GROUPS>
+template <int GROUPS, bool IS_F16 = false>
 DEVICE void warpgroup_multiply_add(float (*sums)[4], Words a, const void *tile, int step)
 {
-    twin_start_product({sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_ADDING});
+    twin_start_product(
+        {sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_ADDING, false, IS_F16});
 }
 
-template <int GROUPS>
+template <int GROUPS, bool IS_F16 = false>
 DEVICE void warpgroup_multiply(float (*sums)[4], Words a, const void *tile, int step)
 {
-    twin_start_product({sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_REPLACING});
+    twin_start_product(
+        {sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_REPLACING, false, IS_F16});
 }
 
 template <int GROUPS>
@@ -121,9 +150,11 @@ DEVICE void warpgroup_multiply_e4m3(float (*sums)[4], Words a, const void *tile,
         {sums, a, static_cast<const char *>(tile), step, GROUPS, TWIN_REPLACING, true});
 }
 
+template <bool IS_F16 = false>
 DEVICE void warpgroup_multiply_add_rows(float (*sums)[4], Words a, const void *tile, int step)
 {
-    twin_start_product({sums, a, static_cast<const char *>(tile), step, 8, TWIN_ADDING_ROWS});
+    twin_start_product(
+        {sums, a, static_cast<const char *>(tile), step, 8, TWIN_ADDING_ROWS, false, IS_F16});
 }
 
 TWIN void warpgroup_commit()
