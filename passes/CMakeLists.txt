@@ -25,7 +25,8 @@ if(MOEC_HAS_CUDA)
     cuda/latents.c cuda/latent_attention.c
     cuda/lower.c cuda/persistent.c cuda/quantise.c cuda/ranks.c cuda/recurrence.c cuda/rows.c
     cuda/sketch.c cuda/streams.c cuda/tokens.c cuda/values.c
-    cuda/tiling/gemm_tiles.c cuda/tiling/persistent_tiles.c cuda/tiling/stream_tiles.c
+    cuda/tiling/gemm_tiles.c cuda/tiling/pace.c cuda/tiling/persistent_tiles.c
+    cuda/tiling/stream_tiles.c
     backends/grouped.c backends/native.c backends/stream.c)
   moec_add_kernel_tables(moec_passes)
 endif()

@@ -72,8 +72,7 @@ static bool writes(const module_launch *launch, operand place)
     return false;
 }
 
-/* Only the launch just before can still be running, since every kernel waits before it lets the
- * next one start. Any kernel may read the step early. */
+/* Any kernel may read the step early. */
 static bool reads_too_early(const module_launch *launch, const module_launch *previous)
 {
     if (writes(previous, (operand){OPERAND_BUFFER, PLAN_BUFFER_STEP}))
@@ -85,14 +84,20 @@ static bool reads_too_early(const module_launch *launch, const module_launch *pr
     return false;
 }
 
-/* A launch that is not always used may leave the one before it to be the previous one. */
+/* The launch before `launch` may still be running when the one after it starts. */
+static bool is_passed_over(const module_launch *launch)
+{
+    return launch->use != PLAN_USE_ALWAYS ||
+           (launch->hands_over_early && launch->dependency == PLAN_OVERLAPS_PREVIOUS);
+}
+
 static bool may_overlap(const module_program *program, size_t index)
 {
     const module_launch *launches = program->launches.items;
     for (size_t previous = index; previous-- > 0;) {
         if (reads_too_early(&launches[index], &launches[previous]))
             return false;
-        if (launches[previous].use == PLAN_USE_ALWAYS)
+        if (!is_passed_over(&launches[previous]))
             break;
     }
     return true;

@@ -282,7 +282,7 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
     if (has_sketch && lower->program->kind == PLAN_PROGRAM_SKETCHED_HEAD)
         cuda_lower_sketched(lower, op, choose_matvec(lower, &product, &shape), product.input,
                             product.output.arguments);
-    else if (has_sketch || (streams && prefers_matvec(&shape) != varies))
+    else if (has_sketch || (streams && !varies))
         lower_as_matvec(lower, &product, &shape);
     else if (takes_persistent(&product, &shape, varies))
         lower_as_persistent(lower, &product, &shape);
@@ -313,7 +313,7 @@ void cuda_lower_group_linear(lowering *lower, const ir_op *op)
     share.multiprocessors = MOEC_MAX(share.multiprocessors / product.parts, 1);
     matrix_shape shape = matrix_shape_of(lower, product.weight, lower->rows);
     shape.target = &share;
-    if (matvec_takes(shape.target, shape.tokens, shape.tiles) && prefers_matvec(&shape))
+    if (matvec_takes(shape.target, shape.tokens, shape.tiles))
         lower_as_matvec(lower, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);

@@ -92,7 +92,7 @@ static void refine(lowering *lower, const sketched_product *product)
     int room = (int)lower->module->options.target->shared_bytes / 2 -
                stream_input_bytes(lower->rows, stream.tiles);
     int runs = parts_of(stream.tiles / stream.run_tiles, stream.k_warps);
-    stream.stages = MOEC_MIN(runs, MOEC_MAX(room / stage_bytes, 2));
+    stream.stages = stream.pace = MOEC_MIN(runs, MOEC_MAX(room / stage_bytes, 2));
     launch_shape shape = {.traffic.refined_bytes = product->head->unit_bytes,
                           .most_blocks = (uint32_t)product->exact.strips};
     launch_sketch_refine(lower, shape,

@@ -91,6 +91,7 @@ void cuda_launch_combine(lowering *lower, const char *role, combine_constants co
     constants.starts_norm = epilogue->constants.kind == EPILOGUE_RESIDUAL;
     launch_shape shape = cuda_row_shape(lower, constants.width);
     shape.role = role;
+    shape.hands_over_early = true;
     launch_combine(
         lower, shape, constants,
         (combine_arguments){

@@ -106,6 +106,7 @@ typedef struct {
     plan_launch_kind kind;
     plan_dependency dependency;
     plan_use use;
+    bool hands_over_early; /* Its kernel lets the next one start before it waits for its inputs. */
     uint32_t most_keys;
     uint32_t clock;
     plan_traffic traffic;

@@ -107,6 +107,7 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
     launch->traffic = shape->traffic;
     launch->use = shape->use;
     launch->most_keys = shape->most_keys;
+    launch->hands_over_early = shape->hands_over_early;
     if (lower->module->options.target->dependent_launch)
         launch->dependency = PLAN_OVERLAPS_PREVIOUS;
 }

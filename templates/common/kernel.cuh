@@ -22,8 +22,8 @@
 #endif
 
 /* Marks an argument that the kernel reads before wait_for_inputs, always or if a condition on its
- * constants holds. Where the launch just before writes it, the compiler keeps the two from
- * overlapping. */
+ * constants holds. Where a launch that may still be running writes it, the compiler keeps this one
+ * from overlapping. */
 #define EARLY EARLY_IF(true)
 
 /* `registers` caps a thread's. The compiler reads kernel_needs back out of the cubin. The suffix
@@ -115,9 +115,11 @@ DEVICE void record_time(u64 *clock)
 }
 
 /* The wait of programmatic dependent launch (PDL). Before it, a kernel may read the step, whatever
- * no kernel writes, such as weights and page tables, and the arguments that are marked EARLY. A
- * kernel must get here before it lets the next one start, so that only the launch just before can
- * still be running. */
+ * no kernel writes, such as weights and page tables, and the arguments that are marked EARLY.
+ *
+ * Most kernels get here before they let the next one start. One that reads little may do so first,
+ * so that the next one's weights arrive while it waits. Its launch must then say
+ * `hands_over_early`, since the next one also overlaps the one before it. */
 DEVICE void wait_for_inputs(u64 *clock)
 {
     wait_for_previous_launch();

@@ -36,6 +36,7 @@ CONSTANT(WARPGROUPS, 0); /* Set to use wgmma in place of mma.sync. */
 CONSTANT(BLOCKS, 2);     /* This many blocks should fit on one multiprocessor. */
 CONSTANT(READ_ONCE, 0);  /* Set if no other block is expected to read the same weights. */
 CONSTANT(SPLITS, 1);
+CONSTANT(PACE, 0); /* Unless it is 0, it is as in weight_stream.cuh. */
 /* Each row of x and of y is so many parts, and block z takes part z by matrix z. */
 CONSTANT(PARTS, 1);
 
@@ -194,6 +195,18 @@ struct Block {
         }
     }
 
+    DEVICE void request_first_weights() const
+    {
+#pragma unroll
+        for (int round = 0; round < AHEAD; round++) {
+            if (PACE > 0 && round >= PACE)
+                wait_for_copies<(PACE > 0 ? PACE - 1 : 0)>();
+            request_weights(round, round);
+            if (PACE > 0)
+                commit_copies();
+        }
+    }
+
     /* The places of absent tokens keep whatever was there, and their accumulators are dropped. */
     DEVICE void request_input(int stage, int round) const
     {
@@ -252,8 +265,6 @@ struct Block {
             settle(sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4]);
 #pragma unroll 1
         for (int round = 0, stage = 0, vacant = AHEAD; round < rounds; round++) {
-            if (round == max(0, rounds - STAGES))
-                let_next_launch_start();
             wait_for_copies<AHEAD - 1>();
             if (WARPGROUPS)
                 publish_to_warpgroups();
@@ -359,13 +370,12 @@ KERNEL(gemm, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
         wait_for_inputs(arguments.clock);
         return;
     }
-#pragma unroll
-    for (int round = 0; round < AHEAD; round++)
-        block.request_weights(round, round);
+    block.request_first_weights();
     block.request_terms();
     block.find_rows();
 
     wait_for_inputs(arguments.clock);
+    let_next_launch_start();
 #pragma unroll
     for (int round = 0; round < AHEAD; round++) {
         block.request_input(round, round);

@@ -60,6 +60,7 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);
 
     wait_for_inputs(arguments.clock);
+    let_next_launch_start();
 #pragma unroll
     for (int token = 0; token < TOKENS; token++)
         if (token < live_tokens)

@@ -2,7 +2,10 @@
  *
  * The warp owns a ring of STAGES runs of RUN_TILES tiles and refills each as soon as it is used, so
  * the loop has no block barrier. The ring is filled before the PDL wait, which keeps memory busy
- * while the previous kernel ends. */
+ * while the previous kernel ends.
+ *
+ * That first filling is paced. Requests beyond those that keep DRAM busy only queue up, and the
+ * previous kernel's loads, and even its end, would wait behind them for microseconds. */
 #pragma once
 
 #include "templates/weights/dequantise.cuh"
@@ -12,13 +15,12 @@ CONSTANT(TILES, 45);
 CONSTANT(K_WARPS, 3); /* This many warps split the columns of a strip (split-K). */
 CONSTANT(RUN_TILES, 3);
 CONSTANT(STAGES, 3);
-/* The next kernel starts when this many runs are left. Its first loads then fill the gap at the end
- * of this kernel, where sooner they would only compete with it. */
-CONSTANT(HANDOVER_RUNS, 2);
+CONSTANT(PACE, 2); /* While the ring first fills, at most so many stages are on their way. */
 /* This limit for each thread leaves room for the next kernel's blocks beside this one's. */
 CONSTANT(REGISTERS, 56);
 
 static_assert(TILES % RUN_TILES == 0, "runs are whole");
+static_assert(PACE >= 1, "a ring must fill");
 
 using Weights = Strip<FORMAT, TILES>;
 
@@ -67,8 +69,11 @@ struct WeightStream {
           policy(read_once_policy())
     {
 #pragma unroll
-        for (int stage = 0; stage < STAGES; stage++)
+        for (int stage = 0; stage < STAGES; stage++) {
+            if (stage >= PACE && stage < runs)
+                wait_for_copies<PACE - 1>();
             request(ring.runs[stage], stage);
+        }
     }
 
     DEVICE void request(Run &slot, int index) const
@@ -102,8 +107,6 @@ struct WeightStream {
         int stage = 0;
 #pragma unroll 1
         for (int i = 0; i < runs; i++) {
-            if (i == max(0, runs - HANDOVER_RUNS))
-                let_next_launch_start();
             wait_for_copies<STAGES - 1>();
             sync_warp();
             multiply_run(ring.runs[stage], input + i * K_WARPS * RUN_COLUMNS, sums);
@@ -111,7 +114,6 @@ struct WeightStream {
             request(ring.runs[stage], i + STAGES);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
-        let_next_launch_start();
         return {{sums[0][0] + sums[1][0], sums[0][1] + sums[1][1], sums[0][2] + sums[1][2],
                  sums[0][3] + sums[1][3]}};
     }

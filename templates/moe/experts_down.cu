@@ -64,6 +64,7 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
     WeightStream stream(shared.rings[warp], weights, share, idles);
 
     wait_for_inputs(arguments.clock);
+    let_next_launch_start();
 #pragma unroll
     for (int i = 0; i < TOP_K; i++)
         request_row<THREADS>(shared.input[i], arguments.activations, token * TOP_K + i);

@@ -68,6 +68,7 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     float scale = NORMED ? norm.finish(arguments.input) * choice.weight : choice.weight;
     wait_for_copies<STAGES>();
     sync_block();
+    let_next_launch_start();
 
     shared.rings[warp].sums[lane_index()] = stream.multiply(shared.input);
     sync_block();

@@ -206,6 +206,40 @@ static void live_temporaries_never_overlap_and_dead_ones_are_reused(void **state
     }
 }
 
+/* The first of `count` launches writes what the last reads early. Bit i of `early_handovers` is set
+ * if launch i hands over early. */
+static plan_dependency dependency_of_early_reader(uint32_t count, uint32_t early_handovers)
+{
+    const operand place = {OPERAND_TEMPORARY, 0, 0};
+    moec_module module = {0};
+    module_program *program = LIST_ADD(module.programs);
+    module_temporary *temporary = LIST_ADD(program->temporaries);
+    temporary->bytes = 4;
+    for (uint32_t i = 0; i < count; i++) {
+        module_launch *launch = LIST_ADD(program->launches);
+        launch->dependency = PLAN_OVERLAPS_PREVIOUS;
+        launch->hands_over_early = early_handovers >> i & 1;
+    }
+    launch_bind(&program->launches.items[0], 0, place, ACCESS_WRITES);
+    launch_bind(&program->launches.items[count - 1], 0, place, ACCESS_READS_EARLY);
+    moec_error err;
+    assert_int_equal(pass_assign_memory(&module, &err), MOEC_OK);
+    plan_dependency dependency = program->launches.items[count - 1].dependency;
+    module_free(&module);
+    return dependency;
+}
+
+static void an_early_reader_overlaps_only_once_the_writer_must_have_ended(void **state)
+{
+    (void)state;
+    assert_int_equal(dependency_of_early_reader(2, 0), PLAN_AFTER_PREVIOUS);
+    assert_int_equal(dependency_of_early_reader(3, 0), PLAN_OVERLAPS_PREVIOUS);
+    assert_int_equal(dependency_of_early_reader(3, 1 << 1), PLAN_AFTER_PREVIOUS);
+    assert_int_equal(dependency_of_early_reader(4, 1 << 1), PLAN_OVERLAPS_PREVIOUS);
+    assert_int_equal(dependency_of_early_reader(4, 1 << 2), PLAN_OVERLAPS_PREVIOUS);
+    assert_int_equal(dependency_of_early_reader(4, 1 << 1 | 1 << 2), PLAN_AFTER_PREVIOUS);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -215,6 +249,7 @@ int main(void)
         cmocka_unit_test(a_forced_backend_that_cannot_run_fails_with_its_reason),
         cmocka_unit_test(a_tied_embedding_is_stored_once_on_every_target),
         cmocka_unit_test(an_override_names_its_mistake),
+        cmocka_unit_test(an_early_reader_overlaps_only_once_the_writer_must_have_ended),
         cmocka_unit_test(live_temporaries_never_overlap_and_dead_ones_are_reused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -95,7 +95,7 @@ static void check_stream(const matrix_shape *shape, weight_stream_constants stre
     int warps = block_strips * stream.k_warps;
     int rings = warps * stream.stages * run_bytes(stream.format, stream.run_tiles);
     int input = input_rows * (stream.tiles * TILE_COLUMNS + 8) * 2;
-    REQUIRE(shape, stream.tiles % stream.run_tiles == 0 && stream.stages >= 1);
+    REQUIRE(shape, stream.tiles % stream.run_tiles == 0 && stream.stages >= 1 && stream.pace >= 1);
     REQUIRE(shape, warps >= 1 && warps <= MOST_WARPS);
     REQUIRE(shape, parts_of(warps, 4) * 4 * stream.registers <= REGISTERS_PER_LANE);
     REQUIRE(shape, rings + input + 128 <= (int)shape->target->shared_bytes);

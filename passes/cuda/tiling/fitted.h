@@ -76,6 +76,11 @@ enum {
 /* The streaming kernels. These come from searches over tile constants at one sequence, for codes
  * on Qwen3-32B-AWQ and Qwen3-30B-A3B-NVFP4. */
 
+/* While rings first fill, they keep on their way what DRAM delivers in so long. They yield to a
+ * kernel that is bound by latency, and share the bandwidth with one that streams weights. */
+static const double YIELDING_MICROSECONDS = 1;
+static const double SHARING_MICROSECONDS = 2;
+
 /* A matrix of codes is small if it fits into this part of all multiprocessors' shared memory. */
 static const double SMALL_MATRIX_PART = 0.4;
 
@@ -87,10 +92,12 @@ enum {
     /* A warp's split of a strip is long from this many runs on. */
     LONG_SPLIT_RUNS = 8,
     MOST_EXPERT_ROW_WARPS = 6,
+    TALL_BF16_WARPS = 16,
 
     /* The rings of all blocks on a multiprocessor take these percentages of its shared memory. The
      * rest is for the next kernel, which PDL starts beside this one. */
     BF16_RING_PERCENT = 66,
+    TALL_BF16_RING_PERCENT = 56,
     LONE_SMALL_RING_PERCENT = 40,
     SMALL_RING_PERCENT = 20,
     MEDIUM_RING_PERCENT = 40,

@@ -191,6 +191,9 @@ static gemm_constants dense_candidate(const matrix_shape *shape, gemm_constants 
     if (gemm.stage_tiles == gemm.k_warps && !is_crowded)
         gemm = lengthen_stages(shape, gemm, is_one_wave);
     gemm.splits = MOEC_MIN(gemm.splits, gemm.tiles / gemm.stage_tiles);
+    /* The blocks of a later wave have their inputs at once, and must not hold back. */
+    int tiles = dense_blocks(shape, &gemm) * block_strips(&gemm) * gemm.stage_tiles;
+    gemm.pace = is_one_wave ? pace_of(shape, tiles, gemm.stages) : 0;
     return gemm;
 }
 

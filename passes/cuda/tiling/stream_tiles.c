@@ -71,7 +71,6 @@ static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish
     int wanted = shared / 100 * wish.ring_percent * target->multiprocessors / wish.blocks;
     stream.stages = MOEC_MAX(MOEC_MIN(wanted, room) / stage_bytes, 2);
     stream.stages = MOEC_MIN(stream.stages, parts_of(runs, stream.k_warps));
-    stream.handover_runs = stream.stages;
     return stream;
 }
 
@@ -98,7 +97,10 @@ static stream_wish vary(stream_wish wish, int variant)
 static stream_tiling tile_as_wished(const matrix_shape *shape, stream_wish wish)
 {
     wish = vary(wish, shape->variant);
-    return (stream_tiling){size_rings(shape, wish), wish.block_strips};
+    stream_tiling tiling = {size_rings(shape, wish), wish.block_strips};
+    int tiles = wish.blocks * wish.block_strips * tiling.stream.k_warps * tiling.stream.run_tiles;
+    tiling.stream.pace = pace_of(shape, tiles, tiling.stream.stages);
+    return tiling;
 }
 
 static stream_wish wish_for_matvec(const matrix_shape *shape, int row_warps, int k_warps,
@@ -134,7 +136,6 @@ static stream_tiling tile_resident_int8_matvec(const matrix_shape *shape)
     wish.run_tiles = 1;
     stream_tiling tiling = tile_as_wished(shape, wish);
     tiling.stream.stages = MOEC_MIN(tiling.stream.stages, MOST_RESIDENT_INT8_STAGES);
-    tiling.stream.handover_runs = tiling.stream.stages;
     if (shape->strips > 2 * shape->target->multiprocessors)
         tiling.stream.registers = CROWDED_INT8_REGISTERS;
     return tiling;
@@ -164,30 +165,36 @@ static stream_tiling tile_large_coded_matvec(const matrix_shape *shape)
     stream_tiling tiling = tile_as_wished(shape, wish);
     if (takes_threes)
         tiling.stream.stages = MOEC_MIN(tiling.stream.stages, 2);
-    tiling.stream.handover_runs = shape->tiles;
     return tiling;
 }
 
-/* Each block of matvec.cu holds every token's whole input. For a medium matrix of BF16, that takes
- * the room into which its weights would arrive early. */
-bool prefers_matvec(const matrix_shape *shape)
+/* Each block of matvec.cu holds every token's whole input. With several tokens, a multiprocessor
+ * therefore gets one block, which leaves most of its room to the weights. */
+static stream_tiling tile_tall_bf16_matvec(const matrix_shape *shape)
+{
+    int row_warps = parts_of(shape->strips, shape->target->multiprocessors);
+    return tile_as_wished(shape, wish_for_matvec(shape, row_warps, TALL_BF16_WARPS / row_warps,
+                                                 TALL_BF16_RING_PERCENT));
+}
+
+static stream_tiling tile_bf16_matvec(const matrix_shape *shape, bool is_large)
 {
     int processors = shape->target->multiprocessors;
-    return shape->format != FORMAT_BF16 || shape->tokens <= 2 || shape->strips <= processors ||
-           shape->strips >= LARGE_MATRIX_STRIPS * processors;
+    if (shape->tokens > 2 && shape->strips > processors && !is_large)
+        return tile_tall_bf16_matvec(shape);
+    int k_warps = shape->strips < processors       ? clamp(shape->tiles / 3, 1, 15)
+                  : shape->strips < 2 * processors ? 8
+                                                   : 4;
+    return tile_as_wished(shape,
+                          wish_for_matvec(shape, is_large ? 2 : 1, k_warps, BF16_RING_PERCENT));
 }
 
 stream_tiling tile_matvec(const matrix_shape *shape)
 {
     int processors = shape->target->multiprocessors;
     bool is_large = shape->strips >= LARGE_MATRIX_STRIPS * processors;
-    if (shape->format == FORMAT_BF16) {
-        int k_warps = shape->strips < processors       ? clamp(shape->tiles / 3, 1, 15)
-                      : shape->strips < 2 * processors ? 8
-                                                       : 4;
-        return tile_as_wished(shape,
-                              wish_for_matvec(shape, is_large ? 2 : 1, k_warps, BF16_RING_PERCENT));
-    }
+    if (shape->format == FORMAT_BF16)
+        return tile_bf16_matvec(shape, is_large);
     if (is_large)
         return tile_large_coded_matvec(shape);
     double bytes = (double)shape->strips * shape->tiles * TILE_BYTES(shape->format);
@@ -199,12 +206,9 @@ stream_tiling tile_matvec(const matrix_shape *shape)
                                               : tile_medium_coded_matvec(shape);
 }
 
-/* The experts' kernels let the next one start at once. They are short of issue slots as much as of
- * bandwidth, so its requests cost them little. */
 static stream_tiling tile_experts(const matrix_shape *shape, stream_wish wish)
 {
     stream_tiling tiling = tile_as_wished(shape, wish);
-    tiling.stream.handover_runs = shape->tiles;
     if (shape->format != FORMAT_BF16)
         tiling.stream.registers = CODED_EXPERTS_REGISTERS;
     return tiling;
@@ -229,7 +233,7 @@ stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
      * runs. */
     weight_stream_constants *stream = &tiling.stream;
     int half = parts_of(shape->tiles / stream->run_tiles, 2 * stream->k_warps);
-    stream->stages = MOEC_MIN(stream->stages, MOEC_MAX(half, 2));
+    stream->stages = stream->pace = MOEC_MIN(stream->stages, MOEC_MAX(half, 2));
     if (shape->format == FORMAT_MXFP4)
         stream->registers = MXFP4_EXPERTS_UP_REGISTERS;
     return tiling;

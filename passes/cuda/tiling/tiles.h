@@ -7,6 +7,7 @@
 
 enum {
     KIB = 1024,
+    LEAST_STREAMED_BYTES = 512 * KIB, /* Of a dense matrix, or of each expert. */
     /* Variants up to this one take the tiles that a cost model ranks so many places lower. */
     LAST_RUNNER_UP = 5,
     /* With this one, a dense matrix gets another kernel where it can. */
@@ -22,7 +23,18 @@ typedef struct {
     int tokens;
     /* From passes/ir/tuning.h. A function that has fewer variants takes the others for 0. */
     int variant;
+    /* Whether the launch before it streams weights too. Any other is bound by latency. */
+    bool follows_weights;
 } matrix_shape;
+
+static inline bool last_launch_streams_weights(const lowering *lower)
+{
+    size_t count = lower->program->launches.count;
+    if (count == 0)
+        return false;
+    const plan_traffic *traffic = &lower->program->launches.items[count - 1].traffic;
+    return traffic->weight_bytes + traffic->expert_bytes >= LEAST_STREAMED_BYTES;
+}
 
 static inline matrix_shape matrix_shape_of(const lowering *lower, const stored_weight *weight,
                                            int tokens)
@@ -34,6 +46,7 @@ static inline matrix_shape matrix_shape_of(const lowering *lower, const stored_w
         .strips = (int)weight->units,
         .tokens = tokens,
         .variant = lower->tile_variant,
+        .follows_weights = last_launch_streams_weights(lower),
     };
 }
 
@@ -67,7 +80,9 @@ typedef struct {
     int row_warps;
 } stream_tiling;
 
-bool prefers_matvec(const matrix_shape *shape);
+/* Gives the constant PACE for a ring of `stages`. One stage of all blocks has `stage_tiles`. */
+int pace_of(const matrix_shape *shape, int stage_tiles, int stages);
+
 stream_tiling tile_matvec(const matrix_shape *shape);
 stream_tiling tile_experts_up(const matrix_shape *shape, int top_k);
 stream_tiling tile_experts_down(const matrix_shape *shape, int top_k);
