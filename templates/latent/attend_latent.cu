@@ -92,6 +92,14 @@ struct Block {
     }
 };
 
+DEVICE void write(const Block &block, const TilePart &own)
+{
+#pragma unroll
+    for (int side = 0; side < 2; side++)
+        own.write(block.arguments.results, side, block.has_query(side), block.number_in_step(side),
+                  block.steps.split);
+}
+
 KERNEL(attend_latent, THREADS, (REGISTER_SHARE<THREADS, 1>), sizeof(TileMemory))
 {
     if (DECODES && static_cast<int>(blockIdx.x) / ROW_BLOCKS >= arguments.step->row_count) {
@@ -116,8 +124,6 @@ KERNEL(attend_latent, THREADS, (REGISTER_SHARE<THREADS, 1>), sizeof(TileMemory))
     attend(block, block.shared, arguments.scale, own);
     if (!DECODES)
         let_next_launch_start();
-#pragma unroll
-    for (int side = 0; side < 2; side++)
-        own.write(arguments.results, side, block.has_query(side), block.number_in_step(side),
-                  block.steps.split);
+    /* Prefill's loop has no register to spare for the block's place, so that is found again. */
+    write(DECODES ? block : Block{arguments, block.shared}, own);
 }
