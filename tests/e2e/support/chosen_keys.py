@@ -11,8 +11,10 @@ import torch
 
 NEAR_TIE = 0.05  # Of the spread of an indexer's scores. One row's may be too few to show it.
 SUSPECT_ERROR = 0.012
-HELPS = 0.99  # An exchange helps if it leaves at most this part of the error.
-HOPELESS_ERROR = 0.02  # The logit rule has then failed, and searching on would only take long.
+# An exchange helps, or fits, if it leaves at most these parts of the error.
+HELPS = 0.99
+FITS = 0.6
+HOPELESS_ERROR = 0.02  # The logit rule's limit. The search ends once that is met or cannot be.
 
 
 def indexers(model):
@@ -114,7 +116,7 @@ class Choices:
 
     def search(self, count, errors_up_to):
         """Only the first suspect's trials are disturbed by no other's, so it takes any exchange
-        that helps. A later one takes only an exchange that clears it."""
+        that helps. A later one takes only an exchange that fits."""
         settled, unexplained = 0, set()
         while True:
             errors = errors_up_to(count)
@@ -123,11 +125,12 @@ class Choices:
                 for position in range(settled, count)
                 if errors[position] > (HOPELESS_ERROR if position in unexplained else SUSPECT_ERROR)
             ]
-            if not suspects:
+            if not suspects or errors.max() <= HOPELESS_ERROR:
                 return
             for position, (error, exchange) in self.best_exchanges(suspects, errors_up_to).items():
                 is_first = position == suspects[0]
-                if error < (HELPS * errors[position] if is_first else SUSPECT_ERROR):
+                fits = error < max(SUSPECT_ERROR, FITS * errors[position])
+                if fits or (is_first and error < HELPS * errors[position]):
                     self.forced.update([exchange])
                 elif is_first and errors[position] > HOPELESS_ERROR:
                     return
