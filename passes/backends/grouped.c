@@ -7,6 +7,7 @@
 #include "passes/cuda/expert_cache.h"
 #include "passes/cuda/persistent.h"
 #include "passes/cuda/quantise.h"
+#include "passes/cuda/router.h"
 #include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/values.h"
 #include "passes/lower/inputs.h"
@@ -160,8 +161,7 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
                           lower->rows <= ROUTE_WARPS},
         (route_arguments){
             .step = lower->step,
-            .logits = lower_input(lower, op->inputs[1]),
-            .shared_gates = lower_input(lower, op->inputs[EXPERTS_SHARED_GATE]),
+            .router = cuda_router_data(lower, op),
             .terms = cuda_routing_terms(op),
             .weights = groups->weights,
             .pairs = groups->pairs,

@@ -4,6 +4,7 @@
 
 #include "passes/backends/costs.h"
 #include "passes/cuda/expert_cache.h"
+#include "passes/cuda/router.h"
 #include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/tiling/tiles.h"
 #include "passes/cuda/values.h"
@@ -64,7 +65,7 @@ static void lower_up(lowering *lower, const ir_op *op, operand activations)
                           .step = lower->step,
                           .weights = lower_weight(weight),
                           .expert_addresses = cuda_expert_addresses(lower, op, PLAN_MOVABLE_UP),
-                          .logits = lower_input(lower, op->inputs[1]),
+                          .router = cuda_router_data(lower, op),
                           .terms = cuda_routing_terms(op),
                           .input = input,
                           .output = output.arguments,
@@ -94,8 +95,7 @@ static void lower_down(lowering *lower, const ir_op *op, operand activations)
             .step = lower->step,
             .weights = lower_weight(weight),
             .expert_addresses = cuda_expert_addresses(lower, op, PLAN_MOVABLE_DOWN),
-            .logits = lower_input(lower, op->inputs[1]),
-            .shared_gates = lower_input(lower, op->inputs[EXPERTS_SHARED_GATE]),
+            .router = cuda_router_data(lower, op),
             .terms = cuda_routing_terms(op),
             .activations = activations,
             .output = output.arguments,

@@ -153,7 +153,6 @@ static void lower_decode(lowering *lower, attention_constants attention, attenti
     shape.grid[0] = (uint64_t)constants.splits;
     shape.grid[1] = head_tiles;
     shape.grid[2] = rows;
-    shape.hands_over_early = true;
     launch_attend_decode(lower, shape, constants, arguments);
 }
 

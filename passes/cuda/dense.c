@@ -2,6 +2,7 @@
 #include "passes/cuda/parts.h"
 #include "passes/cuda/persistent.h"
 #include "passes/cuda/quantise.h"
+#include "passes/cuda/router.h"
 #include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/values.h"
 #include "passes/lower/inputs.h"
@@ -156,18 +157,20 @@ static matvec_constants choose_matvec(lowering *lower, const dense_product *prod
     return constants;
 }
 
-static void lower_as_matvec(lowering *lower, const dense_product *product,
+static void lower_as_matvec(lowering *lower, const ir_op *op, const dense_product *product,
                             const matrix_shape *shape)
 {
     matvec_constants constants = choose_matvec(lower, product, shape);
     uint64_t blocks = divide_up((uint64_t)constants.strips, (uint64_t)constants.row_warps);
-    launch_matvec(lower, shape_of(product, blocks, (uint64_t)product->parts), constants,
-                  (matvec_arguments){
-                      .step = product->step,
-                      .weights = lower_weight(product->weight),
-                      .input = product->input,
-                      .output = product->output.arguments,
-                  });
+    launch_shape launch = shape_of(product, blocks, (uint64_t)product->parts);
+    matvec_arguments arguments = {
+        .step = product->step,
+        .weights = lower_weight(product->weight),
+        .input = product->input,
+        .output = product->output.arguments,
+    };
+    cuda_add_router_work(lower, op, &constants, &arguments, &launch.traffic);
+    launch_matvec(lower, launch, constants, arguments);
 }
 
 static gemm_arguments gemm_arguments_of(const dense_product *product)
@@ -267,6 +270,8 @@ static bool takes_persistent(const dense_product *product, const matrix_shape *s
 
 void cuda_lower_dense(lowering *lower, const ir_op *op)
 {
+    if (cuda_router_is_summed(lower, op))
+        return;
     dense_product product = describe(lower, op);
     matrix_shape shape = matrix_shape_of(lower, product.weight, lower->rows);
     bool quantises = cuda_dense_quantises(lower, op);
@@ -283,7 +288,7 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
         cuda_lower_sketched(lower, op, choose_matvec(lower, &product, &shape), product.input,
                             product.output.arguments);
     else if (has_sketch || (streams && !varies))
-        lower_as_matvec(lower, &product, &shape);
+        lower_as_matvec(lower, op, &product, &shape);
     else if (takes_persistent(&product, &shape, varies))
         lower_as_persistent(lower, &product, &shape);
     else
@@ -314,7 +319,7 @@ void cuda_lower_group_linear(lowering *lower, const ir_op *op)
     matrix_shape shape = matrix_shape_of(lower, product.weight, lower->rows);
     shape.target = &share;
     if (matvec_takes(shape.target, shape.tokens, shape.tiles))
-        lower_as_matvec(lower, &product, &shape);
+        lower_as_matvec(lower, op, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);
 }

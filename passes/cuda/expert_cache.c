@@ -1,5 +1,6 @@
 #include "passes/cuda/expert_cache.h"
 
+#include "passes/cuda/router.h"
 #include "passes/cuda/values.h"
 #include "runtime/plan/movables.h"
 #include "templates/common/modes.h"
@@ -55,7 +56,7 @@ void cuda_fetch_experts(lowering *lower, const ir_op *op)
     launch_assign_slots(lower, shape, (assign_slots_constants){cuda_top_k(lower, op)},
                         (assign_slots_arguments){
                             .step = lower->step,
-                            .logits = lower_input(lower, op->inputs[1]),
+                            .router = cuda_router_data(lower, op),
                             .terms = cuda_routing_terms(op),
                             .counters = lower_counters(lower, (uint64_t)ir_stored_experts(op) + 1),
                             .cache = in_cache(lower, 0),

@@ -1,5 +1,6 @@
 /* Sends each operation to its kernels, and lowers the small ones. */
 #include "passes/cuda/cuda.h"
+#include "passes/cuda/handover.h"
 #include "passes/cuda/parts.h"
 #include "passes/cuda/values.h"
 #include "passes/lower/backend.h"
@@ -77,7 +78,9 @@ void cuda_lower_op(lowering *lower, const ir_op *op)
         [IR_ADD_NORMED] = cuda_lower_add_normed,
         [IR_SELECT_LINEAR] = cuda_lower_dense,
     };
+    lower->hands_over_early = cuda_hands_over_early(lower, op);
     (lowerings[op->code] ? lowerings[op->code] : cuda_lower_row_kernel)(lower, op);
+    lower->hands_over_early = false;
 }
 
 void cuda_lower_probe(lowering *lower)

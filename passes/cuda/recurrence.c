@@ -103,8 +103,7 @@ static void lower_decode(lowering *lower, const ir_op *op, recurrence_constants 
     constants.rows_ahead = lower->rows > rows_ahead ? rows_ahead : 0;
     cuda_override(lower, &recur_decode_template, NULL, &constants);
     launch_shape launch = {.grid = {(uint64_t)shape->value_heads, (uint64_t)lower->rows},
-                           .traffic = lower_state_traffic(lower, op),
-                           .hands_over_early = true};
+                           .traffic = lower_state_traffic(lower, op)};
     launch_recur_decode(lower, launch, constants, arguments);
 }
 

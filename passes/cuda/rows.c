@@ -10,8 +10,9 @@
 enum {
     /* For a few rows, latency counts for more than reading each of them several times. */
     MOST_SHARED_ROWS = 16,
-    /* Up to here a thread takes one column, so that it waits for one round of loads. */
-    MOST_SPREAD_ROWS = 4,
+    /* Up to here a thread takes one column, so that it waits for one round of loads. More blocks
+     * would take registers from the next kernel, which starts beside this one. */
+    MOST_SPREAD_BLOCKS = 32,
 };
 
 static void lower_start_of_norm(lowering *lower, const ir_op *op)
@@ -94,6 +95,18 @@ static bool matches_row(const kernel_template *template, const ir_opcode_row *ro
     return true;
 }
 
+static launch_shape shape_of_row_kernel(const lowering *lower, const ir_op *op)
+{
+    int width = lower_width(lower, op->outputs[0]);
+    launch_shape shape = cuda_row_shape(lower, width);
+    uint64_t spread_blocks = divide_up((uint64_t)width, ROW_THREADS);
+    if (ir_opcodes[op->code].row_kernel == ROW_KERNEL_BY_ROW)
+        shape.grid[1] = lower->rows > MOST_SHARED_ROWS ? 1 : shape.grid[1];
+    else if (shape.grid[0] * spread_blocks <= MOST_SPREAD_BLOCKS)
+        shape.grid[1] = spread_blocks;
+    return shape;
+}
+
 void cuda_lower_row_kernel(lowering *lower, const ir_op *op)
 {
     if (ir_started_norm(lower->function, op) >= 0) {
@@ -115,11 +128,7 @@ void cuda_lower_row_kernel(lowering *lower, const ir_op *op)
     for (int i = 0; i < arguments.number_count; i++, field++)
         memcpy(filled + field->host_offset, &arguments.numbers[i], sizeof(int32_t));
 
-    launch_shape shape = cuda_row_shape(lower, lower_width(lower, op->outputs[0]));
-    if (row->row_kernel == ROW_KERNEL_BY_ROW && lower->rows > MOST_SHARED_ROWS)
-        shape.grid[1] = 1;
-    if (row->row_kernel != ROW_KERNEL_BY_ROW && lower->rows <= MOST_SPREAD_ROWS)
-        shape.grid[1] = divide_up((uint64_t)lower_width(lower, op->outputs[0]), ROW_THREADS);
+    launch_shape shape = shape_of_row_kernel(lower, op);
     shape.traffic.weight_bytes = arguments.weight_bytes;
     row_operation_constants forms = forms_of(lower, op);
     cuda_launch(lower, template, &shape, &forms, filled);

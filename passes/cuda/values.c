@@ -91,7 +91,6 @@ void cuda_launch_combine(lowering *lower, const char *role, combine_constants co
     constants.starts_norm = epilogue->constants.kind == EPILOGUE_RESIDUAL;
     launch_shape shape = cuda_row_shape(lower, constants.width);
     shape.role = role;
-    shape.hands_over_early = true;
     launch_combine(
         lower, shape, constants,
         (combine_arguments){
@@ -101,47 +100,6 @@ void cuda_launch_combine(lowering *lower, const char *role, combine_constants co
             .residual = data->residual,
             .norm = constants.starts_norm ? data->norm : (norm_output){.residual = data->floats},
         });
-}
-
-/* The usual rules rank the logits themselves, and read nothing else. */
-static int weighting_of(const ir_op *op)
-{
-    const ir_routing_rule *rule = &op->as.experts.rule;
-    if (op->vectors[ROUTING_BIAS] || op->vectors[ROUTING_EXPERT_SCALES] || rule->groups > 0 ||
-        rule->scale != 1)
-        return WEIGH_BY_RULE;
-    if (rule->score == SCORE_SOFTMAX)
-        return rule->normalised ? WEIGH_SOFTMAX_OF_CHOSEN : WEIGH_SOFTMAX_OF_ALL;
-    return rule->score == SCORE_SIGMOID && !rule->normalised ? WEIGH_SIGMOID : WEIGH_BY_RULE;
-}
-
-top_k_constants cuda_top_k(const lowering *lower, const ir_op *op)
-{
-    static const int scorings[] = {[SCORE_SOFTMAX] = SCORING_SOFTMAX,
-                                   [SCORE_SIGMOID] = SCORING_SIGMOID,
-                                   [SCORE_ROOT_OF_SOFTPLUS] = SCORING_ROOT_OF_SOFTPLUS};
-    const ir_routing_rule *rule = &op->as.experts.rule;
-    return (top_k_constants){
-        .experts = ir_routed_experts(op),
-        .top_k = ir_pairs_per_token(op),
-        .shared = op->as.experts.shared,
-        .local_experts = ir_stored_experts(op),
-        .logit_pitch = cuda_pitch(lower, op->inputs[1]),
-        .shared_gate_pitch = cuda_pitch(lower, op->inputs[EXPERTS_SHARED_GATE]),
-        .weighting = weighting_of(op),
-        .weighs_input = rule->weighs_input,
-        .scoring = scorings[rule->score],
-        .normalised = rule->normalised,
-        .groups = rule->groups,
-        .top_groups = rule->top_groups,
-    };
-}
-
-routing_terms cuda_routing_terms(const ir_op *op)
-{
-    return (routing_terms){.bias = lower_weight(op->stored_vectors[ROUTING_BIAS]),
-                           .expert_scales = lower_weight(op->stored_vectors[ROUTING_EXPERT_SCALES]),
-                           .scale = op->as.experts.rule.scale};
 }
 
 launch_shape cuda_row_shape(const lowering *lower, int width)

@@ -32,9 +32,6 @@ operand cuda_expert_activations(lowering *lower, const ir_op *op);
 void cuda_launch_combine(lowering *lower, const char *role, combine_constants constants,
                          operand results, operand weights, const product_epilogue *epilogue);
 
-top_k_constants cuda_top_k(const lowering *lower, const ir_op *op);
-routing_terms cuda_routing_terms(const ir_op *op);
-
 /* The grid of an element-wise kernel. */
 launch_shape cuda_row_shape(const lowering *lower, int width);
 

@@ -13,6 +13,10 @@ typedef struct {
     operand squares; /* Of an IR_NORMED. */
     operand routing; /* Of an IR_BATCH: the record of the experts that its rows choose. */
     bool is_rounded; /* Of IR_HEAD_PRODUCTS: they are as EPILOGUE_ROUNDED leaves them. */
+    /* Of a router's first result: the cleared sums of router_sums.cuh, and whether they are used.
+     */
+    operand sums;
+    bool is_summed;
 } placed_value;
 
 typedef struct {
@@ -29,6 +33,7 @@ typedef struct {
     override_list overrides;
     tuning_site site; /* These two are the current operation's. */
     int tile_variant;
+    bool hands_over_early; /* The current operation's launches do, but for those of experts. */
     moec_status status;
     moec_error *err;
     module_launch discarded; /* Stands in for launches after a failure. */

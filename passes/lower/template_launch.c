@@ -78,6 +78,13 @@ static void fill_arguments(module_launch *launch, const kernel_template *templat
     }
 }
 
+/* A program's first launch must wait first, since another program's may be running before it. */
+static bool hands_over_early(const lowering *lower, const launch_shape *shape)
+{
+    return lower->hands_over_early && lower->program->launches.count > 0 &&
+           shape->use == PLAN_USE_ALWAYS && shape->traffic.expert_bytes == 0;
+}
+
 void cuda_launch(lowering *lower, const kernel_template *template, const launch_shape *shape,
                  const void *constants, const void *arguments)
 {
@@ -87,6 +94,9 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
     uint32_t imitated = lower->module->options.target->imitated;
     if (imitated > 0)
         bytes_format(&source, "#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ %u0\n", imitated);
+    bool is_early = hands_over_early(lower, shape);
+    if (is_early)
+        bytes_append_text(&source, "#define HANDS_OVER_EARLY 1\n");
     write_source(template, constants, &source);
     if (source.failed)
         lower_fail(lower, MOEC_NO_MEMORY, "out of host memory");
@@ -107,7 +117,7 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
     launch->traffic = shape->traffic;
     launch->use = shape->use;
     launch->most_keys = shape->most_keys;
-    launch->hands_over_early = shape->hands_over_early;
+    launch->hands_over_early = is_early;
     if (lower->module->options.target->dependent_launch)
         launch->dependency = PLAN_OVERLAPS_PREVIOUS;
 }

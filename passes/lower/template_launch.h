@@ -13,7 +13,6 @@ typedef struct {
     uint32_t most_blocks; /* Of a persistent kernel, whose grid then follows from the device. */
     plan_use use;
     uint32_t most_keys;
-    bool hands_over_early; /* As in module_launch. */
 } launch_shape;
 
 /* NULL when there is none. */

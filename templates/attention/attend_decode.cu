@@ -332,7 +332,6 @@ struct Block {
 KERNEL(attend_decode, THREADS, (REGISTER_SHARE < THREADS, HEAD_SIZE <= 64 ? 512 / THREADS : 1 >),
        sizeof(Shared))
 {
-    let_next_launch_start();
     if (static_cast<int>(blockIdx.z) >= arguments.data.step->sequence_count) {
         wait_for_inputs(arguments.clock);
         return;
@@ -355,6 +354,7 @@ KERNEL(attend_decode, THREADS, (REGISTER_SHARE < THREADS, HEAD_SIZE <= 64 ? 512 
     int cache_place = rows_of(arguments.data.step)[block.row].cache_place[CACHE_KIND];
 
     wait_for_inputs(arguments.clock);
+    let_next_launch_start();
     if (FINISHES_HEADS)
         block.finish_heads(parts, cache_place);
     else if (STAGES_QUERIES)

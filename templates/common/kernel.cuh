@@ -26,13 +26,26 @@
  * from overlapping. */
 #define EARLY EARLY_IF(true)
 
+/* The compiler sets this where the next launch should start even before this one has its inputs
+ * (passes/cuda/handover.c). */
+#ifndef HANDS_OVER_EARLY
+#define HANDS_OVER_EARLY 0
+#endif
+
 /* `registers` caps a thread's. The compiler reads kernel_needs back out of the cubin. The suffix
  * keeps a name such as `norm` from meeting the C function. */
 #define KERNEL(name, threads, registers, shared_bytes)                                             \
     extern "C" {                                                                                   \
     __device__ u32 kernel_needs[2] = {threads, shared_bytes};                                      \
     }                                                                                              \
-    extern "C" __global__ void __maxnreg__(registers) name##_kernel(Arguments arguments)
+    DEVICE void name##_body(const Arguments &arguments);                                           \
+    extern "C" __global__ void __maxnreg__(registers) name##_kernel(Arguments arguments)           \
+    {                                                                                              \
+        if (HANDS_OVER_EARLY)                                                                      \
+            let_next_launch_start();                                                               \
+        name##_body(arguments);                                                                    \
+    }                                                                                              \
+    DEVICE void name##_body(const Arguments &arguments)
 
 /* The most registers that let BLOCKS blocks share a multiprocessor. Each of its four schedulers has
  * 512 for a lane, and gives them out in eights. */
@@ -116,10 +129,8 @@ DEVICE void record_time(u64 *clock)
 
 /* The wait of programmatic dependent launch (PDL). Before it, a kernel may read the step, whatever
  * no kernel writes, such as weights and page tables, and the arguments that are marked EARLY.
- *
- * Most kernels get here before they let the next one start. One that reads little may do so first,
- * so that the next one's weights arrive while it waits. Its launch must then say
- * `hands_over_early`, since the next one also overlaps the one before it. */
+ * A kernel's own code must get here before it lets the next one start, so that the compiler knows
+ * which launches can still be running. */
 DEVICE void wait_for_inputs(u64 *clock)
 {
     wait_for_previous_launch();

@@ -139,6 +139,13 @@ struct Epilogue {
         return gated_unit(gate, up, output.alpha, output.limit, output.up_offset);
     }
 
+    /* What a RESIDUAL epilogue stores as the start of the norm, before rounding. */
+    DEVICE RowPair weighted(RowPair y) const
+    {
+        return {(residual.upper + y.upper) * norm_weight.upper,
+                (residual.lower + y.lower) * norm_weight.lower};
+    }
+
     DEVICE void write_residual(const NormOutput &norm, RowPair y) const
     {
         RowPair x = {residual.upper + y.upper, residual.lower + y.lower};
@@ -148,8 +155,8 @@ struct Epilogue {
         u64 at = row_start() + column();
         norm.residual[at] = x.upper;
         norm.residual[at + HALF] = x.lower;
-        norm.weighted[at] = round_to_bf16(x.upper * norm_weight.upper);
-        norm.weighted[at + HALF] = round_to_bf16(x.lower * norm_weight.lower);
+        norm.weighted[at] = round_to_bf16(weighted(y).upper);
+        norm.weighted[at + HALF] = round_to_bf16(weighted(y).lower);
         if (lane_index() < 4)
             norm.squares[at / SQUARES_GROUP] = squares;
     }

@@ -36,7 +36,6 @@ CONSTANT(WARPGROUPS, 0); /* Set to use wgmma in place of mma.sync. */
 CONSTANT(BLOCKS, 2);     /* This many blocks should fit on one multiprocessor. */
 CONSTANT(READ_ONCE, 0);  /* Set if no other block is expected to read the same weights. */
 CONSTANT(SPLITS, 1);
-CONSTANT(PACE, 0); /* Unless it is 0, it is as in weight_stream.cuh. */
 /* Each row of x and of y is so many parts, and block z takes part z by matrix z. */
 CONSTANT(PARTS, 1);
 
@@ -195,18 +194,6 @@ struct Block {
         }
     }
 
-    DEVICE void request_first_weights() const
-    {
-#pragma unroll
-        for (int round = 0; round < AHEAD; round++) {
-            if (PACE > 0 && round >= PACE)
-                wait_for_copies<(PACE > 0 ? PACE - 1 : 0)>();
-            request_weights(round, round);
-            if (PACE > 0)
-                commit_copies();
-        }
-    }
-
     /* The places of absent tokens keep whatever was there, and their accumulators are dropped. */
     DEVICE void request_input(int stage, int round) const
     {
@@ -265,6 +252,9 @@ struct Block {
             settle(sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4]);
 #pragma unroll 1
         for (int round = 0, stage = 0, vacant = AHEAD; round < rounds; round++) {
+            /* Experts come in many waves, whose last leaves room for the next kernel's weights. */
+            if (round == (GROUPED ? 0 : max(0, rounds - STAGES)))
+                let_next_launch_start();
             wait_for_copies<AHEAD - 1>();
             if (WARPGROUPS)
                 publish_to_warpgroups();
@@ -370,12 +360,13 @@ KERNEL(gemm, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
         wait_for_inputs(arguments.clock);
         return;
     }
-    block.request_first_weights();
+#pragma unroll
+    for (int round = 0; round < AHEAD; round++)
+        block.request_weights(round, round);
     block.request_terms();
     block.find_rows();
 
     wait_for_inputs(arguments.clock);
-    let_next_launch_start();
 #pragma unroll
     for (int round = 0; round < AHEAD; round++) {
         block.request_input(round, round);

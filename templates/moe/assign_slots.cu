@@ -18,7 +18,7 @@ constexpr u64 NO_SLOT = ~0ULL;
 struct Arguments {
     u64 *clock;
     const step_header *step;
-    const float *logits;
+    RouterData router;
     RoutingTerms terms;
     u32 *counters; /* One for each expert, then one for the blocks. */
     expert_cache *cache;
@@ -46,7 +46,7 @@ DEVICE void mark_choices(const Arguments &arguments)
     int first = static_cast<int>(blockIdx.x) * ASSIGN_TOKENS;
     int end = min(first + ASSIGN_TOKENS, arguments.step->row_count);
     for (int token = first + warp_index(); token < end; token += WARPS) {
-        ExpertRanking ranking(arguments.logits, arguments.terms, token);
+        ExpertRanking ranking(arguments.router, arguments.terms, token);
         for (int k = 0; k < CHOSEN; k++) {
             int expert = local_expert(ranking.next(), arguments.first_expert);
             if (lane_index() == 0 && !is_elsewhere(expert))

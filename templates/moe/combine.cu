@@ -72,8 +72,8 @@ KERNEL(combine, ROW_THREADS, 64, ROUNDED ? ROW_THREADS * sizeof(FourFloats) : 0)
     int row = static_cast<int>(blockIdx.x);
     int column = (static_cast<int>(blockIdx.y) * ROW_THREADS + thread_index()) * THREAD_COLUMNS;
     bool live = row < arguments.step->row_count;
-    let_next_launch_start();
     wait_for_inputs(arguments.clock);
+    let_next_launch_start();
     if (!live)
         return;
     FourFloats x = {};

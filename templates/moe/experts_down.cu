@@ -19,8 +19,7 @@ struct Arguments {
     const step_header *step;
     const u8 *weights;
     const u64 *expert_addresses;
-    EARLY const float *logits;
-    EARLY const float *shared_gates;
+    EARLY RouterData router;
     RoutingTerms terms;
     const bf16 *activations;
     EpilogueData output;
@@ -48,8 +47,8 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
         return;
     }
     Choice choice = is_shared(k)
-                        ? shared_choice(arguments.shared_gates, token, k)
-                        : ExpertRanking(arguments.logits, arguments.terms, token).choose(k);
+                        ? shared_choice(TokenResults(arguments.router, token), k)
+                        : ExpertRanking(arguments.router, arguments.terms, token).choose(k);
     if constexpr (WEIGHS_INPUT)
         choice.weight = 1;
     int expert = local_expert(choice.expert, arguments.first_expert);

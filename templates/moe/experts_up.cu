@@ -1,7 +1,7 @@
 /* Routing, and the gate and up projections of the chosen experts, for a few tokens.
  *
  * Computes  h[t,k] = glu(Wgate[e] x[t], Wup[e] x[t]), where e is token t's k-th expert.
- * Layout    W in strips [EXPERTS, STRIPS]; logits f32 [rows, EXPERTS];
+ * Layout    W in strips [EXPERTS, STRIPS]; logits as in router_results.cuh;
  *           h bf16 [rows * TOP_K, WIDTH].
  *           The grid is (token, k, ROW_WARPS strips). Every warp repeats the routing, which is
  *           quicker than waiting for a kernel that does it once.
@@ -24,7 +24,7 @@ struct Arguments {
     const step_header *step;
     const u8 *weights;
     const u64 *expert_addresses;
-    const float *logits;
+    RouterData router;
     RoutingTerms terms;
     MatrixInput input;
     EpilogueData output;
@@ -50,7 +50,7 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     wait_for_inputs(arguments.clock);
     if (!live)
         return;
-    ExpertRanking ranking(arguments.logits, arguments.terms, token);
+    ExpertRanking ranking(arguments.router, arguments.terms, token);
     request_row<THREADS>(shared.input, arguments.input.rows, token);
     commit_copies();
     InverseRms<Weights::WIDTH, WARP> norm;

@@ -3,10 +3,10 @@
  * Computes  weights[pair]; for each expert the list of its pairs; tiles of at most TILE_TOKENS of
  *           them. The order within a list varies from run to run, and no result depends on it.
  *           A pair whose expert is on another rank joins no list, and has the weight -infinity.
- * Layout    logits f32 [rows, EXPERTS]; pairs i32 [LOCAL_EXPERTS, capacity]; tiles [tile_count].
- *           A warp takes a token, and the last block to finish writes the tiles.
- * Bound by  Latency: a load, two atomics and a load, one after another. With ONE_BLOCK the counters
- *           are in shared memory, which leaves only the first load. */
+ * Layout    Logits as in router_results.cuh; pairs i32 [LOCAL_EXPERTS, capacity]; tiles
+ * [tile_count]. A warp takes a token, and the last block to finish writes the tiles. Bound by
+ * Latency: a load, two atomics and a load, one after another. With ONE_BLOCK the counters are in
+ * shared memory, which leaves only the first load. */
 #include "templates/matmul/expert_tile.cuh"
 #include "templates/moe/top_k.cuh"
 
@@ -18,8 +18,7 @@ constexpr int THREADS = ROUTE_WARPS * WARP;
 struct Arguments {
     u64 *clock;
     const step_header *step;
-    const float *logits;
-    const float *shared_gates;
+    RouterData router;
     RoutingTerms terms;
     float *weights;
     int *pairs;
@@ -46,13 +45,14 @@ DEVICE u32 *counters_of(const Arguments &arguments)
 DEVICE void route_token(const Arguments &arguments, int token)
 {
     int k = lane_index();
-    Choice choice = ExpertRanking(arguments.logits, arguments.terms, token).choose(k);
+    ExpertRanking ranking(arguments.router, arguments.terms, token);
+    Choice choice = ranking.choose(k);
     if (k >= TOP_K)
         return;
     int pair = token * TOP_K + k;
     if (is_shared(k)) {
         arguments.pairs[shared_expert(k) * arguments.capacity + token] = pair;
-        arguments.weights[pair] = shared_choice(arguments.shared_gates, token, k).weight;
+        arguments.weights[pair] = shared_choice(ranking.results, k).weight;
         return;
     }
     int expert = local_expert(choice.expert, arguments.first_expert);

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "templates/common/activation.cuh"
+#include "templates/moe/router_results.cuh"
 
 CONSTANT(EXPERTS, 128);
 CONSTANT(TOP_K, 4);
 /* So many of a token's TOP_K are shared experts. They come last, and so do their weights. */
 CONSTANT(SHARED, 0);
+CONSTANT(SUMMED_WIDTH, 2880); /* See router_results.cuh. */
 CONSTANT(LOGIT_PITCH, 128);
 CONSTANT(SHARED_GATE_PITCH, 0); /* With 0, the shared experts have a weight of 1. */
 CONSTANT(LOCAL_EXPERTS, 128);   /* Those whose weights are here; other ranks have the rest. */
@@ -59,10 +61,13 @@ DEVICE int shared_expert(int k)
     return EXPERTS + k - CHOSEN;
 }
 
-DEVICE Choice shared_choice(const float *gates, int token, int k)
+using TokenResults = RouterResults<SUMMED_WIDTH>;
+
+DEVICE Choice shared_choice(const TokenResults &results, int k)
 {
-    return {shared_expert(k),
-            SHARED_GATE_PITCH > 0 ? sigmoid(gates[token * SHARED_GATE_PITCH]) : 1};
+    if constexpr (SHARED_GATE_PITCH == 0)
+        return {shared_expert(k), 1};
+    return {shared_expert(k), sigmoid(results.at(results.data.shared_gate, SHARED_GATE_PITCH, 0))};
 }
 
 /* The bits that a number below `count` can have set. */
@@ -80,7 +85,7 @@ struct ExpertRanking {
     static constexpr int LANE_EXPERTS = (EXPERTS + WARP - 1) / WARP;
     static constexpr u32 EXPERT_BITS = bits_below(EXPERTS);
     static constexpr u32 TAKEN = 0;
-    const float *logits;
+    TokenResults results;
     const RoutingTerms &terms;
     u32 keys[LANE_EXPERTS];
     float logit; /* Of the expert that next() gave last, unless BY_RULE. */
@@ -88,13 +93,13 @@ struct ExpertRanking {
     float highest_logit = 0;
     float inverse_total = 1;
 
-    DEVICE ExpertRanking(const float *all_logits, const RoutingTerms &own_terms, int token)
-        : logits(all_logits + token * LOGIT_PITCH), terms(own_terms)
+    DEVICE ExpertRanking(const RouterData &router, const RoutingTerms &own_terms, int token)
+        : results(router, token), terms(own_terms)
     {
         float values[LANE_EXPERTS];
 #pragma unroll
         for (int i = 0; i < LANE_EXPERTS; i++)
-            values[i] = lane_expert(i) < EXPERTS ? logits[lane_expert(i)] : negative_infinity();
+            values[i] = lane_expert(i) < EXPERTS ? logit_of(lane_expert(i)) : negative_infinity();
         if constexpr (BY_RULE)
             turn_into_scores(values);
 #pragma unroll
@@ -102,6 +107,11 @@ struct ExpertRanking {
             keys[i] = lane_expert(i) < EXPERTS ? key_of(values[i], lane_expert(i)) : TAKEN;
         if constexpr (BY_RULE && GROUPS > 0)
             keep_best_groups();
+    }
+
+    DEVICE float logit_of(int expert) const
+    {
+        return results.at(results.data.logits, LOGIT_PITCH, expert);
     }
 
     static DEVICE int lane_expert(int index)
@@ -224,7 +234,7 @@ struct ExpertRanking {
             int found = next();
             expert = i == lane_index() ? found : expert;
         }
-        float score = lane_index() < CHOSEN ? score_of(logits[expert]) : 0;
+        float score = lane_index() < CHOSEN ? score_of(logit_of(expert)) : 0;
         float weight = NORMALISED ? score / (sum_lanes<1, WARP>(score) + LEAST_TOTAL) : score;
         weight *= terms.scale * (terms.expert_scales ? terms.expert_scales[expert] : 1);
         return {shuffle(expert, k), shuffle(weight, k)};

@@ -339,7 +339,6 @@ struct Block {
 
 KERNEL(recur_decode, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
 {
-    let_next_launch_start();
     const step_header *step = arguments.data.step;
     if (static_cast<int>(blockIdx.y) >= step->sequence_count ||
         (CHAINS && rows_of(step)[blockIdx.y].chain_row > 1)) {
@@ -353,6 +352,7 @@ KERNEL(recur_decode, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
     float weight = is_gated && !SPANS_HEADS ? *weights_at(arguments.gating, block.column) : 0;
 
     wait_for_inputs(arguments.clock);
+    let_next_launch_start();
     block.fetch_inputs();
     block.prefetch_later_state();
     float gate = block.fetch_gate(0);

@@ -93,6 +93,7 @@ enum {
     LONG_SPLIT_RUNS = 8,
     MOST_EXPERT_ROW_WARPS = 6,
     TALL_BF16_WARPS = 16,
+    LEAST_EARLY_CODE_BYTES = 6 << 20, /* See handover.c. */
 
     /* The rings of all blocks on a multiprocessor take these percentages of its shared memory. The
      * rest is for the next kernel, which PDL starts beside this one. */
@@ -119,7 +120,7 @@ enum {
  */
 enum {
     RESIDENT_INT8_RING_PERCENT = 55,
-    MOST_RESIDENT_INT8_STAGES = 6,
+    MOST_RESIDENT_INT8_STAGES = 8,
     CROWDED_INT8_REGISTERS = 56, /* With more than two blocks on a multiprocessor. */
 };
 

@@ -191,9 +191,6 @@ static gemm_constants dense_candidate(const matrix_shape *shape, gemm_constants 
     if (gemm.stage_tiles == gemm.k_warps && !is_crowded)
         gemm = lengthen_stages(shape, gemm, is_one_wave);
     gemm.splits = MOEC_MIN(gemm.splits, gemm.tiles / gemm.stage_tiles);
-    /* The blocks of a later wave have their inputs at once, and must not hold back. */
-    int tiles = dense_blocks(shape, &gemm) * block_strips(&gemm) * gemm.stage_tiles;
-    gemm.pace = is_one_wave ? pace_of(shape, tiles, gemm.stages) : 0;
     return gemm;
 }
 
@@ -312,7 +309,7 @@ static gemm_constants vary_expert_gemm(gemm_constants gemm, int variant)
 }
 
 /* A block takes all of an expert's tokens where it can, so that the weights are read once. The
- * three cases are a few tokens, which wait for DRAM and want many blocks with long stages; more
+ * main cases are a few tokens, which wait for DRAM and want many blocks with long stages; more
  * tokens with wgmma; and more tokens with mma.sync. */
 gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool has_few_rows)
 {
@@ -338,6 +335,11 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool
          */
         gemm.row_warps = has_few_rows && !warpgroups ? 2 : 4;
         gemm.blocks = 16 / gemm.row_warps;
+    } else if (warpgroups && shape->format == FORMAT_MXFP4 && gemm.warp_groups == 6) {
+        /* A block reads as many bytes of tokens as of eight strips, so it takes twice as many. */
+        gemm.row_warps = 8;
+        gemm.warp_strips = 2;
+        gemm.stages = 6;
     } else if (warpgroups) {
         gemm.row_warps = 8;
         /* Three tiles of 8-bit codes would leave no room for the second block. */

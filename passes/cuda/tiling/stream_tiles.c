@@ -2,6 +2,8 @@
  *
  * There is no cost model here. A matrix's size and format decide what is wished for, and size_rings
  * makes that fit. fitted.h has the measured constants. */
+#include <math.h>
+
 #include "passes/cuda/tiling/fitted.h"
 #include "passes/cuda/tiling/tiles.h"
 
@@ -74,6 +76,19 @@ static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish
     return stream;
 }
 
+/* Without dependent launch there is no other kernel to make way for. */
+static int pace_of(const matrix_shape *shape, stream_wish wish, weight_stream_constants stream)
+{
+    const moec_target *target = shape->target;
+    if (!target->dependent_launch)
+        return stream.stages;
+    double microseconds = shape->follows_weights ? SHARING_MICROSECONDS : YIELDING_MICROSECONDS;
+    double stage_bytes = (double)wish.blocks * wish.block_strips * stream.k_warps *
+                         stream.run_tiles * TILE_BYTES(shape->format);
+    long stages = lround(microseconds * target->gigabytes_per_second * 1e3 / stage_bytes);
+    return clamp((int)stages, 1, stream.stages);
+}
+
 static stream_wish vary(stream_wish wish, int variant)
 {
     if (variant == MORE_K_WARPS)
@@ -98,8 +113,7 @@ static stream_tiling tile_as_wished(const matrix_shape *shape, stream_wish wish)
 {
     wish = vary(wish, shape->variant);
     stream_tiling tiling = {size_rings(shape, wish), wish.block_strips};
-    int tiles = wish.blocks * wish.block_strips * tiling.stream.k_warps * tiling.stream.run_tiles;
-    tiling.stream.pace = pace_of(shape, tiles, tiling.stream.stages);
+    tiling.stream.pace = pace_of(shape, wish, tiling.stream);
     return tiling;
 }
 

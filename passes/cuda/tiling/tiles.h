@@ -80,9 +80,6 @@ typedef struct {
     int row_warps;
 } stream_tiling;
 
-/* Gives the constant PACE for a ring of `stages`. One stage of all blocks has `stage_tiles`. */
-int pace_of(const matrix_shape *shape, int stage_tiles, int stages);
-
 stream_tiling tile_matvec(const matrix_shape *shape);
 stream_tiling tile_experts_up(const matrix_shape *shape, int top_k);
 stream_tiling tile_experts_down(const matrix_shape *shape, int top_k);

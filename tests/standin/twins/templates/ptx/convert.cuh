@@ -89,13 +89,13 @@ TWIN u32 twin_round_to_f16(float value)
                : twin_nearest_code(fabsf(value), twin_f16, 0x7bffU) | float_bits(value) >> 31 << 15;
 }
 
-TWIN f16_pair pack_f16(float first, float second)
+TWIN u32 pack_f16(float first, float second)
 {
     return twin_round_to_f16(first) | twin_round_to_f16(second) << 16;
 }
 
 template <bool HIGH>
-TWIN f16_pair unpack_e4m3(u32 codes)
+TWIN u32 unpack_e4m3(u32 codes)
 {
     codes >>= HIGH ? 16 : 0;
     return pack_f16(twin_e4m3(codes % 256), twin_e4m3(codes / 256 % 256));

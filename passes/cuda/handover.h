@@ -1,0 +1,16 @@
+/* Which launches let the next one start before they have their own inputs.
+ *
+ * Between two dense matrices of a decode step lie kernels that mostly wait for latency. If those
+ * hand over at once, the second matrix starts to arrive as soon as the first leaves it room, and
+ * DRAM stays busy. assign_memory.c keeps that from breaking any EARLY read. */
+#ifndef MOEC_CUDA_HANDOVER_H
+#define MOEC_CUDA_HANDOVER_H
+
+#include "passes/lower/lowering.h"
+
+/* Whether matvec.cu, gemm.cu or gemm_persistent.cu multiplies for it. */
+bool cuda_is_dense(const ir_op *op);
+
+bool cuda_hands_over_early(const lowering *lower, const ir_op *op);
+
+#endif
