@@ -49,9 +49,9 @@ DECODE_RUNS = {
     "glm-4.7-flash": [USUAL, "--input 32768 --output 256"],
     "deepseek-r1 --layers 5": [USUAL],
     # This has the latent attention of one rank of --tp 8.
-    "deepseek-r1,num_attention_heads=16 --layers 2": ["--input 4096 --output 512 --concurrency 64"],
+    "deepseek-r1,num_attention_heads=16 --layers 2": ["--input 4096 --output 64 --concurrency 64"],
     "deepseek-v3.2 --layers 4": [
-        f"--input {tokens} --output 2048 --concurrency 16" for tokens in (4096, 65536)
+        f"--input {tokens} --output 512 --concurrency 16" for tokens in (4096, 65536)
     ],
     "kimi-k2.5 --layers 2": [USUAL],
     "minimax-m2.7 --layers 3": [USUAL],
@@ -59,7 +59,7 @@ DECODE_RUNS = {
 }
 PREFILL_RUNS = {
     "gpt-oss-120b": [
-        "--input 1024 --output 2 --requests 8",
+        USUAL,
         "--input 8192 --output 2 --requests 4",
         "--input 16000 --output 64 --turns 2",
         "--input 131000 --output 2",

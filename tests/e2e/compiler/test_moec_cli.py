@@ -291,9 +291,8 @@ def bytes_written(process, folder):
     return 0
 
 
-@pytest.mark.parametrize(
-    "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_writing_leaves_only_the_older_plan(shop, stop):
     if shutil.disk_usage(shop.root).free < 3 << 30:
         pytest.skip("needs 3 GiB of free disk")

@@ -40,11 +40,8 @@ def test_the_toy_renders_every_prompt_to_the_right_ids(backend, toy, cases, comp
         assert json.loads(result.stdout) == case["prompt_ids"]
 
 
-@pytest.mark.parametrize(
-    "precision",
-    [(), pytest.param(("--quantise", "dense=8,experts=8"), marks=pytest.mark.slow)],
-    ids=["own", "8"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", [(), ("--quantise", "dense=8,experts=8")], ids=["own", "8"])
 def test_the_toy_gives_every_reply_exactly_in_one_batch(
     backend, precision, toy, cases, toy_tokenizer, compile_plan
 ):

@@ -16,6 +16,8 @@ pytestmark = [pytest.mark.backends("sim_80", "gpu"), pytest.mark.slow]
 
 # The kernels' own tests look for races, and these would take twice as long.
 UNCHECKED = {"MOEC_STANDIN_RACES": "0"}
+# Between them, these have every kind of exchange.
+USUALLY_SIMULATED = ("tp2+pp2", "dp2+ep")
 
 
 def unchecked(plan, sweep):
@@ -23,6 +25,7 @@ def unchecked(plan, sweep):
 
 
 @pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.simulated_in_sweep(unless=lambda split: split in USUALLY_SIMULATED)
 def test_the_toy_meets_the_logit_rule(backend, split, toy, compile_plan, sweep):
     reference = load_file(toy / "reference.safetensors")
     count, prefill = (8, 7) if backend.simulated else (560, 530)
@@ -32,6 +35,7 @@ def test_the_toy_meets_the_logit_rule(backend, split, toy, compile_plan, sweep):
 
 
 @pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.simulated_in_sweep(unless=lambda split: split in USUALLY_SIMULATED)
 def test_the_toy_gives_its_exact_replies(backend, split, toy, compile_plan):
     cases = list(map(json.loads, (toy / "cases.jsonl").read_text(encoding="utf-8").splitlines()))
     if backend.simulated:
@@ -58,7 +62,9 @@ def check_model(backend, checkpoint, plan, label):
 
 @pytest.mark.parametrize("split", SPLITS | RARER_SPLITS)
 @pytest.mark.parametrize("name", ["awq_for_ranks", "fp8_for_ranks"])
-@pytest.mark.simulated_in_sweep(unless=lambda split: split in SPLITS)
+@pytest.mark.simulated_in_sweep(
+    unless=lambda name, split: split in (SPLITS if name == "awq_for_ranks" else USUALLY_SIMULATED)
+)
 def test_a_quantised_model_meets_the_logit_rule(
     backend, name, split, small_checkpoint, compile_plan, sweep
 ):
