@@ -8,6 +8,12 @@
 #include "passes/lower/inputs.h"
 #include "templates/common/modes.h"
 
+bool cuda_is_dense(const ir_op *op)
+{
+    return op->code == IR_LINEAR || op->code == IR_LINEARS || op->code == IR_LINEAR_GLU ||
+           op->code == IR_QKV || op->code == IR_QKV_PRODUCTS || op->code == IR_GROUP_LINEAR;
+}
+
 typedef struct {
     const char *role;
     const stored_weight *weight;

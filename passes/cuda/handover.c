@@ -1,13 +1,8 @@
 #include "passes/cuda/handover.h"
 
+#include "passes/cuda/parts.h"
 #include "passes/cuda/tiling/fitted.h"
 #include "passes/cuda/tiling/strips.h"
-
-bool cuda_is_dense(const ir_op *op)
-{
-    return op->code == IR_LINEAR || op->code == IR_LINEARS || op->code == IR_LINEAR_GLU ||
-           op->code == IR_QKV || op->code == IR_QKV_PRODUCTS || op->code == IR_GROUP_LINEAR;
-}
 
 /* Its kernel is small, and reads nothing early that another launch writes. */
 static bool is_light(const ir_op *op)

@@ -8,9 +8,6 @@
 
 #include "passes/lower/lowering.h"
 
-/* Whether matvec.cu, gemm.cu or gemm_persistent.cu multiplies for it. */
-bool cuda_is_dense(const ir_op *op);
-
 bool cuda_hands_over_early(const lowering *lower, const ir_op *op);
 
 #endif

@@ -12,6 +12,8 @@ op_lowering cuda_lower_ngrams;
 /* dense.c: every operation that is one dense product, and several side by side. */
 op_lowering cuda_lower_dense;
 op_lowering cuda_lower_group_linear;
+/* Whether it is such a product within a layer, and so not the head's. */
+bool cuda_is_dense(const ir_op *op);
 
 /* sketch.c: in the place of the head's product, which `exact` would compute whole. */
 void cuda_lower_sketched(lowering *lower, const ir_op *op, matvec_constants exact,

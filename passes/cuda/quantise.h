@@ -10,7 +10,7 @@ typedef struct {
     int columns;
     int token_rows;       /* Of the result. */
     operand pair_weights; /* If any, the input has one row for a token, which each multiplies. */
-    bool is_older;        /* The input, than the previous launch. */
+    bool is_older;        /* The input is several launches old, so it is read early. */
 } quantisation;
 
 /* Whether a dense operation's input is quantised in this program. */

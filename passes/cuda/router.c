@@ -1,6 +1,7 @@
 #include "passes/cuda/router.h"
 
-#include "passes/cuda/handover.h"
+#include "passes/cuda/parts.h"
+#include "passes/cuda/tiling/fitted.h"
 #include "passes/cuda/tiling/tiles.h"
 #include "passes/cuda/values.h"
 #include "templates/common/modes.h"
@@ -10,6 +11,8 @@ enum {
     MOST_SUMMED_STRIPS = 20,
     /* A warp of the matvec has registers for so many of the router's operands. */
     MOST_WARP_OPERANDS = 4,
+    /* Beside the sums of so many K warps, that takes more than the usual registers. */
+    CROWDING_K_WARPS = 12,
 };
 
 static int strips_of(const ir_op *router)
@@ -65,6 +68,19 @@ static void clear_next_sums(lowering *lower, const ir_op *op, matvec_constants *
         lower_temporary(lower, "router_sums", (uint64_t)constants->cleared_sums * sizeof(uint64_t));
 }
 
+/* Gives the registers that a thread needs for the router too, or 0 if there are not enough. */
+static int registers_with_router(const matvec_constants *constants, const ir_op *router)
+{
+    weight_stream_constants stream = constants->weight_stream;
+    int rounds = parts_of(strips_of(router), constants->row_warps * stream.k_warps);
+    if (rounds * constants->row_warps > MOST_WARP_OPERANDS)
+        return 0;
+    if (stream.k_warps < CROWDING_K_WARPS)
+        return stream.registers;
+    bool can_have_more = constants->row_warps == 1 && stream.k_warps <= 20;
+    return can_have_more ? MOEC_MAX(stream.registers, MANY_K_WARPS_REGISTERS) : 0;
+}
+
 void cuda_add_router_work(lowering *lower, const ir_op *op, matvec_constants *constants,
                           matvec_arguments *arguments, plan_traffic *traffic)
 {
@@ -73,11 +89,11 @@ void cuda_add_router_work(lowering *lower, const ir_op *op, matvec_constants *co
     if (!router)
         return;
     placed_value *results = &lower->values[router->outputs[0]];
-    int rounds =
-        parts_of(strips_of(router), constants->row_warps * constants->weight_stream.k_warps);
-    if (results->sums.kind == OPERAND_NONE || rounds * constants->row_warps > MOST_WARP_OPERANDS)
+    int registers = registers_with_router(constants, router);
+    if (results->sums.kind == OPERAND_NONE || registers == 0)
         return;
     results->is_summed = true;
+    constants->weight_stream.registers = registers;
     constants->router_strips = strips_of(router);
     arguments->router = (router_sums){lower_weight(router->stored_matrices[0]), results->sums};
     traffic->weight_bytes += needed_bytes(router->stored_matrices[0]);

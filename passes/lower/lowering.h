@@ -33,7 +33,7 @@ typedef struct {
     override_list overrides;
     tuning_site site; /* These two are the current operation's. */
     int tile_variant;
-    bool hands_over_early; /* The current operation's launches do, but for those of experts. */
+    bool hands_over_early; /* The current operation's small launches do. */
     moec_status status;
     moec_error *err;
     module_launch discarded; /* Stands in for launches after a failure. */

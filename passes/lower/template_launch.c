@@ -78,7 +78,8 @@ static void fill_arguments(module_launch *launch, const kernel_template *templat
     }
 }
 
-/* A program's first launch must wait first, since another program's may be running before it. */
+/* A program's first launch must wait first, since another program's may be running before it. So
+ * must one that streams experts, because the next reads their routing early. */
 static bool hands_over_early(const lowering *lower, const launch_shape *shape)
 {
     return lower->hands_over_early && lower->program->launches.count > 0 &&

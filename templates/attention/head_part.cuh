@@ -89,7 +89,7 @@ struct HeadPart {
         return pair + (run % 2 == 0 ? TURNED_PAIRS : PAIRS);
     }
 
-    /* The angles are older than the previous launch, so this may come before the wait. */
+    /* The angles are marked EARLY, so this may come before the wait. */
     DEVICE void start(const HeadsData &data, int own_row, int own_head)
     {
         *this = {own_row, own_head};

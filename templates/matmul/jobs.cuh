@@ -151,7 +151,7 @@ DEVICE JobPlace place_expert_job(const JobData &data, int index)
 }
 
 /* Keeps DRAM busy from when this multiprocessor has finished the previous launch until the last one
- * has. It runs before the PDL wait, so the tiles must be older than that launch. */
+ * has. It runs before the PDL wait, so the tiles are marked EARLY. */
 DEVICE void prefetch_first_job(const JobData &data)
 {
     JobPlace place = place_expert_job(data, static_cast<int>(blockIdx.x));

@@ -3,10 +3,11 @@
  * Computes  weights[pair]; for each expert the list of its pairs; tiles of at most TILE_TOKENS of
  *           them. The order within a list varies from run to run, and no result depends on it.
  *           A pair whose expert is on another rank joins no list, and has the weight -infinity.
- * Layout    Logits as in router_results.cuh; pairs i32 [LOCAL_EXPERTS, capacity]; tiles
- * [tile_count]. A warp takes a token, and the last block to finish writes the tiles. Bound by
- * Latency: a load, two atomics and a load, one after another. With ONE_BLOCK the counters are in
- * shared memory, which leaves only the first load. */
+ * Layout    Logits as in router_results.cuh; pairs i32 [LOCAL_EXPERTS, capacity];
+ *           tiles [tile_count].
+ *           A warp takes a token, and the last block to finish writes the tiles.
+ * Bound by  Latency: a load, two atomics and a load, one after another. With ONE_BLOCK the counters
+ *           are in shared memory, which leaves only the first load. */
 #include "templates/matmul/expert_tile.cuh"
 #include "templates/moe/top_k.cuh"
 

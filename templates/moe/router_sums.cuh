@@ -11,7 +11,8 @@
 #include "templates/ptx/copy.cuh"
 #include "templates/weights/strip.cuh"
 
-/* A sum is its logit times the input's RMS. This leaves a range of 8e9, in steps of 1e-9. */
+/* A sum is its logit times the input's RMS. It has steps of 1e-9, and wraps around beyond 8e9,
+ * which is far above any model's. */
 constexpr float SUM_UNIT = 0x1p-30F;
 
 DEVICE u64 to_fixed_point(float value)

@@ -14,7 +14,7 @@ CONSTANT(TILES, 32);
 CONSTANT(NORMED, 1);
 CONSTANT(TOKEN_ROWS, 1); /* The result has this many rows for each token. */
 CONSTANT(WEIGHED_PAIRS, 0);
-/* Set if x is older than the previous launch, so that it may be read before the PDL wait. */
+/* Set to read x before the PDL wait, which suits an x that was written several launches ago. */
 CONSTANT(READS_EARLY, 0);
 
 constexpr int WIDTH = TILES * TILE_COLUMNS;

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import torch
 
-NEAR_TIE = 0.05  # Of the spread of an indexer's scores. One row's may be too few to show it.
+NEAR_TIE = 0.05  # Of the spread of a row's scores.
+FEW_SCORES = 8  # A row with fewer cannot show its spread, and gets that of a typical row.
 SUSPECT_ERROR = 0.012
 # An exchange helps, or fits, if it leaves at most these parts of the error.
 HELPS = 0.99
@@ -47,16 +48,28 @@ class Forcing(torch.overrides.TorchFunctionMode):
         return function(changed.reshape(own.shape), count, **(kwargs or {}))
 
 
-def seen_scores(scores):
-    return scores[scores.isfinite() & (scores > torch.finfo(scores.dtype).min)]
+def is_seen(scores):
+    return scores.isfinite() & (scores > torch.finfo(scores.dtype).min)
 
 
-def near_ties(scores, count, near):
+def typical_spread(lists):
+    """The standard deviation of all scores from their own row's mean."""
+    squares = freedom = 0
+    for scores in {id(scores): scores for scores, *_ in lists.values()}.values():
+        seen = scores.where(is_seen(scores), torch.nan)
+        squares += (seen - seen.nanmean(-1, keepdim=True)).square().nansum().item()
+        freedom += (is_seen(scores).sum(-1) - 1).clamp(min=0).sum().item()
+    return (squares / max(freedom, 1)) ** 0.5
+
+
+def near_ties(scores, count, usual_spread):
     """Lists in which a block or two have taken the place of others that score about the same."""
     ranked, blocks = scores.sort(descending=True, stable=True)
     seen = int((ranked > torch.finfo(ranked.dtype).min).sum())
     if seen <= count:
         return
+    own = scores[is_seen(scores)]
+    near = NEAR_TIE * (own.std(correction=0).item() if len(own) >= FEW_SCORES else usual_spread)
     # Of thousands of keys dozens flip, and the one that shows may be any of them.
     pairs = {*itertools.product(range(max(count - 3, 0), count), range(count, count + 3))}
     pairs |= {(kept, count) for kept in range(count)}
@@ -78,6 +91,7 @@ class Choices:
         self.forced = {}  # Blocks, by indexer, position and head.
         self.lists = {}  # Of the latest run, by indexer.
         self.spreads = {}
+        self.taken = []  # No exchange is taken twice, so the search ends.
 
     def replace(self, indexer, args, kwargs, _chosen):
         own = {
@@ -86,68 +100,87 @@ class Choices:
         with Forcing(indexer, own) as run:
             chosen = indexer.forward(*args, **kwargs)
         self.lists[indexer] = run.lists
-        if indexer not in self.spreads and run.lists:
-            tensors = {id(scores): scores for scores, *_ in run.lists.values()}.values()
-            self.spreads[indexer] = torch.cat(list(map(seen_scores, tensors))).std().item()
+        if indexer not in self.spreads:
+            self.spreads[indexer] = typical_spread(run.lists)
         return chosen
 
     def exchanges(self, position):
         for indexer, lists in self.lists.items():
             for (at, head), (scores, row, count) in lists.items():
                 if at == position:
-                    near = NEAR_TIE * self.spreads[indexer]
-                    for blocks in near_ties(scores[head, row], count, near):
+                    for blocks in near_ties(scores[head, row], count, self.spreads[indexer]):
                         yield (indexer, position, head), blocks
 
-    def best_exchanges(self, positions, errors_up_to):
+    def untaken_exchanges(self, position):
+        return [exchange for exchange in self.exchanges(position) if exchange not in self.taken]
+
+    def best_exchanges(self, positions, run):
         """Gives the least error of each position, and its exchange. One run tries an exchange at
         every position, since a row's error comes mostly from its own keys."""
         before = self.forced
         best = dict.fromkeys(positions, (torch.inf, None))
-        for trial in itertools.zip_longest(*[list(self.exchanges(each)) for each in positions]):
-            tried = {place[1]: (place, blocks) for place, blocks in filter(None, trial)}
-            self.forced = before | dict(tried.values())
-            errors = errors_up_to(max(tried) + 1)
-            for position, exchange in tried.items():
+        for trial in itertools.zip_longest(*[self.untaken_exchanges(each) for each in positions]):
+            exchanges = list(filter(None, trial))
+            self.forced = before | dict(exchanges)
+            errors = run()
+            for exchange in exchanges:
+                (_, position, _), _ = exchange
                 if errors[position] < best[position][0]:
                     best[position] = errors[position], exchange
         self.forced = before
         return best
 
-    def search(self, count, errors_up_to):
+    def run_with_near_ties_only(self, run):
+        """An exchange changes later scores, after which another may be no near tie any more."""
+        while True:
+            errors = run()
+            still_tied = {
+                place: blocks
+                for place, blocks in self.forced.items()
+                if any(
+                    other == place and {*tied} == {*blocks}
+                    for other, tied in self.exchanges(place[1])
+                )
+            }
+            if len(still_tied) == len(self.forced):
+                return errors
+            self.forced = still_tied
+
+    def search(self, run):
         """Only the first suspect's trials are disturbed by no other's, so it takes any exchange
         that helps. A later one takes only an exchange that fits."""
-        settled, unexplained = 0, set()
+        unexplained = set()
         while True:
-            errors = errors_up_to(count)
+            errors = self.run_with_near_ties_only(run)
             suspects = [
                 position
-                for position in range(settled, count)
-                if errors[position] > (HOPELESS_ERROR if position in unexplained else SUSPECT_ERROR)
+                for position, error in enumerate(errors.tolist())
+                if error > (HOPELESS_ERROR if position in unexplained else SUSPECT_ERROR)
             ]
             if not suspects or errors.max() <= HOPELESS_ERROR:
                 return
-            for position, (error, exchange) in self.best_exchanges(suspects, errors_up_to).items():
+            for position, (error, exchange) in self.best_exchanges(suspects, run).items():
                 is_first = position == suspects[0]
+                helps = error < HELPS * errors[position]
                 fits = error < max(SUSPECT_ERROR, FITS * errors[position])
-                if fits or (is_first and error < HELPS * errors[position]):
+                if helps and (is_first or fits):
                     self.forced.update([exchange])
+                    self.taken.append(exchange)
                 elif is_first and errors[position] > HOPELESS_ERROR:
                     return
-                elif is_first or error >= HELPS * errors[position]:
+                elif not helps:
                     unexplained.add(position)
-            settled = suspects[0]
 
 
 @contextmanager
-def following_keys(model, count, errors_up_to):
-    """`errors_up_to(n)` runs the model on the first n of `count` tokens, and gives their errors."""
+def following_keys(model, run):
+    """`run()` runs the model, and gives each position's error."""
     choices = Choices()
     hooks = [
         each.register_forward_hook(choices.replace, with_kwargs=True) for each in indexers(model)
     ]
     try:
-        choices.search(count, errors_up_to)
+        choices.search(run)
         print(f"{len(choices.forced)} near ties of the indexer went the other way")
         yield
     finally:

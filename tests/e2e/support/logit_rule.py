@@ -184,13 +184,11 @@ def reference_with_our_keys(model, tokens, logits, routing=None):
     """The reference for `logits`, which are those of the last tokens."""
     first = len(tokens) - len(logits)
 
-    def errors_up_to(end):
-        reference = reference_logits(
-            model, tokens[:end], None if routing is None else routing[:end], torch.inf
-        )
-        return torch.cat([torch.zeros(first), errors(logits[: end - first], reference[first:])])
+    def run():
+        reference = reference_logits(model, tokens, routing, torch.inf)
+        return torch.cat([torch.zeros(first), errors(logits, reference[first:])])
 
-    with following_keys(model, len(tokens), errors_up_to):
+    with following_keys(model, run):
         return reference_logits(model, tokens, routing)[first:]
 
 
