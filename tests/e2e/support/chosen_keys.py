@@ -14,7 +14,7 @@ FEW_SCORES = 8  # A row with fewer cannot show its spread, and gets that of a ty
 SUSPECT_ERROR = 0.012
 # An exchange helps, or fits, if it leaves at most these parts of the error.
 HELPS = 0.99
-FITS = 0.6
+FITS = 0.9
 HOPELESS_ERROR = 0.02  # The logit rule's limit. The search ends once that is met or cannot be.
 
 
@@ -62,26 +62,48 @@ def typical_spread(lists):
     return (squares / max(freedom, 1)) ** 0.5
 
 
-def near_ties(scores, count, usual_spread):
-    """Lists in which a block or two have taken the place of others that score about the same."""
-    ranked, blocks = scores.sort(descending=True, stable=True)
-    seen = int((ranked > torch.finfo(ranked.dtype).min).sum())
-    if seen <= count:
-        return
-    own = scores[is_seen(scores)]
-    near = NEAR_TIE * (own.std(correction=0).item() if len(own) >= FEW_SCORES else usual_spread)
-    # Of thousands of keys dozens flip, and the one that shows may be any of them.
-    pairs = {*itertools.product(range(max(count - 3, 0), count), range(count, count + 3))}
-    pairs |= {(kept, count) for kept in range(count)}
-    pairs |= {(count - 1, other) for other in range(count, seen)}
-    ranked, blocks = ranked.tolist(), blocks.tolist()
-    if ranked[count - 1] == ranked[count]:
-        yield blocks[:count]  # ReLU makes exact ties, which topk may have broken otherwise.
-    for kept, other in sorted(pairs):
-        if other < seen and ranked[kept] - ranked[other] <= near:
-            yield [*blocks[:kept], blocks[other], *blocks[kept + 1 : count]]
-    if count >= 2 and seen >= count + 2 and ranked[count - 2] - ranked[count + 1] <= near:
-        yield [*blocks[: count - 2], *blocks[count : count + 2]]
+class KeyList:
+    """One row's scores, of which it keeps `count`."""
+
+    def __init__(self, scores, count, usual_spread):
+        own = scores[is_seen(scores)]
+        self.near = NEAR_TIE * (
+            own.std(correction=0).item() if len(own) >= FEW_SCORES else usual_spread
+        )
+        self.count = count
+        self.scores = scores.tolist()
+        seen = int((scores > torch.finfo(scores.dtype).min).sum())
+        self.ranked = scores.argsort(descending=True, stable=True)[:seen].tolist()
+
+    def split(self, blocks):
+        """Gives those and all others, each from the best down."""
+        chosen = set(blocks)
+        kept = [block for block in self.ranked if block in chosen]
+        return kept, [block for block in self.ranked if block not in chosen]
+
+    def is_near_tie(self, blocks):
+        """Whether no block that they pass over is much better than any of them."""
+        kept, others = self.split(blocks)
+        return self.scores[others[0]] - self.scores[kept[-1]] <= self.near
+
+    def near_ties(self, blocks):
+        """Lists in which a block or two have taken the place of some of these, or of the best."""
+        if len(self.ranked) <= self.count:
+            return []
+        kept, others = self.split(blocks or self.ranked[: self.count])
+        # Of thousands of keys dozens flip, and the one that shows may be any of them.
+        pairs = {*itertools.product(kept[-3:], others[:3])}
+        pairs |= {(old, others[0]) for old in kept} | {(kept[-1], new) for new in others}
+        lists = [
+            {*kept, new} - {old}
+            for old, new in sorted(pairs)
+            if self.scores[old] - self.scores[new] <= self.near
+        ]
+        if min(len(kept), len(others)) >= 2:
+            lists.append({*kept[:-2], *others[:2]})
+        if self.scores[kept[-1]] == self.scores[others[0]]:
+            lists.append(kept)  # ReLU makes exact ties, which topk may have broken otherwise.
+        return [sorted(each) for each in lists if self.is_near_tie(each)]
 
 
 class Choices:
@@ -104,15 +126,24 @@ class Choices:
             self.spreads[indexer] = typical_spread(run.lists)
         return chosen
 
-    def exchanges(self, position):
-        for indexer, lists in self.lists.items():
-            for (at, head), (scores, row, count) in lists.items():
-                if at == position:
-                    for blocks in near_ties(scores[head, row], count, self.spreads[indexer]):
-                        yield (indexer, position, head), blocks
+    def list_at(self, place):
+        indexer, position, head = place
+        scores, row, count = self.lists[indexer][position, head]
+        return KeyList(scores[head, row], count, self.spreads[indexer])
 
     def untaken_exchanges(self, position):
-        return [exchange for exchange in self.exchanges(position) if exchange not in self.taken]
+        places = [
+            (indexer, at, head)
+            for indexer, lists in self.lists.items()
+            for at, head in lists
+            if at == position
+        ]
+        return [
+            (place, blocks)
+            for place in places
+            for blocks in self.list_at(place).near_ties(self.forced.get(place))
+            if (place, blocks) not in self.taken
+        ]
 
     def best_exchanges(self, positions, run):
         """Gives the least error of each position, and its exchange. One run tries an exchange at
@@ -137,10 +168,7 @@ class Choices:
             still_tied = {
                 place: blocks
                 for place, blocks in self.forced.items()
-                if any(
-                    other == place and {*tied} == {*blocks}
-                    for other, tied in self.exchanges(place[1])
-                )
+                if self.list_at(place).is_near_tie(blocks)
             }
             if len(still_tied) == len(self.forced):
                 return errors
