@@ -1,7 +1,7 @@
 /* A router's results, and the routers that run inside the product before them.
  *
  * For a few tokens, the matvec that writes a router's input also multiplies by the router
- * (templates/moe/router_sums.cuh). The matvec before that one clears the sums. */
+ * (templates/matmul/router_sums.cuh). The matvec before that one clears the sums. */
 #ifndef MOEC_CUDA_ROUTER_H
 #define MOEC_CUDA_ROUTER_H
 

@@ -5,8 +5,8 @@
  *           A block takes ROW_WARPS strips, and K_WARPS warps split the columns of each.
  * Bound by  DRAM: the matrix is read once. */
 #include "templates/matmul/epilogue.cuh"
+#include "templates/matmul/router_sums.cuh"
 #include "templates/matmul/weight_stream.cuh"
-#include "templates/moe/router_sums.cuh"
 
 CONSTANT(TOKENS, 1);
 CONSTANT(SOURCE, SOURCE_STEP_ROWS);

@@ -1,7 +1,7 @@
 /* What a router has made of a token: its logits, and the gate of any shared expert. */
 #pragma once
 
-#include "templates/moe/router_sums.cuh"
+#include "templates/matmul/router_sums.cuh"
 
 /* The rows of one matrix of the router. */
 struct RouterRows {

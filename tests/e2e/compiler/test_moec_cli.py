@@ -504,8 +504,8 @@ def test_inspect_counts_a_steps_launches_and_names_what_stayed_unfused(shop):
     options = ("--weights", "random", "--decode-buckets", "1", "--prefill-buckets", "1")
     shop.compile(*options, target="sm_80")
     fused = shop.inspect()
-    # The embedding and the angles, six for each of two layers, the logits and two for sampling.
-    assert (fused["launches_per_decode_step"], fused["unfused"]) == (2 + 2 * 6 + 3, [])
+    # The embedding and the angles, five for each of two layers, the logits and two for sampling.
+    assert (fused["launches_per_decode_step"], fused["unfused"]) == (2 + 2 * 5 + 3, [])
     assert "   2 x matvec_qkv\n" in shop.run("inspect", shop.plan)
 
     shop.compile(*options, "--no-fuse", target="sm_80")

@@ -62,9 +62,7 @@ def check_model(backend, checkpoint, plan, label):
 
 @pytest.mark.parametrize("split", SPLITS | RARER_SPLITS)
 @pytest.mark.parametrize("name", ["awq_for_ranks", "fp8_for_ranks"])
-@pytest.mark.simulated_in_sweep(
-    unless=lambda name, split: split in (SPLITS if name == "awq_for_ranks" else USUALLY_SIMULATED)
-)
+@pytest.mark.simulated_in_sweep(unless=lambda split: split in USUALLY_SIMULATED)
 def test_a_quantised_model_meets_the_logit_rule(
     backend, name, split, small_checkpoint, compile_plan, sweep
 ):
