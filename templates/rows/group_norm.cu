@@ -4,7 +4,7 @@
  * Layout    See row_operation.cuh, which also says what bounds it. */
 #include "templates/rows/head_norms.cuh"
 
-ROW_KERNEL(group_norm, sizeof(RunSums))
+ROW_KERNEL(group_norm, sizeof(BlockSum))
 {
     norm_heads<true>(arguments);
 }

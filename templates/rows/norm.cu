@@ -15,11 +15,7 @@ struct Arguments {
     float epsilon;
 };
 
-struct Shared {
-    float squares[ROW_THREADS / WARP];
-};
-
-ROW_KERNEL(norm, sizeof(Shared))
+ROW_KERNEL(norm, sizeof(BlockSum))
 {
     Row row(arguments);
     if (!row.is_live)
@@ -27,21 +23,10 @@ ROW_KERNEL(norm, sizeof(Shared))
     InputRow x = row.input<0>(arguments.x);
     float own = 0;
     constexpr int LOADS = 24; /* They are in flight together. */
-    for (int first = thread_index(); first < row.width; first += LOADS * ROW_THREADS) {
-        float values[LOADS];
-#pragma unroll
-        for (int i = 0; i < LOADS; i++)
-            values[i] = first + i * ROW_THREADS < row.width ? x[first + i * ROW_THREADS] : 0;
-#pragma unroll
-        for (float value : values)
-            own += value * value;
-    }
-    Shared &shared = shared_as<Shared>();
-    shared.squares[warp_index()] = sum_lanes<1, WARP>(own);
-    sync_block();
-    float total = 0;
-    for (float part : shared.squares)
-        total += part;
+    visit_columns<LOADS>(
+        thread_index(), row.width, ROW_THREADS, [&](int column) { return x[column]; },
+        [&](int, float value) { own += value * value; });
+    float total = shared_as<BlockSum>().of(own);
     float scale = rsqrtf(total / static_cast<float>(row.width) + arguments.epsilon);
     row.write([&](int column) { return arguments.weight[column] * (x[column] * scale); });
 }

@@ -26,6 +26,39 @@ DEVICE int pitch_of(int width, bool is_unpadded)
     return is_unpadded ? width : (width + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
 }
 
+/* Calls use(column, value_at(column)) for every `stride`-th column from `first` up to before `end`.
+ * No load may pass a store, so BATCH values are worked out before any of them is used. */
+template <int BATCH, class Value, class Use>
+DEVICE void visit_columns(int first, int end, int stride, Value value_at, Use use)
+{
+    for (; first < end; first += BATCH * stride) {
+        float values[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            values[i] = first + i * stride < end ? value_at(first + i * stride) : 0;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            if (first + i * stride < end)
+                use(first + i * stride, values[i]);
+    }
+}
+
+/* The shared memory of a kernel that sums over its block. */
+struct BlockSum {
+    float of_warp[ROW_THREADS / WARP];
+
+    /* The whole block must call it, and must meet at a barrier before it does so again. */
+    DEVICE float of(float own)
+    {
+        of_warp[warp_index()] = sum_lanes<1, WARP>(own);
+        sync_block();
+        float total = 0;
+        for (float part : of_warp)
+            total += part;
+        return total;
+    }
+};
+
 /* One row of the input in place SLOT among the kernel's inputs. */
 template <int SLOT>
 struct InputRow {
@@ -95,20 +128,9 @@ struct Row {
     {
         if (!is_live)
             return;
-        int stride = static_cast<int>(gridDim.y) * ROW_THREADS;
-        /* No load may pass a store, so several values are worked out before any is stored. */
-        constexpr int BATCH = 4;
-        for (int first = static_cast<int>(blockIdx.y) * ROW_THREADS + thread_index(); first < width;
-             first += BATCH * stride) {
-            float values[BATCH];
-#pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                values[i] = first + i * stride < width ? value_at(first + i * stride) : 0;
-#pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                if (first + i * stride < width)
-                    store(first + i * stride, values[i]);
-        }
+        visit_columns<4>(static_cast<int>(blockIdx.y) * ROW_THREADS + thread_index(), width,
+                         static_cast<int>(gridDim.y) * ROW_THREADS, value_at,
+                         [&](int column, float value) { store(column, value); });
         store_padding();
     }
 };

@@ -7,10 +7,6 @@
 constexpr int RUN_LOADS = 8; /* So many of a thread's loads are in flight together. */
 constexpr int LONGEST_WARP_RUN = 512;
 
-struct RunSums {
-    float of_warp[ROW_THREADS / WARP];
-};
-
 /* The threads that work on one run. */
 struct RunTeam {
     int size;
@@ -22,16 +18,7 @@ struct RunTeam {
     template <class Value, class Use>
     DEVICE void visit(Value value_at, Use use) const
     {
-        for (int first = member; first < size; first += RUN_LOADS * threads) {
-            float values[RUN_LOADS];
-#pragma unroll
-            for (int i = 0; i < RUN_LOADS; i++)
-                values[i] = first + i * threads < size ? value_at(first + i * threads) : 0;
-#pragma unroll
-            for (int i = 0; i < RUN_LOADS; i++)
-                if (first + i * threads < size)
-                    use(first + i * threads, values[i]);
-        }
+        visit_columns<RUN_LOADS>(member, size, threads, value_at, use);
     }
 
     template <class Term>
@@ -39,22 +26,16 @@ struct RunTeam {
     {
         float total = 0;
         visit(term, [&](int, float value) { total += value; });
-        total = sum_lanes<1, WARP>(total);
         if (!is_block)
-            return total;
-        RunSums &sums = shared_as<RunSums>();
-        sums.of_warp[warp_index()] = total;
-        sync_block();
-        total = 0;
-        for (float part : sums.of_warp)
-            total += part;
+            return sum_lanes<1, WARP>(total);
+        total = shared_as<BlockSum>().of(total);
         sync_block();
         return total;
     }
 };
 
 /* For each run that starts at a column `first`, sums term(first, i) over its columns, and stores
- * result(first, i, the sum). The kernel's shared memory must be a RunSums. */
+ * result(first, i, the sum). The kernel's shared memory must be a BlockSum. */
 template <class Term, class Result>
 DEVICE void write_runs(const Row &row, int size, Term term, Result result)
 {

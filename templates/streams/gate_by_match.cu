@@ -23,7 +23,7 @@ DEVICE float gate_of(float match, int size)
     return sigmoid(match > 0 ? root : match < 0 ? -root : 0);
 }
 
-ROW_KERNEL(gate_by_match, sizeof(RunSums))
+ROW_KERNEL(gate_by_match, sizeof(BlockSum))
 {
     Row row(arguments);
     int size = row.width / arguments.count;
