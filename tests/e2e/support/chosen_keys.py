@@ -7,6 +7,7 @@ of the last keys kept for a nearly tied one is tried, and the one that fits is t
 import itertools
 from contextlib import contextmanager
 
+import numpy
 import torch
 
 NEAR_TIE = 0.05  # Of the spread of a row's scores.
@@ -66,44 +67,50 @@ class KeyList:
     """One row's scores, of which it keeps `count`."""
 
     def __init__(self, scores, count, usual_spread):
+        scores = scores.cpu()
         own = scores[is_seen(scores)]
         self.near = NEAR_TIE * (
             own.std(correction=0).item() if len(own) >= FEW_SCORES else usual_spread
         )
         self.count = count
-        self.scores = scores.tolist()
+        self.scores = scores.double().numpy()
         seen = int((scores > torch.finfo(scores.dtype).min).sum())
-        self.ranked = scores.argsort(descending=True, stable=True)[:seen].tolist()
+        self.ranked = scores.argsort(descending=True, stable=True)[:seen].numpy()
 
     def split(self, blocks):
         """Gives those and all others, each from the best down."""
-        chosen = set(blocks)
-        kept = [block for block in self.ranked if block in chosen]
-        return kept, [block for block in self.ranked if block not in chosen]
+        is_chosen = numpy.isin(self.ranked, blocks, kind="table")
+        return self.ranked[is_chosen], self.ranked[~is_chosen]
 
-    def is_near_tie(self, blocks):
-        """Whether no block that they pass over is much better than any of them."""
+    def gap(self, blocks):
+        """How much better the best block that they pass over is than the worst of them."""
         kept, others = self.split(blocks)
-        return self.scores[others[0]] - self.scores[kept[-1]] <= self.near
+        return self.scores[others[0]].item() - self.scores[kept[-1]].item()
 
     def near_ties(self, blocks):
-        """Lists in which a block or two have taken the place of some of these, or of the best."""
+        """Lists in which a block or two have taken the place of some of these, or of the best.
+        Each comes after its gap, as a part of the widest that is a near tie."""
         if len(self.ranked) <= self.count:
             return []
-        kept, others = self.split(blocks or self.ranked[: self.count])
+        kept, others = map(numpy.ndarray.tolist, self.split(blocks or self.ranked[: self.count]))
+        scores = self.scores.tolist()
         # Of thousands of keys dozens flip, and the one that shows may be any of them.
         pairs = {*itertools.product(kept[-3:], others[:3])}
         pairs |= {(old, others[0]) for old in kept} | {(kept[-1], new) for new in others}
         lists = [
-            {*kept, new} - {old}
+            [*{*kept, new} - {old}]
             for old, new in sorted(pairs)
-            if self.scores[old] - self.scores[new] <= self.near
+            if scores[old] - scores[new] <= self.near
         ]
         if min(len(kept), len(others)) >= 2:
-            lists.append({*kept[:-2], *others[:2]})
-        if self.scores[kept[-1]] == self.scores[others[0]]:
+            lists.append(kept[:-2] + others[:2])
+        if scores[kept[-1]] == scores[others[0]]:
             lists.append(kept)  # ReLU makes exact ties, which topk may have broken otherwise.
-        return [sorted(each) for each in lists if self.is_near_tie(each)]
+        gaps = [(self.gap(each), sorted(each)) for each in lists]
+        return [(gap / (self.near or 1), each) for gap, each in gaps if gap <= self.near]
+
+    def is_near_tie(self, blocks):
+        return self.gap(blocks) <= self.near
 
 
 class Choices:
@@ -132,22 +139,25 @@ class Choices:
         return KeyList(scores[head, row], count, self.spreads[indexer])
 
     def untaken_exchanges(self, position):
+        """The closest ties come first."""
         places = [
             (indexer, at, head)
             for indexer, lists in self.lists.items()
             for at, head in lists
             if at == position
         ]
-        return [
-            (place, blocks)
+        ties = [
+            (gap, (place, blocks))
             for place in places
-            for blocks in self.list_at(place).near_ties(self.forced.get(place))
+            for gap, blocks in self.list_at(place).near_ties(self.forced.get(place))
             if (place, blocks) not in self.taken
         ]
+        return [exchange for _, exchange in sorted(ties, key=lambda tie: tie[0])]
 
-    def best_exchanges(self, positions, run):
+    def best_exchanges(self, positions, urgent, run):
         """Gives the least error of each position, and its exchange. One run tries an exchange at
-        every position, since a row's error comes mostly from its own keys."""
+        every position, since a row's error comes mostly from its own keys. The trials end once the
+        `urgent` positions are explained."""
         before = self.forced
         best = dict.fromkeys(positions, (torch.inf, None))
         for trial in itertools.zip_longest(*[self.untaken_exchanges(each) for each in positions]):
@@ -158,6 +168,8 @@ class Choices:
                 (_, position, _), _ = exchange
                 if errors[position] < best[position][0]:
                     best[position] = errors[position], exchange
+            if all(best[position][0] < SUSPECT_ERROR for position in urgent):
+                break
         self.forced = before
         return best
 
@@ -187,7 +199,8 @@ class Choices:
             ]
             if not suspects or errors.max() <= HOPELESS_ERROR:
                 return
-            for position, (error, exchange) in self.best_exchanges(suspects, run).items():
+            urgent = [suspects[0], *(errors > HOPELESS_ERROR).nonzero().flatten().tolist()]
+            for position, (error, exchange) in self.best_exchanges(suspects, urgent, run).items():
                 is_first = position == suspects[0]
                 helps = error < HELPS * errors[position]
                 fits = error < max(SUSPECT_ERROR, FITS * errors[position])
