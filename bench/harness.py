@@ -25,6 +25,8 @@ GPT_OSS: dict[str, Any] = {
         "rope_type": "yarn",
         "rope_theta": 150000,
         "factor": 32,
+        "beta_fast": 32,
+        "beta_slow": 1,
         "original_max_position_embeddings": 4096,
         "truncate": False,
     },
