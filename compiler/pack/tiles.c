@@ -194,6 +194,8 @@ static void pack_int4_scales(plain_strip *strip, int row, int tile_blocks, uint3
         out[word + block % tile_blocks] |= encode_int4_scale(strip, row, block * count, count)
                                            << (row / HALF_STRIP * 16);
     }
+    strip->factor_and_bias[row][0] *=
+        ldexpf(1, row < HALF_STRIP ? STRIP_INT4_UPPER_LOSS : STRIP_INT4_LOWER_LOSS);
 }
 
 /* The eight rows of a half lie in one block, and its first speaks for them. */

@@ -117,9 +117,7 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
          * registers. */
         if (quantises && op->matrices[2]->columns <= 2 * TILE_COLUMNS)
             shape.variant = MOEC_MAX(shape.variant, 1);
-        product.persistent = tile_expert_persistent(&shape);
-        product.persistent.jobs.read_once =
-            quantises && shape.tokens <= persistent_job_tokens(&product.persistent);
+        product.persistent = tile_expert_persistent(&shape, quantises);
         product.persistent.jobs.early_blocks = quantises && !is_up ? EARLY_BLOCKS : 0;
         cuda_override(lower, &gemm_persistent_template, product.role, &product.persistent);
         product.tile_tokens = persistent_job_tokens(&product.persistent);
@@ -154,11 +152,13 @@ static grouping plan_grouping(lowering *lower, const ir_op *op, product_kind kin
 static void lower_route(lowering *lower, const ir_op *op, const grouping *groups)
 {
     int experts = ir_stored_experts(op);
+    route_constants constants = {cuda_top_k(lower, op), groups->up.tile_tokens,
+                                 lower->rows <= ROUTE_WARPS, groups->up.tile_tokens};
+    if (groups->kind == PRODUCTS_PERSISTENT && groups->up.input.format == INPUT_16_BITS)
+        constants.tile_grain = groups->up.persistent.jobs.width_grain * GROUP_TOKENS;
     cuda_fetch_experts(lower, op);
     launch_route(
-        lower, (launch_shape){.grid = {divide_up((uint64_t)lower->rows, ROUTE_WARPS)}},
-        (route_constants){cuda_top_k(lower, op), groups->up.tile_tokens,
-                          lower->rows <= ROUTE_WARPS},
+        lower, (launch_shape){.grid = {divide_up((uint64_t)lower->rows, ROUTE_WARPS)}}, constants,
         (route_arguments){
             .step = lower->step,
             .router = cuda_router_data(lower, op),

@@ -202,21 +202,43 @@ static void launch_dense_gemm(lowering *lower, const dense_product *product,
     launch_gemm(lower, shape, constants, gemm_arguments_of(product));
 }
 
-static void lower_in_splits(lowering *lower, const dense_product *product, gemm_constants constants)
-{
-    int width = product->output.constants.width;
-    uint64_t rows = (uint64_t)lower->rows * (uint64_t)constants.splits;
-    operand results = lower_temporary(lower, "splits", rows * (uint64_t)width * sizeof(float));
-    dense_product splits = *product;
-    splits.output = (product_epilogue){{EPILOGUE_FLOATS, width}, {.floats = results}};
-    launch_dense_gemm(lower, &splits, constants);
-    cuda_launch_combine(lower, "splits", (combine_constants){.top_k = constants.splits}, results,
-                        (operand){0}, &product->output);
-}
-
 static bool may_split(const dense_product *product)
 {
     return product->may_split && product->quantised.format == INPUT_16_BITS;
+}
+
+/* Says whether combine.cu can write what the product would, even if it ends no branch. */
+static bool has_addable_results(const dense_product *product)
+{
+    epilogue_constants output = product->output.constants;
+    bool is_plain = output.kind == EPILOGUE_FLOATS && product->source == SOURCE_STEP_ROWS &&
+                    product->parts == 1 && output.width == padded_width(output.width);
+    return may_split(product) || (is_plain && product->quantised.format == INPUT_16_BITS);
+}
+
+/* Gives the product that writes each split's results to a row of its own. */
+static dense_product in_splits(lowering *lower, const dense_product *product, int splits)
+{
+    int width = product->output.constants.width;
+    uint64_t rows = (uint64_t)lower->rows * (uint64_t)splits;
+    dense_product split = *product;
+    if (splits > 1 && !has_addable_results(product))
+        lower_fail(lower, MOEC_BAD_ARGUMENT,
+                   "gemm_%s cannot be split: that takes a 16-bit input and a result that is summed",
+                   product->role);
+    if (splits > 1)
+        split.output = (product_epilogue){
+            {EPILOGUE_FLOATS, width},
+            {.floats = lower_temporary(lower, "splits", rows * (uint64_t)width * sizeof(float))}};
+    return split;
+}
+
+static void add_up_splits(lowering *lower, const dense_product *product, const dense_product *split,
+                          int splits)
+{
+    if (splits > 1)
+        cuda_launch_combine(lower, "splits", (combine_constants){.top_k = splits},
+                            split->output.arguments.floats, (operand){0}, &product->output);
 }
 
 static void lower_as_gemm(lowering *lower, const dense_product *product, const matrix_shape *shape)
@@ -226,14 +248,9 @@ static void lower_as_gemm(lowering *lower, const dense_product *product, const m
     constants.normed = product->input.squares.kind != OPERAND_NONE;
     constants.quantised = product->quantised.format != INPUT_16_BITS;
     cuda_override(lower, &gemm_template, product->role, &constants);
-    if (constants.splits > 1 && !may_split(product))
-        lower_fail(lower, MOEC_BAD_ARGUMENT,
-                   "gemm_%s cannot be split: that takes a 16-bit input and a result that is summed",
-                   product->role);
-    if (constants.splits > 1)
-        lower_in_splits(lower, product, constants);
-    else
-        launch_dense_gemm(lower, product, constants);
+    dense_product split = in_splits(lower, product, constants.splits);
+    launch_dense_gemm(lower, &split, constants);
+    add_up_splits(lower, product, &split, constants.splits);
 }
 
 static bool has_whole_strips(const dense_product *product)
@@ -244,15 +261,18 @@ static bool has_whole_strips(const dense_product *product)
 static void lower_as_persistent(lowering *lower, const dense_product *product,
                                 const matrix_shape *shape)
 {
-    gemm_persistent_constants constants = tile_dense_persistent(shape);
-    constants.epilogue = product->output.constants;
+    gemm_persistent_constants constants = tile_dense_persistent(
+        shape, product->quantised.format != INPUT_16_BITS, has_addable_results(product));
     constants.jobs.source = product->source;
     constants.jobs.normed = product->input.squares.kind != OPERAND_NONE;
     constants.jobs.quantised = cuda_quantise_mode(product->quantised.format);
     cuda_override(lower, &gemm_persistent_template, product->role, &constants);
-    gemm_arguments arguments = gemm_arguments_of(product);
+    dense_product split = in_splits(lower, product, constants.jobs.splits);
+    constants.epilogue = split.output.constants;
+    gemm_arguments arguments = gemm_arguments_of(&split);
     cuda_launch_persistent(lower, shape_of(product, 0, 0), constants, &arguments,
                            parts_of(shape->tokens, persistent_job_tokens(&constants)));
+    add_up_splits(lower, product, &split, constants.jobs.splits);
 }
 
 static void quantise_input(lowering *lower, dense_product *product)
@@ -269,6 +289,8 @@ static void quantise_input(lowering *lower, dense_product *product)
 static bool takes_persistent(const dense_product *product, const matrix_shape *shape, bool varies)
 {
     bool is_preferred = prefers_persistent(shape) && !(may_split(product) && prefers_splits(shape));
+    if (product->quantised.format == INPUT_16_BITS && prefers_narrow_persistent(shape))
+        is_preferred = true;
     bool is_possible =
         has_whole_strips(product) && suits_persistent(shape) && shape->tokens > MATVEC_MAX_TOKENS;
     return is_possible && is_preferred != varies;

@@ -14,6 +14,16 @@ static operand lower_row_scales(lowering *lower, operand step, matrix_input inpu
     return scales;
 }
 
+/* Between each two blocks, either may leave a job's accumulators (see cut_jobs.cuh). */
+static void add_room_for_cuts(lowering *lower, const gemm_persistent_constants *gemm,
+                              uint64_t blocks, job_data *data)
+{
+    uint64_t strips = blocks * (uint64_t)persistent_job_strips(gemm);
+    uint64_t floats = 2 * strips * STRIP_ROWS * (uint64_t)persistent_job_tokens(gemm);
+    data->pieces = lower_temporary(lower, "pieces", floats * sizeof(float));
+    data->counters = lower_counters(lower, strips / 2);
+}
+
 void cuda_launch_persistent(lowering *lower, launch_shape shape,
                             gemm_persistent_constants constants, const gemm_arguments *arguments,
                             int token_tiles)
@@ -32,9 +42,15 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
         .given_scale = arguments->given_scale,
         .pair_weights = arguments->pair_weights,
     };
+    shape.most_blocks = (uint32_t)persistent_jobs(&constants, token_tiles);
+    if (arguments->tiles.kind != OPERAND_NONE)
+        data.counters = lower_counters(lower, 2);
+    if (constants.jobs.cuts_jobs) {
+        shape.most_blocks = MOEC_MIN(shape.most_blocks, (uint32_t)target->multiprocessors);
+        add_room_for_cuts(lower, &constants, shape.most_blocks, &data);
+    }
     if (constants.jobs.normed)
         data.scales = lower_row_scales(lower, arguments->step, arguments->input, &constants.jobs);
-    shape.most_blocks = (uint32_t)(token_tiles * persistent_strip_blocks(constants.jobs.strips));
     shape.grid[1] = 1;
     launch_gemm_persistent(lower, shape, constants,
                            (gemm_persistent_arguments){data, arguments->output});

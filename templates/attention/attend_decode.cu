@@ -332,16 +332,16 @@ struct Block {
 KERNEL(attend_decode, THREADS, (REGISTER_SHARE < THREADS, HEAD_SIZE <= 64 ? 512 / THREADS : 1 >),
        sizeof(Shared))
 {
+    /* Blocks without work make room at once, unless none is left to wait for the last launch. */
     if (static_cast<int>(blockIdx.z) >= arguments.data.step->sequence_count) {
-        wait_for_inputs(arguments.clock);
+        if (blockIdx.z == 0)
+            wait_for_inputs(arguments.clock);
         return;
     }
     Shared &shared = shared_as<Shared>();
     Block block = {arguments, shared};
-    if (block.split >= block.splits) {
-        wait_for_inputs(arguments.clock);
+    if (block.split >= block.splits)
         return;
-    }
     if (thread_index() < block.head_count)
         shared.sinks[thread_index()] =
             sink_score(arguments.data, block.first_head + thread_index());

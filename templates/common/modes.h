@@ -18,7 +18,7 @@ enum {
     EPILOGUE_CLAMPED_GLU,
     EPILOGUE_RESIDUAL,
     EPILOGUE_SUM,
-    EPILOGUE_ROUNDED, /* See fp8_epilogue.cuh. */
+    EPILOGUE_ROUNDED, /* See narrow_epilogue.cuh. */
     EPILOGUE_GELU,
     EPILOGUE_SQUARED_RELU,
 };
@@ -55,6 +55,7 @@ enum {
     SCAN_SLICE_BYTES = 32,   /* What sample_scan.cu leaves for each slice. */
     SCAN_VALUES = 64,        /* The columns of a state that a block of recur_scan.cu takes. */
     GATE_WARP_COLUMNS = 512, /* A warp of recur_gate.cu takes norms until it has so many columns. */
+    LONG_JOB_TILES = 24, /* A job of gemm_persistent.cu with so many hides describing the next. */
     EXPERT_TILE_BYTES = 16,
     PACKED_HEADER_BYTES = 16, /* See packed_rows.cuh. */
 };

@@ -1,15 +1,20 @@
 /* What gemm.cu computes, for many tokens on Hopper: persistent and warp-specialised.
  *
- * Computes  y[t] = W x[t] * scales[t] + bias, then what wide_epilogue.cuh makes of it.
- * Layout    W in strips [experts, STRIPS]; x bf16 [rows, TILES * 64]. See jobs.cuh and
- *           job_stages.cuh. Each warp of the two computing warpgroups takes two of a job's strips
- *           and all its tokens, with the weights in registers. fp8_jobs.cuh and fp8_epilogue.cuh
- *           have what differs when x is QUANTISED.
+ * Computes  y[t] = W x[t] * scales[t] + bias, then what wide_epilogue.cuh or narrow_epilogue.cuh
+ * makes of it. Layout    W in strips [experts, STRIPS]; x bf16 [rows, TILES * 64]. See jobs.cuh and
+ *           job_stages.cuh. Each warp of the computing warpgroups takes two of a job's strips
+ *           and all its tokens, with the weights in registers. fp8_jobs.cuh has
+ *           what differs when x is QUANTISED.
  * Bound by  The tensor cores, which are idle while a job is written, and by L2, which every job
- *           reads its operands from. */
-#include "templates/matmul/fp8_epilogue.cuh"
+ *           reads its operands from. With 4-bit codes and up to 64 tokens, by dequantising. */
+#include "templates/matmul/cut_jobs.cuh"
 #include "templates/matmul/job_stages.cuh"
+#include "templates/matmul/narrow_epilogue.cuh"
 
+/* So many steps of 16 columns are dequantised and multiplied together. */
+CONSTANT(BATCH_STEPS, 1);
+
+static_assert(BATCH_STEPS == 1 || BATCH_STEPS == 2, "a tile has at least two batches");
 constexpr int WARP_STRIPS = WIDE_STRIPS;
 constexpr int INPUT_WARPS = GROUP_THREADS / WARP;
 
@@ -30,10 +35,16 @@ struct Arguments {
     EpilogueData output;
 };
 
+/* A warp's results pass through this on their way out. */
+union Outgoing {
+    GroupSums sums;
+    GrainActivations activations;
+};
+
 struct Shared {
     Stages stages;
     Jobs jobs;
-    GroupSums outputs[NARROW_OUTPUT ? 1 : Block::COMPUTING_WARPS];
+    Outgoing outputs[NARROW_OUTPUT ? 1 : Block::COMPUTING_WARPS];
     Barrier activations_put;
 };
 
@@ -41,51 +52,64 @@ struct Shared {
 struct Multiplier {
     const Arguments &arguments;
     Cursor<Stages> stages;
-    GroupSums &outgoing;
+    Outgoing &outgoing;
     int own_strip; /* This counts from the job's first strip. */
 
-    /* Each step is dequantised while the one before it is multiplied. */
+    /* Each batch is dequantised while the one before it is multiplied. */
+    template <int GROUPS>
+    DEVICE void multiply_batch(const Tile<FORMAT> (&tiles)[WARP_STRIPS], const InputGroup *input,
+                               int first_step, Sums<GROUPS> &sums, bool is_first_tile)
+    {
+        Words a[BATCH_STEPS * WARP_STRIPS];
+        warpgroup_wait<1>();
+#pragma unroll
+        for (int i = 0; i < BATCH_STEPS * WARP_STRIPS; i++)
+            a[i] = tiles[i % WARP_STRIPS].operand(first_step + i / WARP_STRIPS);
+#pragma unroll
+        for (int i = 0; i < 4 * BATCH_STEPS * WARP_STRIPS; i++)
+            settle(a[i / 4].word[i % 4]);
+        warpgroup_begin();
+#pragma unroll
+        for (int i = 0; i < BATCH_STEPS * WARP_STRIPS; i++) {
+            int step = first_step + i / WARP_STRIPS;
+            if (is_first_tile && step == 0)
+                warpgroup_multiply<GROUPS>(sums[i % WARP_STRIPS], a[i], input, step);
+            else
+                warpgroup_multiply_add<GROUPS>(sums[i % WARP_STRIPS], a[i], input, step);
+        }
+        warpgroup_commit();
+    }
+
+    /* A stage's first tiles are loaded while two batches of the stage before it are unfinished.
+     * Both have finished by the time that its own second batch has started. */
     template <bool IS_FIRST, int GROUPS>
-    DEVICE void multiply_tile(Sums<GROUPS> &sums)
+    DEVICE void multiply_stage(Sums<GROUPS> &sums)
     {
         Stage &stage = stages.wait_until_filled();
         publish_to_warpgroups();
-        Tile<FORMAT> tiles[WARP_STRIPS];
 #pragma unroll
-        for (int strip = 0; strip < WARP_STRIPS; strip++)
-            tiles[strip].load(stage.run(own_strip + strip), 0);
-#pragma unroll
-        for (int step = 0; step < 4; step++) {
-            Words a[WARP_STRIPS];
+        for (int index = 0; index < STAGE_TILES; index++) {
+            Tile<FORMAT> tiles[WARP_STRIPS];
 #pragma unroll
             for (int strip = 0; strip < WARP_STRIPS; strip++)
-                a[strip] = tiles[strip].operand(step);
+                tiles[strip].load(stage.run(own_strip + strip), index);
 #pragma unroll
-            for (int i = 0; i < 4 * WARP_STRIPS; i++)
-                settle(a[i / 4].word[i % 4]);
-            warpgroup_begin();
-#pragma unroll
-            for (int strip = 0; strip < WARP_STRIPS; strip++) {
-                if (IS_FIRST && step == 0)
-                    warpgroup_multiply<GROUPS>(sums[strip], a[strip], stage.input, step);
-                else
-                    warpgroup_multiply_add<GROUPS>(sums[strip], a[strip], stage.input, step);
+            for (int step = 0; step < 4; step += BATCH_STEPS) {
+                multiply_batch(tiles, stage.input[index], step, sums, IS_FIRST && index == 0);
+                if (!IS_FIRST && index == 0 && step == BATCH_STEPS)
+                    arrive(stages.previous_emptied());
             }
-            warpgroup_commit();
-            warpgroup_wait<1>();
-            if (!IS_FIRST && step == 0)
-                arrive(stages.previous_emptied());
         }
         stages.advance();
     }
 
     template <int GROUPS>
-    DEVICE void multiply(Sums<GROUPS> &sums)
+    DEVICE void multiply(Sums<GROUPS> &sums, int rounds)
     {
-        multiply_tile<true>(sums);
+        multiply_stage<true>(sums);
 #pragma unroll 1
-        for (int tile = 1; tile < TILES; tile++)
-            multiply_tile<false>(sums);
+        for (int round = 1; round < rounds; round++)
+            multiply_stage<false>(sums);
         warpgroup_wait<0>();
         arrive(stages.previous_emptied());
     }
@@ -110,14 +134,14 @@ struct Multiplier {
             publish_to_warpgroups();
 #pragma unroll
             for (int strip = 0; strip < WARP_STRIPS; strip++)
-                stage.fp8().multiply<GROUPS>(own_strip + strip, stage.input, part, sums[strip]);
+                stage.fp8().multiply<GROUPS>(own_strip + strip, stage.input[0], part, sums[strip]);
             arrive(stages.emptied());
         }
         clear_groups<GROUPS, JOB_GROUPS>(sums);
     }
 
     /* Quantises the results in a stage that the fetching warps leave empty for this purpose. */
-    DEVICE void requantise(const JobResults &results)
+    DEVICE void requantise(const JobResults<> &results)
     {
         static_assert(!REQUANTISES || sizeof(JobActivations) <= sizeof(Stage), "they fit");
         auto &activations = reinterpret_cast<JobActivations &>(stages.wait_until_filled());
@@ -144,8 +168,8 @@ struct Multiplier {
 #pragma unroll
         for (int i = 0; i < 2 * WARP_STRIPS; i++) {
             const float(&four)[4] = sums[i / 2][group];
-            outgoing.put(i / 2, i % 2,
-                         terms[i / 2].scaled({four[i % 2], four[2 + i % 2]}, scales[i % 2]));
+            outgoing.sums.put(i / 2, i % 2,
+                              terms[i / 2].scaled({four[i % 2], four[2 + i % 2]}, scales[i % 2]));
         }
         sync_warp();
     }
@@ -166,7 +190,7 @@ struct Multiplier {
             if ((!GROUPED || QUANTISED) && group / GRAIN * GRAIN_TOKENS >= count)
                 break;
             put_group(job, terms, group, sums);
-            epilogue.finish(tokens, outgoing);
+            epilogue.finish(tokens, outgoing.sums);
             tokens.places += GROUP_TOKENS;
             tokens.extras += GROUP_TOKENS * TOKEN_EXTRAS;
         }
@@ -184,14 +208,15 @@ struct Multiplier {
         RowTerms terms[WARP_STRIPS];
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
-            terms[strip] =
-                job.terms(job.strip(arguments.data, own_strip + strip), own_strip + strip)
-                    .of_lane();
+            terms[strip] = job.terms[own_strip + strip].of_lane();
         WideEpilogue epilogue = {arguments.output, static_cast<u32>(job.first_strip + own_strip)};
         if constexpr (REQUANTISES != QUANTISE_NOT)
             requantise({job, count, terms, sums});
         else if constexpr (KIND == EPILOGUE_ROUNDED)
-            JobResults{job, count, terms, sums}.write_rounded(arguments.output, own_strip);
+            JobResults<GROUPS>{job, count, terms, sums}.write_rounded(arguments.output, own_strip);
+        else if constexpr (WideEpilogue::IS_GATED)
+            JobResults<GROUPS>{job, count, terms, sums}.write_activations(
+                arguments.output, own_strip, outgoing.activations);
         else
             write_from<0>(job, count, terms, epilogue, sums);
     }
@@ -200,9 +225,9 @@ struct Multiplier {
     template <int GROUPS>
     DEVICE void run(const Job &job, int count)
     {
-        if constexpr (GROUPED && !QUANTISED && GROUPS > GRAIN) {
-            if (count <= (GROUPS - GRAIN) * GROUP_TOKENS) {
-                run<GROUPS - GRAIN>(job, count);
+        if constexpr (GROUPED && !QUANTISED && GROUPS > FEWEST_GROUPS) {
+            if (count <= (GROUPS - WIDTH_GRAIN) * GROUP_TOKENS) {
+                run<GROUPS - WIDTH_GRAIN>(job, count);
                 return;
             }
         }
@@ -210,11 +235,11 @@ struct Multiplier {
         if constexpr (QUANTISED)
             multiply_fp8<GROUPS>(sums, count);
         else
-            multiply(sums);
+            multiply(sums, job.rounds());
 #pragma unroll
         for (int strip = 0; strip < WARP_STRIPS; strip++)
             settle_all(sums[strip]);
-        if (own_strip < job.strips())
+        if (own_strip < job.strips() && join_pieces(arguments.data, job, own_strip, sums))
             write(job, count, sums);
         else
             pass_stages(EXTRA_STAGES);
@@ -236,10 +261,10 @@ DEVICE void compute(const Arguments &arguments, Shared &shared, int warp)
 {
     Multiplier multiplier = {
         arguments, {shared.stages}, shared.outputs[NARROW_OUTPUT ? 0 : warp], warp * WARP_STRIPS};
-    bool misses_last = LAST_STRIPS <= JOB_STRIPS / 2 && warp >= GROUP_WARPS;
+    bool misses_last = warp / GROUP_WARPS * GROUP_WARPS * WARP_STRIPS >= LAST_STRIPS;
     for_each_job(shared.jobs, [&](const Job &job) {
         if (misses_last && shuffle(job.strips(), 0) < JOB_STRIPS)
-            multiplier.pass_stages(ROUNDS + EXTRA_STAGES);
+            multiplier.pass_stages(job.rounds() + EXTRA_STAGES);
         else
             multiplier.run<JOB_GROUPS>(job, static_cast<int>(shuffle(job.count, 0)));
     });

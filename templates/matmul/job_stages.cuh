@@ -1,4 +1,4 @@
-/* How a job's operands reach shared memory. There is a stage for each tile of columns, followed by
+/* How a job's operands reach shared memory. There is a stage for each round, followed by
  * stages with what the epilogue needs (the extras of wide_epilogue.cuh). One warp copies the
  * weights, and two copy the rest. */
 #pragma once
@@ -7,8 +7,7 @@
 
 CONSTANT(STAGES, 4);
 
-constexpr int ROUNDS = QUANTISED ? QUANTISED_BLOCKS(TILES) : TILES;
-using Run = TileRun<FORMAT, 1>;
+using Run = TileRun<FORMAT, STAGE_TILES>;
 constexpr int TOKEN_EXTRAS = WideEpilogue::extra_count(JOB_STRIPS);
 
 template <bool IS_FP8>
@@ -22,7 +21,7 @@ struct StageOperands<true> {
 };
 
 struct Stage {
-    InputGroup input[JOB_GROUPS];
+    InputGroup input[STAGE_TILES][JOB_GROUPS];
     StageOperands<QUANTISED != QUANTISE_NOT>::Type operands;
 
     DEVICE Run &run(int strip)
@@ -48,34 +47,67 @@ constexpr int STAGE_GROUPS =
 constexpr int EXTRA_STAGES =
     TOKEN_EXTRAS ? (JOB_GROUPS + STAGE_GROUPS - 1) / STAGE_GROUPS : REQUANTISES != QUANTISE_NOT;
 
-/* Bulk copies are quicker than cp.async only for long runs, such as a tile of BF16. */
+/* Bulk copies are quicker than cp.async only for long runs. */
 template <int COUNT>
-DEVICE void copy_tile(const u8 *first_strip, int tile, Stage &stage, Barrier &filled)
+DEVICE void copy_codes(const u8 *first_strip, int round, Stage &stage, Barrier &filled)
+{
+    constexpr bool IN_BULK = Run::CODE_BYTES >= 1024;
+    const u8 *source = first_strip + round * Run::CODE_BYTES;
+    if (IN_BULK)
+        expect_bytes(filled, COUNT * Run::CODE_BYTES);
+#pragma unroll
+    for (int strip = 0; strip < COUNT; strip++) {
+        const u8 *codes = source + strip * Weights::BYTES;
+        if (IN_BULK && READ_ONCE)
+            copy_bulk<Run::CODE_BYTES>(&stage.run(strip), codes, filled, read_once_policy());
+        else if (IN_BULK)
+            copy_bulk<Run::CODE_BYTES>(&stage.run(strip), codes, filled);
+#pragma unroll
+        for (int at = 0; !IN_BULK && at < Run::CODE_BYTES; at += WARP * COPY_BYTES)
+            copy_async(stage.run(strip).bytes + lane_index() * COPY_BYTES + at,
+                       codes + lane_index() * COPY_BYTES + at);
+    }
+}
+
+/* A strip's scales take only a few lanes, so one copy serves several strips. */
+template <int COUNT>
+DEVICE void copy_scales(const u8 *first_strip, int round, Stage &stage)
+{
+    constexpr int PIECES = Run::SCALE_BYTES > 0 ? Run::SCALE_BYTES / COPY_BYTES : 1;
+    constexpr int PASS_STRIPS = WARP / PIECES;
+    int own_strip = lane_index() / PIECES;
+    int offset = lane_index() % PIECES * COPY_BYTES;
+    const u8 *source = first_strip + (own_strip * Weights::BYTES + Weights::SCALES_AT + offset +
+                                      round * Run::SCALE_BYTES);
+#pragma unroll
+    for (int first = 0; first < COUNT; first += PASS_STRIPS)
+        if (own_strip < min(PASS_STRIPS, COUNT - first))
+            copy_async(stage.run(first + own_strip).bytes + Run::CODE_BYTES + offset,
+                       source + first * Weights::BYTES);
+}
+
+template <int COUNT>
+DEVICE void copy_round(const u8 *first_strip, int round, Stage &stage, Barrier &filled)
 {
     if constexpr (QUANTISED) {
-        stage.fp8().request_weights<COUNT>(first_strip, tile, filled);
-    } else if constexpr (FORMAT == FORMAT_BF16) {
-        expect_bytes(filled, COUNT * Run::CODE_BYTES);
-        const u8 *source = first_strip + tile * Run::CODE_BYTES;
-#pragma unroll 8
-        for (int strip = 0; strip < COUNT; strip++, source += Weights::BYTES)
-            copy_bulk<Run::CODE_BYTES>(&stage.run(strip), source, filled);
+        stage.fp8().request_weights<COUNT>(first_strip, round, filled);
     } else {
-        Run::Source source = Run::source<Weights>(first_strip, tile);
-#pragma unroll
-        for (int strip = 0; strip < COUNT; strip++)
-            stage.run(strip).request(source.after(strip * Weights::BYTES, 0));
+        copy_codes<COUNT>(first_strip, round, stage, filled);
+        if constexpr (Run::SCALE_BYTES > 0)
+            copy_scales<COUNT>(first_strip, round, stage);
     }
 }
 
 template <int COUNT>
-DEVICE void copy_strips(const u8 *first_strip, Cursor<Stages> &stages)
+DEVICE void copy_strips(const Job &job, const u8 *first_strip, Cursor<Stages> &stages)
 {
+    int first = job.first_round();
+    int end = first + job.rounds();
 #pragma unroll 1
-    for (int tile = 0; tile < ROUNDS + EXTRA_STAGES; tile++, stages.advance()) {
+    for (int round = first; round < end + EXTRA_STAGES; round++, stages.advance()) {
         Stage &stage = stages.wait_until_empty();
-        if (tile < ROUNDS)
-            copy_tile<COUNT>(first_strip, tile, stage, stages.filled());
+        if (round < end)
+            copy_round<COUNT>(first_strip, round, stage, stages.filled());
         arrive_after_copies(stages.filled());
     }
 }
@@ -85,9 +117,9 @@ DEVICE void copy_weights(const JobData &data, const Job &job, Cursor<Stages> &st
     const u8 *first_strip = job.strip(data, 0);
     settle(first_strip);
     if (LAST_STRIPS < JOB_STRIPS && job.strips() < JOB_STRIPS)
-        copy_strips<LAST_STRIPS>(first_strip, stages);
+        copy_strips<LAST_STRIPS>(job, first_strip, stages);
     else
-        copy_strips<JOB_STRIPS>(first_strip, stages);
+        copy_strips<JOB_STRIPS>(job, first_strip, stages);
 }
 
 /* Eight threads copy a token's row of a tile, so the two warps copy a group at a time. */
@@ -98,25 +130,32 @@ DEVICE void copy_rows(const JobData &data, const Job &job, Cursor<Stages> &stage
     u32 token = threadIdx.x / ROW_LANES % GROUP_TOKENS;
     u32 piece = threadIdx.x % ROW_LANES;
     const Words *columns = reinterpret_cast<const Words *>(data.rows) + piece +
+                           job.first_round() * STAGE_TILES * ROW_LANES +
                            (CONSECUTIVE ? job.sources[token][0].word[0] : 0);
-    int count = CONSECUTIVE ? JOB_TOKENS : job.count;
+    int count = CONSECUTIVE ? JOB_TOKENS : max(job.count, FEWEST_GROUPS * GROUP_TOKENS);
+    int rounds = job.rounds();
 #pragma unroll 1
-    for (int tile = 0; tile < ROUNDS; tile++, columns += ROW_LANES, stages.advance()) {
+    for (int round = 0; round < rounds; round++, stages.advance()) {
         Stage &stage = stages.wait_until_empty();
-        Words *first = stage.input[0].piece(token, piece);
+        Words *first = stage.input[0][0].piece(token, piece);
         if (BLOCK_SCALED)
-            stage.fp8().request_token_scales(data, job, tile);
+            stage.fp8().request_token_scales(data, job, round);
+        Words sources = {};
 #pragma unroll
-        for (int grain = 0; grain < JOB_GRAINS && grain * GRAIN_TOKENS < count; grain++) {
-            Words sources = CONSECUTIVE ? Words{} : job.sources[token][grain];
+        for (int group = 0; group < JOB_GROUPS; group++) {
+            if (group % WIDTH_GRAIN == 0 && group * GROUP_TOKENS >= count)
+                break;
+            if (!CONSECUTIVE && group % GRAIN == 0)
+                sources = job.sources[token][group / GRAIN];
+            const Words *row =
+                columns + (CONSECUTIVE ? group * GROUP_PITCH : sources.word[group % GRAIN]);
 #pragma unroll
-            for (int i = 0; i < GRAIN && grain * GRAIN + i < JOB_GROUPS; i++) {
-                int group = grain * GRAIN + i;
-                copy_async(first + group * GROUP_THREADS,
-                           columns + (CONSECUTIVE ? group * GROUP_PITCH : sources.word[i]));
-            }
+            for (int tile = 0; tile < STAGE_TILES; tile++)
+                copy_async(first + (tile * JOB_GROUPS + group) * GROUP_THREADS,
+                           row + tile * ROW_LANES);
         }
         arrive_after_copies(stages.filled());
+        columns += STAGE_TILES * ROW_LANES;
     }
 }
 

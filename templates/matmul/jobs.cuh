@@ -1,7 +1,8 @@
 /* How gemm_persistent.cu cuts up its work.
  *
- * A job is JOB_STRIPS strips times JOB_TOKENS tokens, and block b does jobs b, b + blocks and so
- * on. One warp describes each in shared memory, a few ahead of the warps that work on them. */
+ * A job is JOB_STRIPS strips times JOB_TOKENS tokens. Of a dense layer, block b does jobs b,
+ * b + blocks and so on. Experts' jobs differ in width, so a block draws its next from a counter.
+ * One warp describes each job in shared memory, ahead of the warps that work on it. */
 #pragma once
 
 #include "templates/common/roles.cuh"
@@ -17,6 +18,15 @@ CONSTANT(NORMED, 1);
 CONSTANT(TOP_K, 4);
 CONSTANT(WEIGHS_INPUT, 0); /* Set if a pair's routing weight multiplies its input. */
 CONSTANT(JOB_GROUPS, 16);  /* A group is 8 tokens. */
+CONSTANT(WARPGROUPS, 2);   /* So many compute, and each takes eight strips. */
+/* An expert's job that is not full is cut to a multiple of this many groups. */
+CONSTANT(WIDTH_GRAIN, 4);
+CONSTANT(STAGE_TILES, 1);
+/* Above 1 (split-K), a job takes one split of the columns, and writes row t * SPLITS + split. */
+CONSTANT(SPLITS, 1);
+/* Set if a dense layer's last, partly filled wave of jobs and the one before it are shared evenly
+ * (stream-K). That cuts some jobs in two, along their columns. */
+CONSTANT(CUTS_JOBS, 0);
 /* A dense layer's jobs are ordered in bands of this many tiles of tokens. A band goes through all
  * the weights before the next begins, so that its tokens stay in L2. */
 CONSTANT(BAND, 12);
@@ -24,15 +34,16 @@ CONSTANT(BAND, 12);
  * quantises the results. */
 CONSTANT(QUANTISED, QUANTISE_NOT);
 CONSTANT(REQUANTISES, QUANTISE_NOT);
-/* With FP8, set if no other job is expected to read the same weights. */
+/* Set if no other job is expected to read the same weights. */
 CONSTANT(READ_ONCE, 0);
-/* With FP8, this many blocks of columns are prefetched into L2 before the PDL wait. */
+/* For experts, this many blocks of columns are prefetched into L2 before the PDL wait. */
 CONSTANT(EARLY_BLOCKS, 0);
 
-using Block = Roles<2, 40>;
+using Block = Roles<WARPGROUPS, (WARPGROUPS > 2 ? 32 : 40)>;
 using Weights = Strip<FORMAT, TILES>;
 constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPERT_PAIRS;
-constexpr bool NARROW_OUTPUT = KIND == EPILOGUE_ROUNDED || REQUANTISES; /* See fp8_epilogue.cuh. */
+constexpr bool NARROW_OUTPUT =
+    KIND == EPILOGUE_ROUNDED || REQUANTISES; /* See narrow_epilogue.cuh. */
 /* A token has either a scale for each block of columns, or one for all of them. */
 constexpr bool BLOCK_SCALED = QUANTISED == QUANTISE_FP8_BY_BLOCK;
 constexpr bool TOKEN_SCALED = NORMED || WEIGHS_INPUT || (QUANTISED && !BLOCK_SCALED);
@@ -43,11 +54,21 @@ constexpr int JOB_STRIPS = Block::COMPUTING_WARPS * WIDE_STRIPS;
 constexpr int JOB_TOKENS = JOB_GROUPS * GROUP_TOKENS;
 constexpr int STRIP_BLOCKS = (STRIPS + JOB_STRIPS - 1) / JOB_STRIPS;
 constexpr int LAST_STRIPS = STRIPS - (STRIP_BLOCKS - 1) * JOB_STRIPS;
-/* A job that is not full is cut to a multiple of this many groups. */
+/* A job goes through its columns in rounds, each of which takes a stage. */
+constexpr int ROUNDS = QUANTISED ? QUANTISED_BLOCKS(TILES) : TILES / STAGE_TILES;
+/* One load gives a thread the places of its tokens in this many groups. */
 constexpr int GRAIN = 4;
+constexpr int FEWEST_GROUPS = WIDTH_GRAIN > 2 ? WIDTH_GRAIN : 2; /* No wgmma here is narrower. */
 constexpr int GRAIN_TOKENS = GRAIN * GROUP_TOKENS;
 constexpr int JOB_GRAINS = (JOB_GROUPS + GRAIN - 1) / GRAIN;
-static_assert(!GROUPED || JOB_GROUPS % GRAIN == 0, "an expert's job is whole grains");
+static_assert(!GROUPED || JOB_GROUPS % WIDTH_GRAIN == 0, "an expert's job is whole grains");
+static_assert(WIDTH_GRAIN == GRAIN || (GROUPED && !QUANTISED), "others have no finer widths");
+static_assert(TILES % STAGE_TILES == 0, "stages are whole");
+static_assert(!QUANTISED || (WARPGROUPS == 2 && STAGE_TILES == 1), "FP8 has one shape of stage");
+static_assert(!CUTS_JOBS || (!GROUPED && !QUANTISED && SPLITS == 1), "whole dense jobs are cut");
+static_assert(SPLITS == 1 ||
+                  (KIND == EPILOGUE_FLOATS && !GROUPED && !QUANTISED && SPLITS <= ROUNDS),
+              "splits can be added");
 static_assert(STRIPS % WIDE_STRIPS == 0, "a warp's strips all exist, or none does");
 
 struct JobData {
@@ -59,6 +80,10 @@ struct JobData {
     EARLY_IF(EARLY_BLOCKS > 0) const ExpertTile *tiles;
     const int *pairs;
     const float *pair_weights;
+    /* For experts, these count the jobs drawn and the blocks that have found none. With CUTS_JOBS,
+     * they and the pieces belong to cut_jobs.cuh. */
+    u32 *counters;
+    FourFloats *pieces;
     int tile_count;
     float given_scale; /* QUANTISE_FP8_STATIC takes this from the checkpoint. */
 
@@ -76,50 +101,22 @@ struct JobData {
     }
 };
 
-/* The rows' factors and biases. FP8 jobs are too short to wait for DRAM in their epilogue, so they
- * keep a copy in shared memory. */
-template <bool ARE_KEPT>
-struct JobTerms {
-    StripTerms kept_terms[JOB_STRIPS];
-
-    DEVICE void keep_terms(const u8 *first_strip, int strips)
-    {
-        constexpr int PIECES = sizeof(StripTerms) / sizeof(Words);
-#pragma unroll
-        for (int i = lane_index(); i < JOB_STRIPS * PIECES; i += WARP) {
-            const u8 *strip = first_strip + min(i / PIECES, strips - 1) * Weights::BYTES;
-            reinterpret_cast<Words *>(kept_terms)[i] =
-                reinterpret_cast<const Words *>(&Weights::terms(strip))[i % PIECES];
-        }
-    }
-
-    DEVICE const StripTerms &terms(const u8 *, int index) const
-    {
-        return kept_terms[index];
-    }
-};
-
-template <>
-struct JobTerms<false> {
-    DEVICE void keep_terms(const u8 *, int)
-    {
-    }
-
-    static DEVICE const StripTerms &terms(const u8 *strip, int)
-    {
-        return Weights::terms(strip);
-    }
+struct JobColumns {
+    int first_round = 0;
+    int end_round = ROUNDS;
 };
 
 /* The description of a job. Places without a token repeat the last one, so the epilogue may write
  * them without a test. */
-struct alignas(16) Job : JobTerms<QUANTISED != QUANTISE_NOT> {
+struct alignas(16) Job {
+    StripTerms terms[JOB_STRIPS]; /* The epilogue would otherwise wait for DRAM. */
     /* Each token's offset in the input, in units of 16 bytes, ordered by its place in its group. */
     Words sources[GROUP_TOKENS][JOB_GRAINS];
     OutputPlace outputs[JOB_TOKENS];
     float scales[BLOCK_SCALED ? 1 : JOB_TOKENS];
     int first_strip;
-    int count;                /* This counts tokens. A count of 0 marks the end of the jobs. */
+    int count; /* This counts tokens. A count of 0 marks the end of the jobs. */
+    JobColumns columns;
     long long weights_offset; /* Of its first strip, from the matrix. */
 
     DEVICE const u8 *strip(const JobData &data, int index) const
@@ -131,14 +128,29 @@ struct alignas(16) Job : JobTerms<QUANTISED != QUANTISE_NOT> {
     {
         return min(JOB_STRIPS, STRIPS - first_strip);
     }
+
+    /* The shuffles tell the compiler that all lanes agree. */
+    DEVICE int first_round() const
+    {
+        return SPLITS > 1 || CUTS_JOBS ? shuffle(columns.first_round, 0) : 0;
+    }
+
+    DEVICE int rounds() const
+    {
+        return SPLITS > 1 || CUTS_JOBS ? shuffle(columns.end_round - columns.first_round, 0)
+                                       : ROUNDS;
+    }
 };
 
-/* Four stages of FP8 leave room for only two jobs that hold scales. */
-using Jobs = Ring<Job, QUANTISED && !BLOCK_SCALED ? 2 : 3>;
+/* Four stages of FP8 leave room for only two jobs that hold scales. Long jobs need no more either,
+ * and the fewer a block draws ahead, the more evenly the blocks end. */
+using Jobs = Ring<Job, (QUANTISED ? !BLOCK_SCALED : TILES >= LONG_JOB_TILES) ? 2 : 3>;
 
 struct JobPlace {
     ExpertTile tile;
     int strip_block;
+    int split;
+    JobColumns columns;
 };
 
 /* An expert's jobs run at the same time, and share its weights and tokens through L2. */
@@ -148,6 +160,54 @@ DEVICE JobPlace place_expert_job(const JobData &data, int index)
     /* Adding the tile spreads the jobs with fewer strips over all blocks. */
     return {tile < data.tile_count ? data.tiles[tile] : ExpertTile{},
             (index + tile) % STRIP_BLOCKS};
+}
+
+DEVICE JobPlace place_whole_job(int rows, int index)
+{
+    int band_start = index / (BAND * STRIP_BLOCKS) * BAND;
+    int band = min(BAND, (rows + JOB_TOKENS - 1) / JOB_TOKENS - band_start);
+    int within = index % (BAND * STRIP_BLOCKS);
+    if (within >= band * STRIP_BLOCKS)
+        return {};
+    int first = (band_start + within % band) * JOB_TOKENS;
+    return {{0, first, min(JOB_TOKENS, rows - first)}, within / band};
+}
+
+DEVICE JobPlace place_split(int rows, int number)
+{
+    JobPlace place = place_whole_job(rows, number / SPLITS);
+    place.split = number % SPLITS;
+    place.columns = {place.split * ROUNDS / SPLITS, (place.split + 1) * ROUNDS / SPLITS};
+    return place;
+}
+
+/* Each block takes an equal run of the last jobs' rounds. That run is at least one job long, so no
+ * job is cut twice. With 5 jobs of 6 rounds for 4 blocks, block 1 takes rounds 7 to 14: all of job
+ * 1 but its first round, and then the first half of job 2. */
+DEVICE JobPlace place_cut_job(int rows, int number)
+{
+    auto blocks = static_cast<int>(gridDim.x);
+    int jobs = (rows + JOB_TOKENS - 1) / JOB_TOKENS * STRIP_BLOCKS;
+    int whole_jobs = (jobs / blocks - 1) * blocks;
+    if (jobs < blocks || number < whole_jobs)
+        return place_whole_job(rows, number);
+    int rounds = (jobs - whole_jobs) * ROUNDS;
+    int first = rounds * (number % blocks) / blocks;
+    int end = rounds * (number % blocks + 1) / blocks;
+    int job = first / ROUNDS + (number - whole_jobs) / blocks;
+    if (job * ROUNDS >= end)
+        return {};
+    JobPlace place = place_whole_job(rows, whole_jobs + job);
+    place.columns = {max(first - job * ROUNDS, 0), min(end - job * ROUNDS, ROUNDS)};
+    return place;
+}
+
+DEVICE JobPlace place_job(const JobData &data, int number)
+{
+    if (GROUPED)
+        return place_expert_job(data, number);
+    int rows = live_rows<SOURCE>(data.step);
+    return CUTS_JOBS ? place_cut_job(rows, number) : place_split(rows, number);
 }
 
 /* Keeps DRAM busy from when this multiprocessor has finished the previous launch until the last one
@@ -161,19 +221,22 @@ DEVICE void prefetch_first_job(const JobData &data)
                       min(EARLY_BLOCKS * BLOCK_TILES, TILES) * TILE_CODE_BYTES(FORMAT));
 }
 
-DEVICE JobPlace place_dense_job(const JobData &data, int index)
+/* Only the first split adds the bias. */
+DEVICE void describe_terms(const u8 *first_strip, const JobPlace &place, Job &job)
 {
-    int rows = live_rows<SOURCE>(data.step);
-    int band_start = index / (BAND * STRIP_BLOCKS) * BAND;
-    int band = min(BAND, (rows + JOB_TOKENS - 1) / JOB_TOKENS - band_start);
-    int within = index % (BAND * STRIP_BLOCKS);
-    if (within >= band * STRIP_BLOCKS)
-        return {};
-    int first = (band_start + within % band) * JOB_TOKENS;
-    return {{0, first, min(JOB_TOKENS, rows - first)}, within / band};
+    constexpr int PIECES = sizeof(StripTerms) / sizeof(FourFloats);
+    int strips = STRIPS - place.strip_block * JOB_STRIPS;
+#pragma unroll 4
+    for (int i = lane_index(); i < JOB_STRIPS * PIECES; i += WARP) {
+        const u8 *strip = first_strip + min(i / PIECES, strips - 1) * Weights::BYTES;
+        FourFloats two_rows = four_at(Weights::terms(strip).rows + i % PIECES * 2);
+        if (SPLITS > 1 && place.split != 0)
+            two_rows.value[1] = two_rows.value[3] = 0;
+        reinterpret_cast<FourFloats *>(job.terms)[i] = two_rows;
+    }
 }
 
-DEVICE void describe_tokens(const JobData &data, const ExpertTile &tile, Job &job)
+DEVICE void describe_tokens(const JobData &data, const ExpertTile &tile, int split, Job &job)
 {
 #pragma unroll 4
     for (int token = lane_index(); token < JOB_TOKENS; token += WARP) {
@@ -183,7 +246,7 @@ DEVICE void describe_tokens(const JobData &data, const ExpertTile &tile, Job &jo
         Words &sources = job.sources[token % GROUP_TOKENS][token / GRAIN_TOKENS];
         sources.word[token / GROUP_TOKENS % GRAIN] =
             source_row<SOURCE>(data.step, input_row) * INPUT_PITCH;
-        job.outputs[token] = OutputPlace::of(data.step, row);
+        job.outputs[token] = OutputPlace::of(data.step, row * SPLITS + split);
         if (QUANTISED && !BLOCK_SCALED)
             job.scales[token] = *data.fp8_scales(sources.word[token / GROUP_TOKENS % GRAIN]);
         else if (!QUANTISED)
@@ -192,28 +255,46 @@ DEVICE void describe_tokens(const JobData &data, const ExpertTile &tile, Job &jo
     }
 }
 
+DEVICE int next_job(const JobData &data, int last)
+{
+    if (!GROUPED)
+        return last + static_cast<int>(gridDim.x);
+    u32 drawn = lane_index() == 0 ? atomic_add(data.counters, 1) : 0;
+    return static_cast<int>(gridDim.x + shuffle(drawn, 0));
+}
+
+/* The last block to run out of jobs leaves the counters at zero. */
+DEVICE void stop_drawing(const JobData &data)
+{
+    if (GROUPED && lane_index() == 0 && count_arrival(data.counters + 1) == gridDim.x - 1)
+        data.counters[0] = data.counters[1] = 0;
+}
+
 DEVICE void describe_jobs(const JobData &data, Jobs &ring)
 {
     Cursor<Jobs> jobs = {ring};
-    for (u32 number = blockIdx.x;; number += gridDim.x, jobs.advance()) {
-        auto index = static_cast<int>(number);
-        JobPlace place = GROUPED ? place_expert_job(data, index) : place_dense_job(data, index);
+    for (auto number = static_cast<int>(blockIdx.x);; number = next_job(data, number)) {
+        JobPlace place = place_job(data, number);
         int first_strip = place.strip_block * JOB_STRIPS;
         const u8 *weights = data.strip(place.tile.expert, first_strip);
-        Job &job = jobs.wait_until_empty();
+        Job &job = ring.items[jobs.stage];
         if (lane_index() == 0) {
             job.weights_offset = weights - data.weights;
             job.first_strip = first_strip;
             job.count = place.tile.count;
+            job.columns = place.columns;
         }
         if (place.tile.count > 0) {
-            job.keep_terms(weights, STRIPS - first_strip);
-            describe_tokens(data, place.tile, job);
+            describe_terms(weights, place, job);
+            describe_tokens(data, place.tile, place.split, job);
         }
         arrive(jobs.filled());
         if (place.tile.count == 0)
-            return;
+            break;
+        jobs.advance();
+        jobs.wait_until_empty();
     }
+    stop_drawing(data);
 }
 
 template <class Work>

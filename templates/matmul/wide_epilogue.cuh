@@ -1,9 +1,9 @@
 /* What epilogue.cuh does, in few and long requests: a warp takes two strips for a group of 8
  * tokens.
  *
- * The sums pass through shared memory, after which a lane has two runs of four rows. For the kinds
- * that work on pairs of rows, those are the pairs' halves, of one token. For the others they are
- * the same rows of two tokens, so that eight lanes fill a line.
+ * The sums pass through shared memory, after which a lane has two runs of four rows. For QKV, those
+ * are the halves of rotary pairs, of one token. For the others they are the same rows of two
+ * tokens, so that eight lanes fill a line. The gated kinds are in narrow_epilogue.cuh.
  *
  * A token's extras, which are its residual or its cosines and sines, must be in shared memory too.
  * A thread has too few counters to keep global loads in flight among its other accesses. */
@@ -47,8 +47,9 @@ struct WideTokens {
 };
 
 struct WideEpilogue {
-    static constexpr bool PAIRED = KIND == EPILOGUE_QKV || KIND == EPILOGUE_SILU ||
-                                   KIND == EPILOGUE_CLAMPED_GLU || KIND == EPILOGUE_GELU;
+    static constexpr bool IS_GATED =
+        KIND == EPILOGUE_SILU || KIND == EPILOGUE_CLAMPED_GLU || KIND == EPILOGUE_GELU;
+    static constexpr bool PAIRED = KIND == EPILOGUE_QKV;
     static constexpr u32 HALF = Epilogue::HALF;
     static constexpr u32 HEAD_PAIRS = Epilogue::HEAD_STRIPS * HALF;
     static constexpr u32 QUERY_HEADS = Epilogue::QUERY_HEADS;
@@ -98,8 +99,6 @@ struct WideEpilogue {
         }
         if (KIND == EPILOGUE_QKV) {
             write_qkv(tokens, y);
-        } else if (PAIRED) {
-            write_activations(tokens.places[token_of(0)].row, y);
         } else {
             write_plain(tokens, 0, y[0]);
             write_plain(tokens, 1, y[1]);
@@ -131,14 +130,6 @@ struct WideEpilogue {
         }
         store_rounded(output.norm.weighted + at, x);
         output.norm.squares[at / SQUARES_GROUP] = sum_lanes<1, 4>(squares);
-    }
-
-    DEVICE void write_activations(u32 row, FourFloats (&y)[2]) const
-    {
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            y[0].value[i] = Epilogue::activate(output, y[0].value[i], y[1].value[i]);
-        store_rounded(output.rounded + place(row), y[0]);
     }
 
     DEVICE void write_qkv(const WideTokens &tokens, FourFloats (&y)[2]) const

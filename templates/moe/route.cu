@@ -13,6 +13,8 @@
 
 CONSTANT(TILE_TOKENS, 64);
 CONSTANT(ONE_BLOCK, 0);
+/* An expert's tiles are as equal as multiples of this allow. */
+CONSTANT(TILE_GRAIN, 64);
 
 constexpr int THREADS = ROUTE_WARPS * WARP;
 
@@ -77,6 +79,14 @@ DEVICE int take_pair_count(const Arguments &arguments, int expert)
     return pairs;
 }
 
+/* Gives the size of the first of so many tiles. */
+DEVICE int tile_size(int pairs, int tiles)
+{
+    if (TILE_GRAIN == TILE_TOKENS)
+        return TILE_TOKENS;
+    return (pairs + tiles * TILE_GRAIN - 1) / (tiles * TILE_GRAIN) * TILE_GRAIN;
+}
+
 /* Each thread has a run of experts, whose first tile comes from a prefix sum over the block. */
 DEVICE void write_tiles(const Arguments &arguments, Shared &shared)
 {
@@ -103,9 +113,12 @@ DEVICE void write_tiles(const Arguments &arguments, Shared &shared)
 #pragma unroll
     for (int i = 0; i < THREAD_EXPERTS; i++) {
         int expert = first_expert + i;
-        for (int first = 0; first < pairs[i]; first += TILE_TOKENS)
-            arguments.tiles[tile++] = {expert, expert * arguments.capacity + first,
-                                       min(TILE_TOKENS, pairs[i] - first)};
+        int tiles = (pairs[i] + TILE_TOKENS - 1) / TILE_TOKENS;
+        for (int first = 0; tiles > 0; tiles--) {
+            int count = min(tile_size(pairs[i] - first, tiles), pairs[i] - first);
+            arguments.tiles[tile++] = {expert, expert * arguments.capacity + first, count};
+            first += count;
+        }
     }
     for (int unused = total + thread_index(); unused < arguments.tile_count; unused += THREADS)
         arguments.tiles[unused] = {};

@@ -113,27 +113,25 @@ struct Tile<FORMAT_NVFP4> : NibbleTile<2> {
     }
 };
 
-/* The last bit of the BF16 128 (0x4300) is worth 1, so a code in its low bits reads as 128 + code.
- * The zero point is built in the same way on -128 (0xc300). For the code 11 and the zero point 8,
- * 0x430b is 139, 0xc308 is -136, and their sum is 3. That sum is exact, so only the product with
- * the scale is rounded. */
+/* The low byte of a BF16 counts in steps of 2^-133, so two codes need only a mask: the upper row's
+ * counts single steps, and the lower row's sixteens. Their zero points are built in the same way,
+ * with a sign. For the code 11 and the zero point 8, 0x000b plus 0x8008 is 0x0003. That sum is
+ * exact, so only the product with the scale is rounded. The row's factor undoes the steps. */
 template <int WORDS>
 struct IntegerTile : NibbleTile<WORDS> {
     DEVICE Words operand(int step) const
     {
-        constexpr u32 NIBBLES = 0x000f000fU;
         u32 word = this->scales.word[step * WORDS / 4];
         ScalePairs scale = ScalePairs::from_halves(
-            mask_and_set(word, 0x0fff0fffU, STRIP_INT4_SCALE_BITS * 0x00010001U));
-        ScalePairs minus_zero_point =
-            ScalePairs::from_halves(mask_and_set(word >> 12, NIBBLES, 0xc300c300U));
+            mask_and_set(word, 0x0fff0fffU, STRIP_INT4_RAISED_BITS * 0x00010001U));
+        ScalePairs minus_zero_point = ScalePairs::from_halves(mask_and_set(
+            word >> 12, 0x0000000fU, mask_and_set(word >> 8, 0x00f00000U, 0x80008000U)));
         Words dequantised;
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
-            bf16_pair raised =
-                mask_and_set(this->codes.word[step] >> 4 * pair, NIBBLES, 0x43004300U);
+            bf16_pair codes = this->codes.word[step] >> pair / 2 * 8 & 0x000f000fU << pair % 2 * 4;
             dequantised.word[pair] = multiply_pairs(
-                add_pairs(raised, pair % 2 ? minus_zero_point.lower : minus_zero_point.upper),
+                add_pairs(codes, pair % 2 ? minus_zero_point.lower : minus_zero_point.upper),
                 pair % 2 ? scale.lower : scale.upper);
         }
         return dequantised;

@@ -24,7 +24,7 @@
  * INT4     u32 [lane][step], with halves as in MXFP4. Pair p lies at bits 4p to 4p + 3. Scales are
  *          u32 [g], with row g in the low half and g + 8 in the high. A half has the zero point in
  *          its top four bits. The others are the low twelve bits of a BF16, whose top four are
- *          those of STRIP_INT4_SCALE_BITS.
+ *          those of STRIP_INT4_SCALE_BITS. The factor makes up for what dequantising loses.
  * INT4_FINE  The same with scales u32 [g][2], one for each 32 columns.
  * FP8      u32 [step / 2][lane][step % 2][row / 8]: the codes of columns 2t, 2t + 1, 2t + 8 and
  *          2t + 9. That is also the A operand of multiply_add_e4m3, for an input with its
@@ -72,6 +72,12 @@ enum {
     STRIP_NVFP4_GAIN = 128,
     STRIP_INT8_GAIN = 128, /* Dequantising leaves INT8 weights this many times too small. */
     STRIP_INT4_SCALE_BITS = 0x3000,
+    /* Kernels put these bits in their place, which raises a scale by 2^96. A strip's upper INT4
+     * weights then come out too small by the first of these powers of two, and its lower by the
+     * second. */
+    STRIP_INT4_RAISED_BITS = 0x6000,
+    STRIP_INT4_UPPER_LOSS = 37,
+    STRIP_INT4_LOWER_LOSS = 33,
 };
 
 #define FORMAT_IS(format, one, other) ((format) == (one) || (format) == (other))

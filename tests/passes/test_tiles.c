@@ -9,6 +9,7 @@
 
 #include "passes/cuda/tiling/tiles.h"
 #include "runtime/base/numbers.h"
+#include "templates/common/modes.h"
 
 enum {
     DRAWS = 100000,
@@ -81,10 +82,15 @@ static void check_persistent(const matrix_shape *shape, gemm_persistent_constant
 {
     int stages = persistent_stages(shape->target, &gemm);
     int tokens = persistent_job_tokens(&gemm);
-    int stage = parts_of(tokens * TILE_COLUMNS * 2 + 16 * run_bytes(gemm.jobs.format, 1), KIB);
-    int job = parts_of(gemm.jobs.job_groups, 4) * 128 + tokens * 12 + 16;
-    int rest = 3 * job + 64 + 8 * 1152;
+    int strips = persistent_job_strips(&gemm);
+    int tiles = gemm.jobs.stage_tiles;
+    int stage = parts_of(
+        tokens * tiles * TILE_COLUMNS * 2 + strips * run_bytes(gemm.jobs.format, tiles), KIB);
+    int job = strips * STRIP_ROW_BYTES + parts_of(gemm.jobs.job_groups, 4) * 128 + tokens * 12 + 32;
+    int rest = (shape->tiles >= LONG_JOB_TILES ? 2 : 3) * job + 64 + strips / 2 * 1152;
     REQUIRE(shape, gemm.jobs.job_groups >= 2 && gemm.jobs.job_groups <= 20 && stages >= 3);
+    REQUIRE(shape, shape->tiles % tiles == 0 && gemm.jobs.splits <= shape->tiles / tiles);
+    REQUIRE(shape, gemm.jobs.splits == 1 || !gemm.jobs.cuts_jobs);
     REQUIRE(shape,
             (stages * stage + 1 + parts_of(rest, KIB)) * KIB <= (int)shape->target->shared_bytes);
 }
@@ -109,7 +115,7 @@ static void every_dense_matrix_gets_tiles_that_can_launch(void **state)
         matrix_shape shape = draw_shape(&random, MODULE_MAX_PREFILL_ROWS);
         check_gemm(&shape, tile_dense_gemm(&shape, i % 2));
         if (suits_persistent(&shape))
-            check_persistent(&shape, tile_dense_persistent(&shape));
+            check_persistent(&shape, tile_dense_persistent(&shape, false, i % 2));
         if (shape.tokens > 4 || !stream_input_fits(shape.target, shape.tokens, shape.tiles))
             continue;
         stream_tiling tiling = tile_matvec(&shape);
@@ -130,7 +136,7 @@ static void grouped_experts_get_tiles_that_can_launch_and_take_as_many_tokens(vo
         gemm_constants up_tiles = tile_expert_gemm(&up, warpgroups, false);
         gemm_constants down_tiles = tile_expert_gemm(&down, warpgroups, false);
         if (warpgroups)
-            check_persistent(&up, tile_expert_persistent(&up));
+            check_persistent(&up, tile_expert_persistent(&up, false));
         check_gemm(&up, up_tiles);
         check_gemm(&down, down_tiles);
         REQUIRE(&up, gemm_block_tokens(&up_tiles) == gemm_block_tokens(&down_tiles));

@@ -93,16 +93,20 @@ uint64_t gemm_strip_blocks(const gemm_constants *gemm);
 
 /* These do the same for gemm_persistent.cu. They leave the stages 0 too, since persistent_stages
  * must follow any constants that --tune replaces. */
-gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape);
-gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape);
+gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool quantises,
+                                                bool may_split);
+gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, bool quantises);
 
 bool suits_persistent(const matrix_shape *shape);
 /* Says whether gemm_persistent.cu is quicker than gemm.cu for a dense layer. */
 bool prefers_persistent(const matrix_shape *shape);
+/* Says whether it is so for a matrix of 4-bit codes at a few dozen tokens, with narrow jobs. */
+bool prefers_narrow_persistent(const matrix_shape *shape);
 /* Says whether gemm.cu is quicker after all, for a product that may use split-K. */
 bool prefers_splits(const matrix_shape *shape);
 int persistent_job_tokens(const gemm_persistent_constants *gemm);
-int persistent_strip_blocks(int strips);
+int persistent_job_strips(const gemm_persistent_constants *gemm);
+int persistent_jobs(const gemm_persistent_constants *gemm, int token_tiles);
 int persistent_stages(const moec_target *target, const gemm_persistent_constants *gemm);
 
 #endif
