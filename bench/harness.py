@@ -231,6 +231,7 @@ SHAPES: dict[str, dict[str, Any]] = {
             "zero_point": True,
         },
     },
+    "mixtral-8x7b": {"model_type": "mixtral", "max_position_embeddings": 32768},
     "qwen3-30b-a3b": QWEN3_30B,
     "qwen3-30b-a3b-fp8": {
         **QWEN3_30B,

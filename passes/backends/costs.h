@@ -18,6 +18,8 @@ static const struct {
     double repeat_share;
     /* Every block ranks its token's experts, which costs this much for each pair and choice. */
     double ranking_microseconds;
+    /* Each token after the first brings another wave of blocks, which start by ranking. */
+    double token_microseconds;
     /* A multiprocessor dequantises so many weights, and does so again for each pair. */
     double codes_per_microsecond;
 } STREAM_COSTS = {
@@ -25,6 +27,7 @@ static const struct {
     .read_share = 0.97,
     .repeat_share = 0.4,
     .ranking_microseconds = 0.008,
+    .token_microseconds = 4.2,
     .codes_per_microsecond = 52e3,
 };
 
@@ -33,8 +36,8 @@ static const struct {
     double few_tokens_launch_microseconds; /* Where one block routes them all. */
     product_speed mma;
     product_speed wgmma;
-    /* The persistent kernel's warps take a tile at a time, so the fewer bytes a tile has, the more
-     * slowly it reads. */
+    /* The persistent kernel's warps take a stage at a time, so the fewer bytes a stage has, the
+     * more slowly it reads. With 4 bits it has several tiles. */
     product_speed persistent_16_bits;
     product_speed persistent_8_bits;
     product_speed persistent_4_bits;
@@ -45,7 +48,7 @@ static const struct {
     .wgmma = {.read_share = 0.95, .rate = 0.72},
     .persistent_16_bits = {.read_share = 0.92, .rate = 1.02},
     .persistent_8_bits = {.read_share = 0.82, .rate = 1.02},
-    .persistent_4_bits = {.read_share = 0.65, .rate = 1.02},
+    .persistent_4_bits = {.read_share = 0.88, .rate = 1.1},
 };
 
 static const struct {

@@ -99,6 +99,15 @@ static int busy_expert_tokens(const lowering *lower, const ir_op *op)
     return MOEC_MIN(lower->rows, (int)ceil(mean + 2 * sqrt(mean)));
 }
 
+/* Constants that --tune gives without WARPGROUPS are meant for the usual jobs. */
+static bool may_be_tall(const lowering *lower, const ir_op *op)
+{
+    bool is_tuned = cuda_is_tuned(lower, "gemm_persistent_experts") &&
+                    !cuda_is_tuned(lower, "gemm_persistent_experts_up.WARPGROUPS");
+    return !is_tuned && has_nibbles(stored_format(op->stored_matrices[0])) &&
+           has_nibbles(stored_format(op->stored_matrices[2]));
+}
+
 static expert_product plan_product(lowering *lower, const ir_op *op, product_kind kind,
                                    bool quantises, bool is_up)
 {
@@ -117,7 +126,10 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
          * registers. */
         if (quantises && op->matrices[2]->columns <= 2 * TILE_COLUMNS)
             shape.variant = MOEC_MAX(shape.variant, 1);
-        product.persistent = tile_expert_persistent(&shape, quantises);
+        product.persistent = tile_expert_persistent(&shape, !quantises && may_be_tall(lower, op));
+        if (quantises)
+            product.persistent.jobs.read_once =
+                shape.tokens <= persistent_job_tokens(&product.persistent);
         product.persistent.jobs.early_blocks = quantises && !is_up ? EARLY_BLOCKS : 0;
         cuda_override(lower, &gemm_persistent_template, product.role, &product.persistent);
         product.tile_tokens = persistent_job_tokens(&product.persistent);
@@ -230,9 +242,8 @@ static void lower_down(lowering *lower, const ir_op *op, const grouping *groups,
 {
     uint64_t pairs = (uint64_t)lower->rows * (uint64_t)ir_pairs_per_token(op);
     int width = padded_width(op->matrices[2]->rows);
-    /* Beside the error of FP8 activations, that of BF16 results is nothing. */
-    bool rounded =
-        groups->kind == PRODUCTS_PERSISTENT && groups->down.input.format != INPUT_16_BITS;
+    /* With so many tokens, FP32 results would be a tenth of the layer's traffic. */
+    bool rounded = groups->kind == PRODUCTS_PERSISTENT;
     uint64_t row_bytes = (uint64_t)width * (rounded ? sizeof(uint16_t) : sizeof(float));
     operand results = lower_temporary(lower, "results", pairs * row_bytes);
     lower_product(lower, op, groups, false, activations,

@@ -36,7 +36,9 @@ static double microseconds(const moe_problem *problem)
     double codes = problem->format == WEIGHT_BF16 ? 0 : moe_operations(problem) / 2;
     double dequantising =
         codes / (STREAM_COSTS.codes_per_microsecond * problem->target->multiprocessors);
-    return STREAM_COSTS.launch_microseconds + ranking + fmax(reading, dequantising);
+    return STREAM_COSTS.launch_microseconds +
+           STREAM_COSTS.token_microseconds * (problem->tokens - 1) + ranking +
+           fmax(reading, dequantising);
 }
 
 static void lower_up(lowering *lower, const ir_op *op, operand activations)

@@ -188,7 +188,6 @@ static void lower_prefill(lowering *lower, attention_constants attention, attent
         .warps = 4,
         .warp_tiles = attention.head_size <= 64 ? 2 : 1,
         .keys = PAGE_TOKENS / value_parts(attention),
-        .blocks = 2,
     };
     cuda_override(lower, &attend_prefill_template, shape.role, &constants);
     int rows = lower->rows;

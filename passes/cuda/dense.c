@@ -286,11 +286,21 @@ static void quantise_input(lowering *lower, dense_product *product)
     product->role = cuda_quantised_role(lower, product->quantised.format, product->role);
 }
 
-static bool takes_persistent(const dense_product *product, const matrix_shape *shape, bool varies)
+/* Whoever tunes gemm.cu for this product by hand keeps that kernel. */
+static bool takes_narrow_jobs(const lowering *lower, const dense_product *product,
+                              const matrix_shape *shape)
 {
-    bool is_preferred = prefers_persistent(shape) && !(may_split(product) && prefers_splits(shape));
-    if (product->quantised.format == INPUT_16_BITS && prefers_narrow_persistent(shape))
-        is_preferred = true;
+    const char *gemm = arena_format(&lower->module->graph.arena, "gemm_%s.", product->role);
+    return product->quantised.format == INPUT_16_BITS && prefers_narrow_persistent(shape) &&
+           !(gemm && cuda_is_tuned(lower, gemm));
+}
+
+static bool takes_persistent(const lowering *lower, const dense_product *product,
+                             const matrix_shape *shape, bool varies)
+{
+    bool is_preferred =
+        takes_narrow_jobs(lower, product, shape) ||
+        (prefers_persistent(shape) && !(may_split(product) && prefers_splits(shape)));
     bool is_possible =
         has_whole_strips(product) && suits_persistent(shape) && shape->tokens > MATVEC_MAX_TOKENS;
     return is_possible && is_preferred != varies;
@@ -317,7 +327,7 @@ void cuda_lower_dense(lowering *lower, const ir_op *op)
                             product.output.arguments);
     else if (has_sketch || (streams && !varies))
         lower_as_matvec(lower, op, &product, &shape);
-    else if (takes_persistent(&product, &shape, varies))
+    else if (takes_persistent(lower, &product, &shape, varies))
         lower_as_persistent(lower, &product, &shape);
     else
         lower_as_gemm(lower, &product, &shape);

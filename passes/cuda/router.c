@@ -7,8 +7,8 @@
 #include "templates/common/modes.h"
 
 enum {
-    /* With more strips, a warp that ranks the sums would run out of registers. */
-    MOST_SUMMED_STRIPS = 20,
+    /* With more strips, adding and ranking the sums takes longer than a launch does. */
+    MOST_SUMMED_STRIPS = 9,
     /* A warp of the matvec has registers for so many of the router's operands. */
     MOST_WARP_OPERANDS = 4,
     /* Beside the sums of so many K warps, that takes more than the usual registers. */
@@ -77,7 +77,7 @@ static int registers_with_router(const matvec_constants *constants, const ir_op 
         return 0;
     if (stream.k_warps < CROWDING_K_WARPS)
         return stream.registers;
-    bool can_have_more = constants->row_warps == 1 && stream.k_warps <= 20;
+    bool can_have_more = constants->row_warps == 1 && stream.k_warps <= 16;
     return can_have_more ? MOEC_MAX(stream.registers, MANY_K_WARPS_REGISTERS) : 0;
 }
 

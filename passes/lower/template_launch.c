@@ -41,6 +41,12 @@ void cuda_override(lowering *lower, const kernel_template *template, const char 
     }
 }
 
+bool cuda_is_tuned(const lowering *lower, const char *name)
+{
+    const char *overrides = lower->module->options.overrides;
+    return overrides && strstr(overrides, name);
+}
+
 static void write_source(const kernel_template *template, const void *constants, moec_bytes *out)
 {
     bytes_append_text(out, "#define SPECIALISED\nnamespace specialised {\n");

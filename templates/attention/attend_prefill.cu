@@ -9,7 +9,6 @@
 CONSTANT(WARPS, 4);
 CONSTANT(WARP_TILES, 2);
 CONSTANT(KEYS, 64);
-CONSTANT(BLOCKS, 2); /* This many blocks should fit on one multiprocessor. */
 
 constexpr int THREADS = WARPS * WARP;
 
@@ -52,7 +51,7 @@ DEVICE void attend(const Block &block, Shared &shared, Softmax<WARP_TILES> &soft
     }
 }
 
-KERNEL(attend_prefill, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
+KERNEL(attend_prefill, THREADS, (REGISTER_SHARE<THREADS, 2>), sizeof(Shared))
 {
     /* The last queries see the most keys, so they start first. */
     Block block = {arguments.data, static_cast<int>(gridDim.y - 1 - blockIdx.y),

@@ -1,10 +1,10 @@
 /* What gemm.cu computes, for many tokens on Hopper: persistent and warp-specialised.
  *
- * Computes  y[t] = W x[t] * scales[t] + bias, then what wide_epilogue.cuh or narrow_epilogue.cuh
- * makes of it. Layout    W in strips [experts, STRIPS]; x bf16 [rows, TILES * 64]. See jobs.cuh and
- *           job_stages.cuh. Each warp of the computing warpgroups takes two of a job's strips
- *           and all its tokens, with the weights in registers. fp8_jobs.cuh has
- *           what differs when x is QUANTISED.
+ * Computes  y[t] = W x[t] * scales[t] + bias, then wide_epilogue.cuh or narrow_epilogue.cuh.
+ * Layout    W in strips [experts, STRIPS]; x bf16 [rows, TILES * 64]. See jobs.cuh and
+ *           job_stages.cuh. Each warp of the computing warpgroups takes two of a job's strips and
+ *           all its tokens, with the weights in registers. fp8_jobs.cuh has what differs when x is
+ *           QUANTISED.
  * Bound by  The tensor cores, which are idle while a job is written, and by L2, which every job
  *           reads its operands from. With 4-bit codes and up to 64 tokens, by dequantising. */
 #include "templates/matmul/cut_jobs.cuh"

@@ -7,6 +7,8 @@
 
 CONSTANT(STAGES, 4);
 
+static_assert(STAGES >= 2, "a stage is given back only once the next is in use");
+
 using Run = TileRun<FORMAT, STAGE_TILES>;
 constexpr int TOKEN_EXTRAS = WideEpilogue::extra_count(JOB_STRIPS);
 

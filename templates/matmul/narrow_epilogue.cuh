@@ -61,9 +61,12 @@ struct JobResults {
     DEVICE void write_activations(const EpilogueData &output, int own_strip,
                                   GrainActivations &passing) const
     {
-        bf16 *columns = output.rounded + (job.first_strip + own_strip + lane_index() % 2) * Epilogue::HALF;
+        bf16 *columns =
+            output.rounded + (job.first_strip + own_strip + lane_index() % 2) * Epilogue::HALF;
 #pragma unroll
-        for (int first = 0; first < GROUPS && ((GROUPED && !QUANTISED) || first * GROUP_TOKENS < count); first += GRAIN) {
+        for (int first = 0;
+             first < GROUPS && ((GROUPED && !QUANTISED) || first * GROUP_TOKENS < count);
+             first += GRAIN) {
             sync_warp();
             for_each_token_from<GRAIN>(first, [&](int token, const RowPair(&y)[WIDE_STRIPS]) {
 #pragma unroll
@@ -90,6 +93,7 @@ struct JobResults {
         bf16 *columns =
             output.rounded + (job.first_strip + own_strip) * STRIP_ROWS + lane_index() / 4 * 4;
         for_each_token([&](int token, const RowPair(&y)[WIDE_STRIPS]) {
+            /* A job of finer grain may not have copied the input of its last group. */
             if (WIDTH_GRAIN < FINE_GRAIN && token >= count)
                 return;
             store_rounded(columns + u64{job.outputs[token].row} * WIDTH,

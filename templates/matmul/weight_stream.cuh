@@ -8,7 +8,6 @@
  * previous kernel's loads, and even its end, would wait behind them for microseconds. */
 #pragma once
 
-#include "templates/ptx/cache.cuh"
 #include "templates/weights/dequantise.cuh"
 
 CONSTANT(FORMAT, FORMAT_MXFP4);
@@ -17,14 +16,10 @@ CONSTANT(K_WARPS, 3); /* This many warps split the columns of a strip (split-K).
 CONSTANT(RUN_TILES, 3);
 CONSTANT(STAGES, 3);
 CONSTANT(PACE, 2); /* While the ring first fills, at most so many stages are on their way. */
-/* A warp of BF16 weights requests this many of its last runs into registers, beside its ring. */
-CONSTANT(HELD_RUNS, 0);
 /* This limit for each thread leaves room for the next kernel's blocks beside this one's. */
 CONSTANT(REGISTERS, 56);
 
 static_assert(TILES % RUN_TILES == 0, "runs are whole");
-static_assert(HELD_RUNS == 0 || (FORMAT == FORMAT_BF16 && RUN_TILES == 1), "runs are operands");
-static_assert(HELD_RUNS * K_WARPS <= TILES, "each warp has so many runs");
 static_assert(PACE >= 1, "a ring must fill");
 
 using Weights = Strip<FORMAT, TILES>;
@@ -53,13 +48,6 @@ DEVICE void request_row(bf16 *staged, const bf16 *rows, int row)
     }
 }
 
-DEVICE Words load_words_once(const Words *global)
-{
-    FourFloats four = load_once(reinterpret_cast<const FourFloats *>(global));
-    return {{float_bits(four.value[0]), float_bits(four.value[1]), float_bits(four.value[2]),
-             float_bits(four.value[3])}};
-}
-
 struct WeightStream {
     static constexpr int RUNS = TILES / RUN_TILES;
     static constexpr int RUN_COLUMNS = RUN_TILES * TILE_COLUMNS;
@@ -70,7 +58,6 @@ struct WeightStream {
     int split;
     int runs;
     u64 policy;
-    Words held[HELD_RUNS > 0 ? HELD_RUNS : 1][4];
 
     /* Takes every K_WARPS-th run from `own_split` on, and commits STAGES groups of copies. One
      * that idles takes none, and its sums are zeros. */
@@ -81,20 +68,11 @@ struct WeightStream {
                                      : (RUNS - split + K_WARPS - 1) / K_WARPS),
           policy(read_once_policy())
     {
-        runs -= HELD_RUNS;
 #pragma unroll
         for (int stage = 0; stage < STAGES; stage++) {
             if (stage >= PACE && stage < runs)
                 wait_for_copies<PACE - 1>();
             request(ring.runs[stage], stage);
-        }
-        if (HELD_RUNS > 0)
-            wait_for_copies<PACE - 1>();
-#pragma unroll
-        for (int i = 0; i < 4 * HELD_RUNS; i++) {
-            const u8 *run = source.after(0, (runs + i / 4) * K_WARPS).codes;
-            held[i / 4][i % 4] =
-                load_words_once(reinterpret_cast<const Words *>(run) + i % 4 * WARP);
         }
     }
 
@@ -135,13 +113,6 @@ struct WeightStream {
             sync_warp();
             request(ring.runs[stage], i + STAGES);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * HELD_RUNS; i++) {
-            Words b = load_matrices(input + (runs + i / 2) * K_WARPS * RUN_COLUMNS +
-                                    i % 2 * TILE_COLUMNS / 2);
-            multiply_add(sums[0], held[i / 2][i % 2 * 2], b.word[0], b.word[1]);
-            multiply_add(sums[1], held[i / 2][i % 2 * 2 + 1], b.word[2], b.word[3]);
         }
         return {{sums[0][0] + sums[1][0], sums[0][1] + sums[1][1], sums[0][2] + sums[1][2],
                  sums[0][3] + sums[1][3]}};

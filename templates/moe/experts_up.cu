@@ -3,7 +3,7 @@
  * Computes  h[t,k] = glu(Wgate[e] x[t], Wup[e] x[t]), where e is token t's k-th expert.
  * Layout    W in strips [EXPERTS, STRIPS]; logits as in router_results.cuh;
  *           h bf16 [rows * TOP_K, WIDTH].
- *           The grid is (token, k, ROW_WARPS strips). Every warp repeats the routing, which is
+ *           The grid is (token, k, ROW_WARPS strips). Every block repeats the routing, which is
  *           quicker than waiting for a kernel that does it once.
  * Bound by  DRAM, with about half of the issue slots spent on dequantising 4-bit weights. Tokens
  *           that share an expert each dequantise it again, so grouping wins as they grow in number.
@@ -18,6 +18,7 @@ CONSTANT(NORMED, 1);
 
 constexpr int WARPS = ROW_WARPS * K_WARPS;
 constexpr int THREADS = WARPS * WARP;
+constexpr int COPYING_WARPS = WARPS > 1 ? WARPS - 1 : 1; /* The last warp does the routing. */
 
 struct Arguments {
     u64 *clock;
@@ -34,6 +35,7 @@ struct Arguments {
 struct Shared {
     StreamRing rings[WARPS];
     InputRow<0> input;
+    Choice choice;
 };
 
 KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
@@ -50,12 +52,19 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     wait_for_inputs(arguments.clock);
     if (!live)
         return;
-    ExpertRanking ranking(arguments.router, arguments.terms, token);
-    request_row<THREADS>(shared.input, arguments.input.rows, token);
+    if (warp == WARPS - 1) {
+        ExpertRanking ranking(arguments.router, arguments.terms, token);
+        Choice own = WEIGHS_INPUT ? ranking.choose(k) : Choice{ranking.choose_expert(k), 1};
+        if (lane_index() == 0)
+            shared.choice = own;
+    }
+    if (warp < COPYING_WARPS)
+        request_row<COPYING_WARPS * WARP>(shared.input, arguments.input.rows, token);
     commit_copies();
     InverseRms<Weights::WIDTH, WARP> norm;
     norm.fetch(arguments.input, token, NORMED && writes);
-    Choice choice = WEIGHS_INPUT ? ranking.choose(k) : Choice{ranking.choose_expert(k), 1};
+    sync_block();
+    Choice choice = shared.choice;
     int expert = local_expert(choice.expert, arguments.first_expert);
     if (is_elsewhere(expert)) {
         wait_for_copies<0>();

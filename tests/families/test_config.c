@@ -197,6 +197,8 @@ static void keys_that_change_the_arithmetic_reach_the_ir(void **state)
 /* Each is a config, and words of its refusal. */
 static const char *const REFUSED[][2] = {
     {"'hidden_size':8", "model_type is missing"},
+    {"'model_type':'deepseek_v41'", "deepseek_v41 is not supported"},
+    {"'model_type':'kimi_k3'", "kimi_k3 is not supported"},
     {"'model_type':'mamba'", "model_type is \"mamba\", but the supported architectures"},
     {LLAMA ",'architectures':['LlamaForSequenceClassification']", "SequenceClassification"},
     {LLAMA ",'hidden_act':'gelu'", "hidden_act is \"gelu\""},

@@ -195,7 +195,8 @@ static void mix_experts(reference *self, const ir_op *op, const double *x, const
         activate(op->as.experts.glu, gates, ups, op->matrices[0]->rows, gates);
         multiply(self, op->matrices[2], self->experts[rank], gates, results);
         for (int i = 0; i < width; i++)
-            y[i] += weights[rank] * results[i];
+            y[i] +=
+                weights[rank] * (self->rounds_expert_results ? rounded(results[i]) : results[i]);
     }
 }
 

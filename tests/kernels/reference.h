@@ -1,7 +1,8 @@
 /* Evaluates an unfused graph one row at a time, in double precision.
  *
- * It rounds to BF16 where the kernels store BF16: the inputs of matrices, and q, k and v. What is
- * left between the two is the order of sums, and attention's rounded probabilities. */
+ * It rounds to BF16 where the kernels store BF16: the inputs of matrices, q, k and v, and with
+ * one backend each expert's results. What is left between the two is the order of sums, and
+ * attention's rounded probabilities. */
 #ifndef MOEC_TESTS_KERNELS_REFERENCE_H
 #define MOEC_TESTS_KERNELS_REFERENCE_H
 
@@ -16,6 +17,7 @@ enum {
 typedef struct {
     ir_graph graph;
     double **values[IR_MAX_FUNCTIONS];
+    bool rounds_expert_results;
     const double *carried;
     const double *normed; /* The last norm's result, which is BF16 values times the next. */
     double norm_factor;

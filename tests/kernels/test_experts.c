@@ -47,6 +47,7 @@ static int load(void **state)
     if (strcmp(backend, "persistent") == 0)
         rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
     rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{most_rows()}, 1}, backend);
+    rig->expected.rounds_expert_results = strcmp(backend, "persistent") == 0;
     return 0;
 }
 

@@ -133,10 +133,10 @@ static void grouped_experts_get_tiles_that_can_launch_and_take_as_many_tokens(vo
         down.tiles = draw_size(&random, 1024);
         down.strips = draw_size(&random, 1024);
         bool warpgroups = up.target->warpgroups && i % 2;
-        gemm_constants up_tiles = tile_expert_gemm(&up, warpgroups, false);
-        gemm_constants down_tiles = tile_expert_gemm(&down, warpgroups, false);
+        gemm_constants up_tiles = tile_expert_gemm(&up, warpgroups, up.tokens <= 8);
+        gemm_constants down_tiles = tile_expert_gemm(&down, warpgroups, up.tokens <= 8);
         if (warpgroups)
-            check_persistent(&up, tile_expert_persistent(&up, false));
+            check_persistent(&up, tile_expert_persistent(&up, i % 4 == 1));
         check_gemm(&up, up_tiles);
         check_gemm(&down, down_tiles);
         REQUIRE(&up, gemm_block_tokens(&up_tiles) == gemm_block_tokens(&down_tiles));

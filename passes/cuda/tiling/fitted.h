@@ -61,6 +61,15 @@ enum {
     MOST_TOKENS_FOR_ALTERNATING_BLOCKS = 64,
 };
 
+/* gemm.cu for experts of 4-bit codes in a step of a few rows. These were fitted on gpt-oss. */
+enum {
+    LONG_STAGE_TILES = 9,
+    LONG_STAGE_ROW_WARPS = 2,
+    LONG_STAGE_K_WARPS = 3,
+    LONG_STAGES = 3,
+    LONG_STAGE_BLOCKS = 3,
+};
+
 /* gemm_persistent.cu. These were fitted on the prefill of gpt-oss and Llama-3.1-8B. */
 enum {
     /* Fetching a job's weights takes as long as multiplying this many groups of tokens. */

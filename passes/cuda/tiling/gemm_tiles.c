@@ -328,7 +328,15 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool
         .blocks = 2,
         .splits = 1,
     };
-    if (gemm.warp_groups <= 2) {
+    if (has_few_rows && !warpgroups && has_nibbles(shape->format) &&
+        shape->tiles % LONG_STAGE_TILES == 0) {
+        /* Few experts make few waves. Short-lived blocks end evenly, and read in long runs. */
+        gemm.row_warps = LONG_STAGE_ROW_WARPS;
+        gemm.k_warps = LONG_STAGE_K_WARPS;
+        gemm.stage_tiles = LONG_STAGE_TILES;
+        gemm.stages = LONG_STAGES;
+        gemm.blocks = LONG_STAGE_BLOCKS;
+    } else if (gemm.warp_groups <= 2) {
         bool wants_four = TILE_CODE_BYTES(shape->format) <= 512 && shape->tiles % 3 != 0;
         gemm.stage_tiles = wants_four ? 4 : packed_tiles;
         /* A step of a few rows has few experts, whose blocks spread more evenly if they are small.

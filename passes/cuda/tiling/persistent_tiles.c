@@ -1,7 +1,5 @@
 /* Tiles for gemm_persistent.cu, and the choice between it and gemm.cu. fitted.h has the measured
  * constants. */
-#include <math.h>
-
 #include "passes/cuda/tiling/fitted.h"
 #include "passes/cuda/tiling/tiles.h"
 #include "templates/common/modes.h"
@@ -11,12 +9,12 @@ enum {
     WARP_STRIPS = 2,
     WARPGROUP_STRIPS = 4 * WARP_STRIPS,
     USUAL_WARPGROUPS = 2,
+    ONE_MORE_WARPGROUP = 1, /* This is the variant of a dense matrix's narrow jobs. */
     FEWEST_GROUPS = 4,
     /* Registers hold the accumulators of this many groups of tokens, with two warpgroups and with
      * three. More would spill. */
     MOST_GROUPS = 20,
     MOST_TALL_GROUPS = 12,
-    MOST_CUT_GROUPS = 19, /* Joining a job's pieces takes a few more. */
     /* A job of up to this many groups has room for several tiles in a stage. */
     NARROW_GROUPS = 8,
     EXPERT_GRAIN = 4, /* A wide job of an expert has a multiple of this many groups. */
@@ -88,14 +86,9 @@ static gemm_persistent_constants with_groups(const matrix_shape *shape, int grou
     return (gemm_persistent_constants){.jobs = jobs, .batch_steps = 1};
 }
 
-static bool has_nibbles(const matrix_shape *shape)
-{
-    return TILE_CODE_BYTES(shape->format) < TILE_CODE_BYTES(FORMAT_FP8);
-}
-
 static bool is_narrow_coded(const matrix_shape *shape)
 {
-    return has_nibbles(shape) && shape->tokens <= NARROW_GROUPS * GROUP_TOKENS;
+    return has_nibbles(shape->format) && shape->tokens <= NARROW_GROUPS * GROUP_TOKENS;
 }
 
 /* Dequantising takes most of such a job's issue slots, so whatever else a stage costs is spread
@@ -122,16 +115,13 @@ static gemm_persistent_constants tall_expert_job(const matrix_shape *shape)
 
 /* Each variant takes one grain of tokens off the widest job. The first of them that would be too
  * narrow tries the widest itself. */
-gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, bool quantises)
+gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, bool may_be_tall)
 {
-    if (has_nibbles(shape) && !quantises && shape->variant == 0 &&
+    if (may_be_tall && has_nibbles(shape->format) && shape->variant == 0 &&
         shape->tokens <= MOST_TOKENS_FOR_TALL_JOBS)
         return tall_expert_job(shape);
     int groups = MOST_GROUPS - shape->variant * EXPERT_GRAIN;
-    gemm_persistent_constants gemm =
-        with_groups(shape, groups > FEWEST_GROUPS ? groups : MOST_GROUPS);
-    gemm.jobs.read_once = quantises && shape->tokens <= persistent_job_tokens(&gemm);
-    return gemm;
+    return with_groups(shape, groups > FEWEST_GROUPS ? groups : MOST_GROUPS);
 }
 
 static int dense_jobs(const matrix_shape *shape, const gemm_persistent_constants *gemm)
@@ -139,52 +129,45 @@ static int dense_jobs(const matrix_shape *shape, const gemm_persistent_constants
     return persistent_jobs(gemm, parts_of(shape->tokens, persistent_job_tokens(gemm)));
 }
 
-/* Gives the busiest multiprocessor's time, counted in jobs. */
-static double dense_waves(const matrix_shape *shape, const gemm_persistent_constants *gemm)
+/* Gives the number of jobs that the busiest multiprocessor gets. */
+static int dense_waves(const matrix_shape *shape, const gemm_persistent_constants *gemm)
 {
-    int processors = shape->target->multiprocessors;
-    if (!gemm->jobs.cuts_jobs)
-        return parts_of(dense_jobs(shape, gemm), processors);
-    return (double)dense_jobs(shape, gemm) / processors + CUT_TILES / shape->tiles;
+    return parts_of(dense_jobs(shape, gemm), shape->target->multiprocessors);
 }
 
-static gemm_persistent_constants cut_if_quicker(const matrix_shape *shape,
-                                                gemm_persistent_constants whole)
+/* Estimates the busiest multiprocessor's time, in units of one group of tokens. */
+static int dense_cost(const matrix_shape *shape, int groups)
 {
-    gemm_persistent_constants cut = whole;
-    cut.jobs.cuts_jobs = true;
-    bool is_quicker = dense_jobs(shape, &cut) > shape->target->multiprocessors &&
-                      dense_waves(shape, &cut) < CLEAR_WIN * dense_waves(shape, &whole);
-    return is_quicker ? cut : whole;
+    gemm_persistent_constants gemm = with_groups(shape, groups);
+    return dense_waves(shape, &gemm) * (groups + JOB_OVERHEAD_GROUPS);
 }
 
-/* Ranks every width of job, by a time in units of one group of tokens. The widest wins a tie. */
-static gemm_persistent_constants cheapest_dense(const matrix_shape *shape, bool may_cut,
-                                                const bool *is_left_out)
+/* Ranks every width of job. The widest wins a tie. */
+static int cheapest_groups(const matrix_shape *shape, const bool *is_left_out)
 {
-    gemm_persistent_constants best = {0};
-    double best_cost = INFINITY;
-    for (int groups = MOST_GROUPS; groups >= FEWEST_GROUPS; groups--) {
-        gemm_persistent_constants gemm = with_groups(shape, groups);
-        if (may_cut && groups <= MOST_CUT_GROUPS)
-            gemm = cut_if_quicker(shape, gemm);
-        double cost = dense_waves(shape, &gemm) * (groups + JOB_OVERHEAD_GROUPS);
-        if (!is_left_out[groups] && cost < best_cost) {
-            best = gemm;
-            best_cost = cost;
-        }
-    }
+    int best = 0;
+    for (int groups = MOST_GROUPS; groups >= FEWEST_GROUPS; groups--)
+        if (!is_left_out[groups] &&
+            (best == 0 || dense_cost(shape, groups) < dense_cost(shape, best)))
+            best = groups;
     return best;
 }
 
+/* Too few jobs are split, and others are cut where that shortens the last wave by enough. Wide jobs
+ * are never cut, since they have no registers left to join their pieces quickly. */
 static gemm_persistent_constants narrow_dense(const matrix_shape *shape, bool may_split)
 {
     gemm_persistent_constants gemm = narrow_job(shape);
+    if (shape->variant == ONE_MORE_WARPGROUP)
+        gemm.jobs.warpgroups++;
     int rounds = shape->tiles / gemm.jobs.stage_tiles;
     if (may_split)
         gemm.jobs.splits = clamp(shape->target->multiprocessors / dense_jobs(shape, &gemm), 1,
                                  MOEC_MIN(MOST_SPLITS, rounds));
-    return gemm.jobs.splits > 1 ? gemm : cut_if_quicker(shape, gemm);
+    double even_waves = (double)dense_jobs(shape, &gemm) / shape->target->multiprocessors;
+    gemm.jobs.cuts_jobs =
+        even_waves > 1 && even_waves + CUT_TILES / shape->tiles < dense_waves(shape, &gemm);
+    return gemm;
 }
 
 gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool quantises,
@@ -194,8 +177,8 @@ gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool 
         return narrow_dense(shape, may_split);
     bool is_left_out[MOST_GROUPS + 1] = {false};
     for (int place = 0; shape->variant <= LAST_RUNNER_UP && place < shape->variant; place++)
-        is_left_out[cheapest_dense(shape, !quantises, is_left_out).jobs.job_groups] = true;
-    return cheapest_dense(shape, !quantises, is_left_out);
+        is_left_out[cheapest_groups(shape, is_left_out)] = true;
+    return with_groups(shape, cheapest_groups(shape, is_left_out));
 }
 
 bool suits_persistent(const matrix_shape *shape)

@@ -69,6 +69,11 @@ static inline int parts_of(int count, int size)
     return (count + size - 1) / size;
 }
 
+static inline bool has_nibbles(int format)
+{
+    return TILE_CODE_BYTES(format) < TILE_CODE_BYTES(FORMAT_FP8);
+}
+
 /* Gives the size of a TileRun (see strip.cuh). */
 static inline int run_bytes(int format, int tiles)
 {
@@ -95,7 +100,8 @@ uint64_t gemm_strip_blocks(const gemm_constants *gemm);
  * must follow any constants that --tune replaces. */
 gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool quantises,
                                                 bool may_split);
-gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, bool quantises);
+/* Tall jobs take fewer tokens, so either both of an expert's matrices may have them or neither. */
+gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, bool may_be_tall);
 
 bool suits_persistent(const matrix_shape *shape);
 /* Says whether gemm_persistent.cu is quicker than gemm.cu for a dense layer. */

@@ -169,6 +169,37 @@ def test_a_large_model_compiles_without_a_warning_of_keys_or_kernels(model, targ
     assert kernel_warnings(messages) == []
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize(("target", "memory"), [("sm_90", "79G"), ("sm_120", "94G")])
+@pytest.mark.parametrize(
+    "model", [*MODELS, *OTHER_MODELS, *RECURRENT_OR_WIDE_MODELS, *LARGE_MODELS]
+)
+def test_every_model_compiles_in_a_split_that_fits(model, target, memory, dry_run):
+    def fits(split):
+        options = ("--target", target, "--memory", memory, "--json", *split)
+        result = run("moec", "fit", real_model(model), *options, check=False)
+        return result.returncode == 0 and json.loads(result.stdout)["fits"]
+
+    splits = [(), *(("--tp", ranks, "--ep") for ranks in (2, 4, 8))]
+    split = next(filter(fits, [LARGE_MODELS[model][0]] if model in LARGE_MODELS else splits))
+    buckets = ("--decode-buckets", "4,64", "--prefill-buckets", 1024)
+    assert kernel_warnings(dry_run(model, target, *buckets, *split)) == []
+
+
+def test_experts_whose_matrices_differ_in_bits_get_jobs_of_one_width(tmp_path):
+    folder = tmp_path / "mixed"
+    folder.mkdir()
+    config = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 8}
+    config |= {"num_experts_per_tok": 2, "hidden_size": 1024, "moe_intermediate_size": 256}
+    nvfp4 = {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["*down_proj"]}
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": nvfp4}))
+    if reason := BACKENDS["sim_90"].why_not():
+        pytest.skip(reason)
+    options = ("--decode-buckets", 1, "--prefill-buckets", 64, "--moe-backend", "persistent")
+    result = run("moec", "compile", folder, "--dry-run", "--target", "sm_90", *options)
+    assert kernel_warnings(result.stderr) == []
+
+
 def test_spills_and_serialised_wgmma_get_warnings_even_from_the_cache(dry_run):
     """Four warpgroups leave each thread too few registers to overlap its products."""
     options = (*ONE_OF_EACH, "--tune", "attend_wgmma.OVERLAP=1")

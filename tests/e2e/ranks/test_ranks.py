@@ -90,6 +90,7 @@ def test_a_quantised_model_meets_the_logit_rule(
         ("nemotron_h", "tp2"),
         ("nemotron_h_latent", "tp2+dp2+pp2+ep"),
         ("gemma4", "tp2+pp2"),
+        ("gemma4", "dp2+ep"),
         *itertools.product(
             ["minimax_m2", "glm4_moe_lite", "deepseek_v3", "kimi_k25"], ["tp2", "dp2+ep"]
         ),

@@ -185,6 +185,9 @@ QUANTISED |= {
         # With two experts a token, a few tipped ties can fail `verify` (docs/embedding.md).
         "num_experts": 8,
         "num_experts_per_tok": 4,
+        # With one key head, some positions magnify any rounding fivefold, even in FP32.
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
         "shared_expert_intermediate_size": 128,
         "quantization_config": QUANTISED["fp8_block_moe"]["quantization_config"],
         "quantisers": {"in_proj_[ab]": None} | QUANTISED["fp8_block_moe"]["quantisers"],

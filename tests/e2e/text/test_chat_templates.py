@@ -183,16 +183,20 @@ def test_real_templates_render_as_in_transformers(model):
 @pytest.mark.parametrize(
     "model",
     [
+        "deepseek-v3.2",
         "gemma-4-26b-a4b-nvfp4",
         "glm-4.7-flash",
+        "glm-5.2-nvfp4",
         "kimi-k2.5",
         "minimax-m2.7",
         "minimax-m3",
         "nemotron-3-nano-30b-a3b-nvfp4",
         "nemotron-3-super-120b-a12b-nvfp4",
+        "qwen3-coder",
         "qwen3-next-80b-a3b",
         "qwen3.5-35b-a3b",
         "qwen3.6-35b-a3b-nvfp4",
+        "qwen3.8-27b",
     ],
 )
 def test_newer_templates_render_as_in_transformers(model):
