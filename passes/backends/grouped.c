@@ -60,7 +60,7 @@ static const char *why_not_wgmma(const moe_problem *problem)
 }
 
 /* Reading and multiplying overlap, though not fully. Activations and results are written and read
- * again. */
+ * again. Results count as FP32, and the speeds of backends that pass BF16 make up for that. */
 double grouped_estimate(const moe_problem *problem, product_speed speed)
 {
     double teraflops = speed.rate * problem->target->teraflops;
@@ -103,7 +103,8 @@ static int busy_expert_tokens(const lowering *lower, const ir_op *op)
 static bool may_be_tall(const lowering *lower, const ir_op *op)
 {
     bool is_tuned = cuda_is_tuned(lower, "gemm_persistent_experts") &&
-                    !cuda_is_tuned(lower, "gemm_persistent_experts_up.WARPGROUPS");
+                    !cuda_is_tuned(lower, "gemm_persistent_experts_up.WARPGROUPS") &&
+                    !cuda_is_tuned(lower, "gemm_persistent_experts_down.WARPGROUPS");
     return !is_tuned && has_nibbles(stored_format(op->stored_matrices[0])) &&
            has_nibbles(stored_format(op->stored_matrices[2]));
 }

@@ -13,6 +13,8 @@ enum {
     MOST_WARP_OPERANDS = 4,
     /* Beside the sums of so many K warps, that takes more than the usual registers. */
     CROWDING_K_WARPS = 12,
+    /* Beside those of more than this many, it would spill even then. */
+    MOST_K_WARPS = 16,
 };
 
 static int strips_of(const ir_op *router)
@@ -77,7 +79,7 @@ static int registers_with_router(const matvec_constants *constants, const ir_op 
         return 0;
     if (stream.k_warps < CROWDING_K_WARPS)
         return stream.registers;
-    bool can_have_more = constants->row_warps == 1 && stream.k_warps <= 16;
+    bool can_have_more = constants->row_warps == 1 && stream.k_warps <= MOST_K_WARPS;
     return can_have_more ? MOEC_MAX(stream.registers, MANY_K_WARPS_REGISTERS) : 0;
 }
 

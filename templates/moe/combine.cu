@@ -2,7 +2,8 @@
  *
  * Computes  x[t] = sum over k of weights[t,k] * y[t,k], in the order of k, on top of the residual
  *           if ADDS. With STARTS_NORM, also the next norm.
- * Layout    y f32 [rows * TOP_K, WIDTH]. The grid is (row, ROW_THREADS * THREAD_COLUMNS columns).
+ * Layout    y f32 or, if ROUNDED, bf16 [rows * TOP_K, WIDTH].
+ *           The grid is (row, ROW_THREADS * THREAD_COLUMNS columns).
  * Bound by  DRAM or L2: y is read once. */
 #include "templates/common/normed.cuh"
 #include "templates/ptx/cache.cuh"

@@ -29,9 +29,9 @@ static int most_rows(void)
     return strcmp(backend, "persistent") == 0 ? 161 : 136;
 }
 
-static int load(void **state)
+static test_rig *build(void)
 {
-    test_rig *rig = *state = rig_start(shape.vocabulary);
+    test_rig *rig = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
     int experts = rig_experts(format);
     matrix_wish up = {format, experts, shape.intermediate, shape.hidden, 1};
@@ -44,11 +44,44 @@ static int load(void **state)
     ir_mixture mixture = {gates, ups, downs, glu, ir_softmax_of_chosen(shape.top_k)};
     rig_add_branch(rig, ir_experts(graph, rig->normed, logits, mixture));
     rig_add_head(rig);
+    return rig;
+}
+
+static int load(void **state)
+{
+    test_rig *rig = *state = build();
     if (strcmp(backend, "persistent") == 0)
         rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
     rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{most_rows()}, 1}, backend);
     rig->expected.rounds_expert_results = strcmp(backend, "persistent") == 0;
     return 0;
+}
+
+static int load_few_rows(void **state)
+{
+    rig_load(*state = build(), (bucket_list){{4}, 1}, (bucket_list){{8}, 1}, "grouped");
+    return 0;
+}
+
+static void a_few_rows_match_the_reference(void **state)
+{
+    check_decode(*state, 3, PRODUCT_TOLERANCE);
+    check_prefill(*state, 8, PRODUCT_TOLERANCE);
+}
+
+/* Strips of 4-bit codes get long stages if their tiles come in nines. */
+static int test_long_stages(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_few_rows_match_the_reference)};
+    model_shape given = shape;
+    if (shape.hidden % (9 * 64) != 0) {
+        shape.hidden = 9 * 64;
+        shape.intermediate = 18 * 64;
+    }
+    format = WEIGHT_MXFP4;
+    int failures = cmocka_run_group_tests_name("long stages", tests, load_few_rows, rig_close);
+    shape = given;
+    return failures;
 }
 
 static void one_token_matches_the_reference(void **state)
@@ -87,7 +120,7 @@ int test_experts(void)
         cmocka_unit_test(an_expert_with_every_token_matches_on_both_sides_of_a_tile),
         cmocka_unit_test(a_row_of_nan_router_logits_harms_no_other),
     };
-    int failures = 0;
+    int failures = shape.is_far || shape.experts > 8 ? 0 : test_long_stages();
     for (size_t i = 0; i < moe_backend_count; i++) {
         backend = moe_backends[i]->name;
         moe_problem smallest = {
