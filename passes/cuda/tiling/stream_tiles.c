@@ -10,6 +10,8 @@
 enum {
     /* A block of this many warps fits a multiprocessor with MATVEC_REGISTERS for each thread. */
     MAX_WARPS = 24,
+    /* The sums of more would spill, beside the epilogues of three or four tokens. */
+    MOST_K_WARPS_FOR_FOUR_ROWS = 16,
     MOST_VARIED_STRIPS = 8,
     MOST_VARIED_K_WARPS = 16,
     /* A run has this many bytes of weights: one tile of BF16, or four of 4 bits. */
@@ -62,6 +64,8 @@ static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish
     int split_bytes = wish.block_strips * run_bytes(shape->format, stream.run_tiles);
     int most_warps =
         MOEC_MIN(MAX_WARPS / wish.block_strips, (shared - fixed_bytes) / (2 * split_bytes));
+    if (wish.input_rows > 2 && wish.block_strips == 1)
+        most_warps = MOEC_MIN(most_warps, MOST_K_WARPS_FOR_FOUR_ROWS);
     stream.k_warps = clamp(even_k_warps(runs, wish.k_warps), 1, most_warps);
     /* Adding up the splits takes four registers for each K warp. */
     if (stream.k_warps >= 16 && wish.block_strips == 1)
