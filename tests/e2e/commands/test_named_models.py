@@ -175,7 +175,7 @@ def test_while_a_server_loads_health_says_so_and_other_requests_wait(hub, toy):
             hub.resume.set()
             assert waiting.result()["count"] > 0
         assert server.get("/health")[0] == 200
-        wait_until(lambda: f"moerun: serving acme/toy at {server.url} (a context" in server.log())
+        server.wait_for_log(f"moerun: serving acme/toy at {server.url} (a context")
 
 
 def test_ending_moerun_ends_the_download(hub, toy):

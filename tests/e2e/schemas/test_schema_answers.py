@@ -117,7 +117,7 @@ def test_only_a_strict_tool_is_refused_for_its_schema(server, puppet):
     assert "'find': uniqueItems is not supported" in error["message"]
     (choice,) = server.post(CHAT, request | {"tools": tools_for(parameters)})["choices"]
     assert choice["message"]["tool_calls"][0]["function"]["arguments"] == "{}"
-    assert "'find' is not strict, and may get any object: uniqueItems" in server.log()
+    server.wait_for_log("'find' is not strict, and may get any object: uniqueItems")
 
 
 @pytest.mark.parametrize(

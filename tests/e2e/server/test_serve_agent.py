@@ -118,7 +118,9 @@ def test_an_agent_calls_each_kind_of_tool_and_the_model_sees_all_of_it(server, p
     ]
     as_chat = {"messages": messages, "tools": [{"function": each} for each in functions]}
     assert usage["input_tokens"] == server.post("/tokenize", as_chat)["count"]
-    assert server.log().count("warning: skipped tools that are not run here: web_search\n") == 1
+    warning = "warning: skipped tools that are not run here: web_search\n"
+    server.wait_for_log(warning)
+    assert server.log().count(warning) == 1
 
 
 def test_a_response_that_reaches_its_limit_is_incomplete(server, puppet):

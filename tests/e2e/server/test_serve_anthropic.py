@@ -178,7 +178,7 @@ def test_what_claude_code_adds_to_a_request_leaves_the_prompt_as_it_is(server, p
     }
     usage = server.post(f"{MESSAGES}?beta=true", dressed | puppet.says("a"))["usage"]
     assert usage["input_tokens"] + usage["cache_read_input_tokens"] == prompt_size(server, plain)
-    assert "skipped tools that are not run here: web_search_20250305" in server.log()
+    server.wait_for_log("skipped tools that are not run here: web_search_20250305")
 
 
 @pytest.mark.parametrize(

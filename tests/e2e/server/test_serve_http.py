@@ -295,7 +295,7 @@ def test_sigterm_finishes_what_is_under_way_and_takes_nothing_new(puppet):
 def test_a_second_signal_drops_what_is_under_way(puppet):
     with Server(puppet.plan, *ONE_SLOT) as server, hold_the_slot(server) as connection:
         server.process.send_signal(signal.SIGINT)
-        wait_until(lambda: "second signal" in server.log())
+        server.wait_for_log("second signal")
         server.process.send_signal(signal.SIGINT)
         assert connection.recv(1) == b""
         assert server.process.wait(60) == 0

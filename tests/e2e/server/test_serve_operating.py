@@ -35,7 +35,7 @@ def send(server, method, path, body=None, **headers):
 
 
 def log_entry(server, request_id):
-    wait_until(lambda: f'"id":"{request_id}"' in server.log())
+    server.wait_for_log(f'"id":"{request_id}"')
     (line,) = [line for line in server.log().splitlines() if f'"id":"{request_id}"' in line]
     return json.loads(line)
 
@@ -81,7 +81,7 @@ def test_the_log_in_words_has_a_line_for_all_but_probes_that_pass(puppet):
         server.get("/metrics")
         server.exchange(b"nonsense\r\n\r\n")
         server.exchange(b"GET /\x1b[2J HTTP/1.1\r\nAuthorization: Bearer key\r\n\r\n")
-        wait_until(lambda: " 404 " in server.log())
+        server.wait_for_log(" 404 ")
         lines = re.findall(
             r"^\d{4}-\S+Z req-\w{16} (\S+ \S+ \d+) in [\d.]+ s: .+$", server.log(), re.M
         )

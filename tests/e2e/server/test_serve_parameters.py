@@ -189,7 +189,7 @@ def test_items_of_a_history_that_the_model_cannot_use_are_skipped_with_a_warning
 
     unusable = [{"type": "item_reference", "id": "1"}, {"type": "compaction"}]
     assert prompt_size(*unusable) == prompt_size()
-    assert "the model cannot use: item_reference, compaction\n" in server.log()
+    server.wait_for_log("the model cannot use: item_reference, compaction\n")
     passed_on = {"type": "agent_message", "content": [{"type": "input_text", "text": "Go"}]}
     assert prompt_size(passed_on) == prompt_size({"role": "user", "content": "Go"})
     picture = {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}

@@ -80,6 +80,10 @@ class Server:
     def log(self):
         return Path(self.errors.name).read_text(errors="replace")
 
+    def wait_for_log(self, text):
+        """A line may follow the response that it is about, since another thread writes the log."""
+        wait_until(lambda: text in self.log())
+
     def client(self):
         """The official client."""
         import openai
