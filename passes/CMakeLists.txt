@@ -22,7 +22,7 @@ if(MOEC_HAS_CUDA)
   target_sources(moec_passes PRIVATE
     lower/template_launch.c
     cuda/attention.c cuda/dense.c cuda/drafts.c cuda/entries.c cuda/expert_cache.c cuda/indexer.c
-    cuda/handover.c cuda/latents.c cuda/latent_attention.c cuda/router.c
+    cuda/handover.c cuda/last_layer.c cuda/latents.c cuda/latent_attention.c cuda/router.c
     cuda/lower.c cuda/persistent.c cuda/quantise.c cuda/ranks.c cuda/recurrence.c cuda/rows.c
     cuda/sketch.c cuda/streams.c cuda/tokens.c cuda/values.c
     cuda/tiling/gemm_tiles.c cuda/tiling/persistent_tiles.c cuda/tiling/stream_tiles.c

@@ -2,17 +2,12 @@
 
 #include "passes/passes.h"
 
-static bool changes_state(const ir_op *op)
-{
-    return op->state != IR_NONE && !ir_opcodes[op->code].only_reads_state;
-}
-
 static bool is_needed(const ir_op *op, const bool *is_read)
 {
     bool has_reader = false;
     for (int slot = 0; slot < IR_SLOTS; slot++)
         has_reader |= op->outputs[slot] != IR_NONE && is_read[op->outputs[slot]];
-    return has_reader || changes_state(op);
+    return has_reader || ir_changes_state(op);
 }
 
 static moec_status prune(ir_graph *graph, ir_function *function, moec_error *err)

@@ -5,6 +5,7 @@
 
 #include "passes/backends/grouped.h"
 #include "passes/cuda/expert_cache.h"
+#include "passes/cuda/last_layer.h"
 #include "passes/cuda/persistent.h"
 #include "passes/cuda/quantise.h"
 #include "passes/cuda/router.h"
@@ -100,13 +101,16 @@ static int busy_expert_tokens(const lowering *lower, const ir_op *op)
 }
 
 /* Constants that --tune gives without WARPGROUPS are meant for the usual jobs. */
-static bool may_be_tall(const lowering *lower, const ir_op *op)
+static expert_jobs choose_jobs(const lowering *lower, const ir_op *op)
 {
-    bool is_tuned = cuda_is_tuned(lower, "gemm_persistent_experts") &&
-                    !cuda_is_tuned(lower, "gemm_persistent_experts_up.WARPGROUPS") &&
-                    !cuda_is_tuned(lower, "gemm_persistent_experts_down.WARPGROUPS");
-    return !is_tuned && has_nibbles(stored_format(op->stored_matrices[0])) &&
-           has_nibbles(stored_format(op->stored_matrices[2]));
+    const kernel_template *kernel = &gemm_persistent_template;
+    bool is_tuned = (cuda_is_tuned(lower, kernel, "experts_up") ||
+                     cuda_is_tuned(lower, kernel, "experts_down")) &&
+                    !cuda_overrides(lower, kernel, "experts_up", "WARPGROUPS") &&
+                    !cuda_overrides(lower, kernel, "experts_down", "WARPGROUPS");
+    bool has_codes = has_nibbles(stored_format(op->stored_matrices[0])) &&
+                     has_nibbles(stored_format(op->stored_matrices[2]));
+    return has_codes && !is_tuned ? JOBS_OF_NIBBLES : JOBS_USUAL;
 }
 
 static expert_product plan_product(lowering *lower, const ir_op *op, product_kind kind,
@@ -127,7 +131,8 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
          * registers. */
         if (quantises && op->matrices[2]->columns <= 2 * TILE_COLUMNS)
             shape.variant = MOEC_MAX(shape.variant, 1);
-        product.persistent = tile_expert_persistent(&shape, !quantises && may_be_tall(lower, op));
+        product.persistent =
+            tile_expert_persistent(&shape, quantises ? JOBS_QUANTISED : choose_jobs(lower, op));
         if (quantises)
             product.persistent.jobs.read_once =
                 shape.tokens <= persistent_job_tokens(&product.persistent);
@@ -166,7 +171,8 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
 {
     int experts = ir_stored_experts(op);
     route_constants constants = {cuda_top_k(lower, op), groups->up.tile_tokens,
-                                 lower->rows <= ROUTE_WARPS, groups->up.tile_tokens};
+                                 lower->rows <= ROUTE_WARPS, groups->up.tile_tokens,
+                                 cuda_serves_only_the_head(lower, op)};
     if (groups->kind == PRODUCTS_PERSISTENT && groups->up.input.format == INPUT_16_BITS)
         constants.tile_grain = groups->up.persistent.jobs.width_grain * GROUP_TOKENS;
     cuda_fetch_experts(lower, op);
@@ -254,7 +260,8 @@ static void lower_down(lowering *lower, const ir_op *op, const grouping *groups,
     combine_constants constants = {.top_k = ir_pairs_per_token(op),
                                    .weighs = !op->as.experts.rule.weighs_input,
                                    .skips = op->matrices[0]->experts < ir_routed_experts(op),
-                                   .rounded = rounded};
+                                   .rounded = rounded,
+                                   .skips_cache_only = cuda_serves_only_the_head(lower, op)};
     cuda_launch_combine(lower, NULL, constants, results, groups->weights, &epilogue);
 }
 

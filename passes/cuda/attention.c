@@ -1,6 +1,8 @@
 /* Attention: split over keys for decode, tiled over queries for prefill. */
+#include "passes/cuda/last_layer.h"
 #include "passes/cuda/parts.h"
 #include "passes/cuda/tiling/strips.h"
+#include "passes/cuda/tiling/tiles.h"
 #include "passes/cuda/values.h"
 #include "templates/common/modes.h"
 
@@ -11,6 +13,11 @@ enum {
     ROW_PADDING_BYTES = 16, /* Of a key or a value in shared memory. */
     MAX_SPLITS = 16,
     LONG_WINDOW = 512,
+    /* A warp of attend_short.cu has registers for the scores of such a window, with such heads. */
+    SHORT_WINDOW = 128,
+    SHORT_HEAD_SIZE = 64,
+    SHORT_BLOCK_ROWS = 48,     /* With more, three of its blocks would not fit in shared memory. */
+    SHORT_GRID_SEQUENCES = 16, /* In a step with more, some of its blocks go round again. */
     /* A thread of heads.cu keeps its part of so many heads in registers. More would spill. */
     MAX_HEAD_PASSES = 5,
     WIDE_RINGS_BYTES = 144 << 10,
@@ -180,6 +187,38 @@ static void lower_wgmma(lowering *lower, attention_constants attention, attentio
     launch_attend_wgmma(lower, shape, constants, (attend_wgmma_arguments){data});
 }
 
+/* Each sequence may end in a block that is not full. */
+static uint64_t query_blocks(const lowering *lower, attention_constants attention, int queries,
+                             int sequences)
+{
+    return (uint64_t)(lower->rows * attention.group / queries) +
+           (uint64_t)MOEC_MIN(lower->rows, sequences);
+}
+
+static bool has_short_window(attention_constants attention)
+{
+    return attention.window > 0 && attention.window <= SHORT_WINDOW && !attention.chunked &&
+           !attention.skips_first && attention.gate_pitch == 0 &&
+           attention.head_size <= SHORT_HEAD_SIZE;
+}
+
+/* A short prompt gets smaller blocks, so that they fill the card once. */
+static void lower_short(lowering *lower, attention_constants attention, attention_data data,
+                        launch_shape shape)
+{
+    attend_short_constants constants = {attention, .warps = 4, .blocks = 3};
+    int round_queries = constants.warps * QUERY_TILE;
+    int resident = constants.blocks * lower->module->options.target->multiprocessors;
+    int queries = lower->rows * attention.kv_heads * attention.group;
+    constants.rounds = clamp(SHORT_BLOCK_ROWS * attention.group / round_queries, 1,
+                             parts_of(queries, resident * round_queries));
+    cuda_override(lower, &attend_short_template, shape.role, &constants);
+    shape.grid[0] = (uint64_t)attention.kv_heads;
+    shape.grid[1] = query_blocks(lower, attention, constants.rounds * constants.warps * QUERY_TILE,
+                                 SHORT_GRID_SEQUENCES);
+    launch_attend_short(lower, shape, constants, (attend_short_arguments){data});
+}
+
 static void lower_prefill(lowering *lower, attention_constants attention, attention_data data,
                           launch_shape shape)
 {
@@ -190,12 +229,9 @@ static void lower_prefill(lowering *lower, attention_constants attention, attent
         .keys = PAGE_TOKENS / value_parts(attention),
     };
     cuda_override(lower, &attend_prefill_template, shape.role, &constants);
-    int rows = lower->rows;
-    int block_queries = constants.warps * constants.warp_tiles * QUERY_TILE;
     shape.grid[0] = (uint64_t)attention.kv_heads * value_parts(attention);
-    /* Each sequence may end in a block that is not full. */
-    shape.grid[1] = (uint64_t)(rows * attention.group / block_queries) +
-                    (uint64_t)MOEC_MIN(rows, STEP_MAX_SEQUENCES);
+    shape.grid[1] = query_blocks(
+        lower, attention, constants.warps * constants.warp_tiles * QUERY_TILE, STEP_MAX_SEQUENCES);
     launch_attend_prefill(lower, shape, constants, (attend_prefill_arguments){data});
 }
 
@@ -266,6 +302,7 @@ void cuda_lower_attention(lowering *lower, const ir_op *op)
     attention_constants attention = attention_of(lower, op);
     ir_id gates = op->inputs[ir_attention_gate_slot(op)];
     attention.gate_pitch = cuda_pitch(lower, gates);
+    attention.skips_cache_only = cuda_serves_only_the_head(lower, op);
     attention_data data = {
         .gates = lower_input(lower, gates),
         .step = lower->step,
@@ -288,6 +325,9 @@ void cuda_lower_attention(lowering *lower, const ir_op *op)
         lower_decode(lower, attention, data, shape, op);
     else if (suits_wgmma(lower, attention))
         lower_wgmma(lower, attention, data, shape);
+    else if (has_short_window(attention) &&
+             !cuda_is_tuned(lower, &attend_prefill_template, shape.role))
+        lower_short(lower, attention, data, shape);
     else
         lower_prefill(lower, attention, data, shape);
 }

@@ -217,19 +217,21 @@ static bool has_addable_results(const dense_product *product)
 }
 
 /* Gives the product that writes each split's results to a row of its own. */
-static dense_product in_splits(lowering *lower, const dense_product *product, int splits)
+static dense_product in_splits(lowering *lower, const kernel_template *template,
+                               const dense_product *product, int splits)
 {
-    int width = product->output.constants.width;
-    uint64_t rows = (uint64_t)lower->rows * (uint64_t)splits;
     dense_product split = *product;
-    if (splits > 1 && !has_addable_results(product))
+    if (splits <= 1)
+        return split;
+    if (!has_addable_results(product))
         lower_fail(lower, MOEC_BAD_ARGUMENT,
-                   "gemm_%s cannot be split: that takes a 16-bit input and a result that is summed",
-                   product->role);
-    if (splits > 1)
-        split.output = (product_epilogue){
-            {EPILOGUE_FLOATS, width},
-            {.floats = lower_temporary(lower, "splits", rows * (uint64_t)width * sizeof(float))}};
+                   "%s_%s cannot be split: that takes a 16-bit input and a result that is summed",
+                   template->name, product->role);
+    int width = product->output.constants.width;
+    uint64_t floats = (uint64_t)lower->rows * (uint64_t)splits * (uint64_t)width;
+    split.output =
+        (product_epilogue){{EPILOGUE_FLOATS, width},
+                           {.floats = lower_temporary(lower, "splits", floats * sizeof(float))}};
     return split;
 }
 
@@ -248,7 +250,7 @@ static void lower_as_gemm(lowering *lower, const dense_product *product, const m
     constants.normed = product->input.squares.kind != OPERAND_NONE;
     constants.quantised = product->quantised.format != INPUT_16_BITS;
     cuda_override(lower, &gemm_template, product->role, &constants);
-    dense_product split = in_splits(lower, product, constants.splits);
+    dense_product split = in_splits(lower, &gemm_template, product, constants.splits);
     launch_dense_gemm(lower, &split, constants);
     add_up_splits(lower, product, &split, constants.splits);
 }
@@ -267,7 +269,8 @@ static void lower_as_persistent(lowering *lower, const dense_product *product,
     constants.jobs.normed = product->input.squares.kind != OPERAND_NONE;
     constants.jobs.quantised = cuda_quantise_mode(product->quantised.format);
     cuda_override(lower, &gemm_persistent_template, product->role, &constants);
-    dense_product split = in_splits(lower, product, constants.jobs.splits);
+    dense_product split =
+        in_splits(lower, &gemm_persistent_template, product, constants.jobs.splits);
     constants.epilogue = split.output.constants;
     gemm_arguments arguments = gemm_arguments_of(&split);
     cuda_launch_persistent(lower, shape_of(product, 0, 0), constants, &arguments,
@@ -290,9 +293,8 @@ static void quantise_input(lowering *lower, dense_product *product)
 static bool takes_narrow_jobs(const lowering *lower, const dense_product *product,
                               const matrix_shape *shape)
 {
-    const char *gemm = arena_format(&lower->module->graph.arena, "gemm_%s.", product->role);
     return product->quantised.format == INPUT_16_BITS && prefers_narrow_persistent(shape) &&
-           !(gemm && cuda_is_tuned(lower, gemm));
+           !cuda_is_tuned(lower, &gemm_template, product->role);
 }
 
 static bool takes_persistent(const lowering *lower, const dense_product *product,

@@ -23,15 +23,28 @@ moec_status overrides_parse(const char *text, override_list *out_list, moec_erro
     return MOEC_OK;
 }
 
+static bool has_key(const override *item, const char *key)
+{
+    return item->key_size == strlen(key) && memcmp(item->key, key, item->key_size) == 0;
+}
+
 void overrides_apply(override_list *list, const char *key, int *value)
 {
     for (size_t i = 0; i < list->count; i++) {
         override *item = &list->items[i];
-        if (item->key_size == strlen(key) && memcmp(item->key, key, item->key_size) == 0) {
+        if (has_key(item, key)) {
             *value = item->value;
             item->used = true;
         }
     }
+}
+
+bool overrides_have(const override_list *list, const char *key)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (has_key(&list->items[i], key))
+            return true;
+    return false;
 }
 
 moec_status overrides_check_used(const override_list *list, moec_error *err)

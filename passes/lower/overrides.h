@@ -30,6 +30,7 @@ MOEC_MUST_USE moec_status overrides_parse(const char *text, override_list *out_l
 
 /* Changes `value` if the list has "KERNEL.CONSTANT". */
 void overrides_apply(override_list *list, const char *key, int *value);
+bool overrides_have(const override_list *list, const char *key);
 
 /* One that nothing asked for is a misspelling. */
 MOEC_MUST_USE moec_status overrides_check_used(const override_list *list, moec_error *err);

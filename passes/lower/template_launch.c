@@ -13,6 +13,10 @@ typedef struct {
     char text[64];
 } kernel_name;
 
+typedef struct {
+    char text[128];
+} override_key;
+
 static kernel_name name_of(const kernel_template *template, const char *role)
 {
     kernel_name name;
@@ -29,22 +33,33 @@ const kernel_template *kernel_template_named(const char *name)
     return NULL;
 }
 
+static override_key key_of(const kernel_template *template, const char *role, const char *constant)
+{
+    override_key key;
+    snprintf(key.text, sizeof key.text, "%s.%s", name_of(template, role).text, constant);
+    return key;
+}
+
 void cuda_override(lowering *lower, const kernel_template *template, const char *role,
                    void *constants)
 {
-    for (size_t i = 0; lower->module->options.overrides && i < template->constant_count; i++) {
-        char key[128];
-        snprintf(key, sizeof key, "%s.%s", name_of(template, role).text,
-                 template->constants[i].name);
-        overrides_apply(&lower->overrides, key,
+    for (size_t i = 0; lower->overrides.count > 0 && i < template->constant_count; i++)
+        overrides_apply(&lower->overrides, key_of(template, role, template->constants[i].name).text,
                         (int *)((char *)constants + template->constants[i].host_offset));
-    }
 }
 
-bool cuda_is_tuned(const lowering *lower, const char *name)
+bool cuda_overrides(const lowering *lower, const kernel_template *template, const char *role,
+                    const char *constant)
 {
-    const char *overrides = lower->module->options.overrides;
-    return overrides && strstr(overrides, name);
+    return overrides_have(&lower->overrides, key_of(template, role, constant).text);
+}
+
+bool cuda_is_tuned(const lowering *lower, const kernel_template *template, const char *role)
+{
+    for (size_t i = 0; lower->overrides.count > 0 && i < template->constant_count; i++)
+        if (cuda_overrides(lower, template, role, template->constants[i].name))
+            return true;
+    return false;
 }
 
 static void write_source(const kernel_template *template, const void *constants, moec_bytes *out)

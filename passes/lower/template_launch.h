@@ -24,7 +24,9 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
 /* Applies the module's overrides for this kernel. Call it before working out the grid. */
 void cuda_override(lowering *lower, const kernel_template *template, const char *role,
                    void *constants);
-/* Says whether --tune has `name` in any of its kernels and constants. */
-bool cuda_is_tuned(const lowering *lower, const char *name);
+/* These say whether --tune gives that constant of a kernel, and whether it gives any. */
+bool cuda_overrides(const lowering *lower, const kernel_template *template, const char *role,
+                    const char *constant);
+bool cuda_is_tuned(const lowering *lower, const kernel_template *template, const char *role);
 
 #endif

@@ -44,6 +44,9 @@ enum {
 
     DRIVER_REGISTER_FOR_DEVICE = 2,
     DRIVER_REGISTER_READ_ONLY = 8,
+
+    /* The driver takes up to 64 KB of pageable memory at once, without waiting for the stream. */
+    DRIVER_INLINE_COPY_BYTES = 32 << 10,
 };
 
 typedef struct {

@@ -71,6 +71,9 @@ moec_status staging_queue_write(cuda_staging *staging, cuda_address destination,
                                 size_t size, moec_error *err)
 {
     const cuda_session *session = staging->session;
+    if (size > 0 && size <= DRIVER_INLINE_COPY_BYTES)
+        return CUDA_CALL(&session->driver, err, cuMemcpyHtoDAsync_v2, destination, data, size,
+                         session->stream);
     for (size_t done = 0; done < size; done += PIECE_BYTES) {
         size_t piece = MOEC_MIN(size - done, (size_t)PIECE_BYTES);
         uint64_t position = 0;

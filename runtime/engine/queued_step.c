@@ -42,9 +42,19 @@ static void add_task(queued_step *self, uint32_t part_index, int first_row, uint
     self->reads_routing |= owner->request.want_experts;
 }
 
+/* A step that is measured computes every row, so that all its layers count alike. */
+static uint32_t count_cache_only_rows(const queued_step *self, const step_part *part, int first_row,
+                                      uint32_t first_task)
+{
+    if (!self->choice.uses_prefill_body || self->is_sampled)
+        return 0;
+    return first_task == self->task_count ? part->row_count
+                                          : (uint32_t)(self->tasks[first_task].row.row - first_row);
+}
+
 static void add_tasks(queued_step *self, uint32_t part_index, int first_row)
 {
-    const step_part *part = &self->choice.parts[part_index];
+    step_part *part = &self->choice.parts[part_index];
     sequence *owner = part->owner;
     uint32_t end = part->first_position + part->row_count;
     uint32_t tasks_before = self->task_count;
@@ -58,6 +68,7 @@ static void add_tasks(queued_step *self, uint32_t part_index, int first_row)
         add_task(self, part_index, first_row, end + draft, HEAD_VERIFIES);
     if (!self->choice.uses_prefill_body && self->task_count == tasks_before)
         add_task(self, part_index, first_row, end - 1, HEAD_FILLS);
+    part->cache_only_rows = count_cache_only_rows(self, part, first_row, tasks_before);
 }
 
 static moec_status allocate_landings(queued_step *self, const step_staging *shared, moec_error *err)

@@ -27,6 +27,7 @@ typedef struct {
     uint32_t row_count;
     uint32_t draft_count; /* So many further rows follow. */
     uint32_t draft_grade;
+    uint32_t cache_only_rows; /* No head reads so many of the first. The queued step sets it. */
 } step_part;
 
 typedef struct {

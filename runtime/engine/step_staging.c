@@ -159,7 +159,8 @@ static void add_rows(step_staging *self, const page_pool *pools, const step_part
     for (uint32_t offset = 0; offset < part->row_count; offset++) {
         uint32_t position = part->first_position + offset;
         step_row *row = (step_row *)(step + 1) + step->row_count++;
-        *row = (step_row){token_at(self, owner, position), (int)position, owner->slot};
+        *row = (step_row){token_at(self, owner, position), (int)position, owner->slot,
+                          offset < part->cache_only_rows ? STEP_CACHE_ONLY : 0};
         for (uint32_t kind = 0; kind < kind_count; kind++) {
             int32_t page = page_pool_table(&pools[kind], owner->slot)[position / PAGE_TOKENS];
             row->cache_place[kind] = page * PAGE_TOKENS + (int)(position % PAGE_TOKENS);

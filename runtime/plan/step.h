@@ -14,6 +14,7 @@ enum {
     STEP_LAST_TOKEN = -1,
     STEP_NO_TARGET = -1,
     STEP_NO_MASK = -1,
+    STEP_CACHE_ONLY = -1,
     PAGE_TOKENS = 64,
 };
 
@@ -22,7 +23,9 @@ typedef struct {
     int token; /* STEP_LAST_TOKEN: the one that the head last sampled for `slot`. */
     int position;
     int slot;
-    int chain_row; /* Its number in a chain with drafts (chains.h), from 1, and otherwise 0. */
+    /* Its number in a chain with drafts (chains.h), from 1, and otherwise 0. In prefill, a run of
+     * a sequence's first rows may have STEP_CACHE_ONLY, which says that no head will read them. */
+    int chain_row;
     /* Where its keys and values go, per cache kind: page * PAGE_TOKENS + position % PAGE_TOKENS. */
     int cache_place[STEP_MAX_CACHE_KINDS];
 } step_row;

@@ -255,8 +255,8 @@ struct Attender {
     DEVICE void exponentiate(int key)
     {
         if (key + KEYS - 1 > earliest || key < first_visible_key(latest)) {
-            softmax.hide(scores, 0, key, positions[0][0]);
-            softmax.hide(scores, 1, key, positions[0][1]);
+            softmax.hide<KEY_GROUPS>(scores, 0, key, positions[0][0]);
+            softmax.hide<KEY_GROUPS>(scores, 1, key, positions[0][1]);
         }
 #pragma unroll
         for (int side = 0; side < 2; side++)

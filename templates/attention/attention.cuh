@@ -22,6 +22,7 @@ CONSTANT(SKIPS_FIRST, 0); /* Whether only position 0 sees its key. */
 CONSTANT(CACHE_KIND, 0);
 CONSTANT(FP8_CACHE, 0);
 CONSTANT(GATE_PITCH, 0); /* Unless it is 0, the result is multiplied by the gates' sigmoids. */
+CONSTANT(SKIPS_CACHE_ONLY, 0); /* Whether prefill leaves out blocks of only such rows. */
 
 constexpr int VALUE_PARTS = HEAD_SIZE / VALUE_SIZE;
 
@@ -81,10 +82,9 @@ DEVICE float normaliser(const AttentionData &data, float highest, float total, f
     return (FP8_CACHE ? data.value_scale : 1) / (total + fast_exp2(sink - highest));
 }
 
-/* KEYS consecutive keys of one page with their values. The padding spreads rows over the banks. */
+/* KEYS consecutive keys with their values. The padding spreads rows over the banks. */
 template <int KEYS>
 struct alignas(16) KeyTile {
-    static_assert(PAGE_TOKENS % KEYS == 0, "a tile lies in one page");
     CacheElement keys[KEYS][HEAD_SIZE + PIECE_ELEMENTS];
     CacheElement values[KEYS][VALUE_SIZE + PIECE_ELEMENTS];
 
@@ -93,6 +93,7 @@ struct alignas(16) KeyTile {
     DEVICE void request(const CacheElement *cache, int page, int kv_head, int first_value,
                         int first_key, int end_key)
     {
+        static_assert(PAGE_TOKENS % KEYS == 0, "the tile lies in one page");
         constexpr int ROW_COPIES = HEAD_SIZE / PIECE_ELEMENTS;
         const CacheElement *source = Cache::at(cache, page, kv_head, 0, first_key % PAGE_TOKENS);
 #pragma unroll
@@ -120,23 +121,24 @@ struct alignas(16) KeyTile {
         }
     }
 
-    /* The B operands for 16 columns of a chunk: two words for each eight keys. */
-    DEVICE Words key_operands(int chunk, int step) const
+    /* The B operands for 16 columns of the chunk from `first_row` on: two words for each eight
+     * keys. */
+    DEVICE Words key_operands(int first_row, int step) const
     {
         int lane = lane_index();
         if constexpr (!FP8_CACHE)
             return load_matrices(
-                &keys[chunk * KEY_CHUNK + lane / 16 * 8 + lane % 8][step * 16 + lane / 8 % 2 * 8]);
-        Words codes = load_matrices(&keys[chunk * KEY_CHUNK + lane % 16][step * 16]);
+                &keys[first_row + lane / 16 * 8 + lane % 8][step * 16 + lane / 8 % 2 * 8]);
+        Words codes = load_matrices(&keys[first_row + lane % 16][step * 16]);
         return {{widen_codes(codes.word[0], 0), widen_codes(codes.word[0], 1),
                  widen_codes(codes.word[1], 0), widen_codes(codes.word[1], 1)}};
     }
 
     /* The same for its values: two words for each eight columns. */
-    DEVICE Words value_operands(int chunk, int step) const
+    DEVICE Words value_operands(int first_row, int step) const
     {
         int lane = lane_index();
-        const CacheElement *row = values[chunk * KEY_CHUNK + lane % 16];
+        const CacheElement *row = values[first_row + lane % 16];
         if constexpr (!FP8_CACHE)
             return load_matrices_transposed(row + (step * 16 + lane / 16 * 8));
         Words codes = load_matrices_transposed(row + step * 16);
@@ -172,14 +174,16 @@ struct Softmax {
         totals[tile][side] = 0;
     }
 
-    template <int KEYS>
-    DEVICE void score(const KeyTile<KEYS> &source, float (&scores)[TILES][KEYS / 8][4]) const
+    /* This and add_values take KEYS of the source's keys, from `first_row` on. */
+    template <int KEYS, class Source>
+    DEVICE void score(const Source &source, int first_row,
+                      float (&scores)[TILES][KEYS / 8][4]) const
     {
 #pragma unroll
         for (int i = 0; i < STEPS * KEYS / KEY_CHUNK; i++) {
             int step = i / (KEYS / KEY_CHUNK);
             int chunk = i % (KEYS / KEY_CHUNK);
-            Words b = source.key_operands(chunk, step);
+            Words b = source.key_operands(first_row + chunk * KEY_CHUNK, step);
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++) {
                 Words a = STAGED ? load_matrices(staged_queries + step * 16) : queries[tile][step];
@@ -190,7 +194,7 @@ struct Softmax {
     }
 
     template <int PARTS>
-    static DEVICE void hide(float (&scores)[PARTS][4], int side, int first_key, int position)
+    static DEVICE void hide(float (*scores)[4], int side, int first_key, int position)
     {
 #pragma unroll
         for (int i = 0; i < 2 * PARTS; i++) {
@@ -232,8 +236,9 @@ struct Softmax {
         }
     }
 
-    template <int KEYS>
-    DEVICE void add_values(const KeyTile<KEYS> &source, const float (&weights)[TILES][KEYS / 8][4])
+    template <int KEYS, class Source>
+    DEVICE void add_values(const Source &source, int first_row,
+                           const float (&weights)[TILES][KEYS / 8][4])
     {
 #pragma unroll
         for (int chunk = 0; chunk < KEYS / KEY_CHUNK; chunk++) {
@@ -245,7 +250,7 @@ struct Softmax {
             }
 #pragma unroll
             for (int step = 0; step < VALUE_SIZE / 16; step++) {
-                Words b = source.value_operands(chunk, step);
+                Words b = source.value_operands(first_row + chunk * KEY_CHUNK, step);
 #pragma unroll
                 for (int tile = 0; tile < TILES; tile++) {
                     multiply_add(sums[tile][2 * step], a[tile], b.word[0], b.word[1]);
@@ -261,16 +266,16 @@ struct Softmax {
                        bool all_visible, float scale)
     {
         float scores[TILES][KEYS / 8][4] = {};
-        score(source, scores);
+        score<KEYS>(source, 0, scores);
         if (!all_visible) {
 #pragma unroll
             for (int i = 0; i < 2 * TILES; i++)
-                hide(scores[i / 2], i % 2, first_key, positions[i / 2][i % 2]);
+                hide<KEYS / 8>(scores[i / 2], i % 2, first_key, positions[i / 2][i % 2]);
         }
 #pragma unroll
         for (int i = 0; i < 2 * TILES; i++)
             rescale(i / 2, i % 2, exponentiate(scores[i / 2], i / 2, i % 2, scale * LOG2_E));
-        add_values(source, scores);
+        add_values<KEYS>(source, 0, scores);
     }
 
     DEVICE void gather_totals()

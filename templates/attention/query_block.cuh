@@ -27,7 +27,10 @@ struct QueryBlock {
 
     DEVICE bool is_empty() const
     {
-        return block_query >= query_count;
+        if (block_query >= query_count)
+            return true;
+        int last_row = sequence.first_row + end_key - 1 - first_position;
+        return SKIPS_CACHE_ONLY && is_cache_only(data.step, last_row);
     }
 
     DEVICE int position_of(int query) const

@@ -98,6 +98,12 @@ DEVICE int drafts_up_to(const step_row &row)
     return row.chain_row > 0 ? row.chain_row - 1 : 0;
 }
 
+/* See passes/cuda/last_layer.h. */
+DEVICE bool is_cache_only(const step_header *step, int row)
+{
+    return rows_of(step)[row].chain_row == STEP_CACHE_ONLY;
+}
+
 /* A head has a list of the body's rows. */
 template <int SOURCE>
 DEVICE int live_rows(const step_header *step)

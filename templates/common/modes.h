@@ -55,10 +55,13 @@ enum {
     SCAN_SLICE_BYTES = 32,   /* What sample_scan.cu leaves for each slice. */
     SCAN_VALUES = 64,        /* The columns of a state that a block of recur_scan.cu takes. */
     GATE_WARP_COLUMNS = 512, /* A warp of recur_gate.cu takes norms until it has so many columns. */
-    LONG_JOB_TILES = 24, /* A job of gemm_persistent.cu with so many hides describing the next. */
     EXPERT_TILE_BYTES = 16,
     PACKED_HEADER_BYTES = 16, /* See packed_rows.cuh. */
 };
+
+/* The depth of a block's ring of jobs in gemm_persistent.cu. A long job hides describing the next,
+ * and the fewer a block draws ahead, the more evenly the blocks end. */
+#define DESCRIBED_JOBS(tiles) ((tiles) >= 24 ? 2 : 3)
 
 #define PACKED_ROW_BYTES(width, experts)                                                           \
     (((width)*2 + (width) / SQUARES_GROUP * 4 + (experts)*4 + 15) / 16 * 16)

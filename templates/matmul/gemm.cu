@@ -14,6 +14,7 @@
  *           every block reads its operands from. */
 #include "templates/matmul/epilogue.cuh"
 #include "templates/matmul/expert_tile.cuh"
+#include "templates/matmul/late_scales.cuh"
 #include "templates/matmul/quantised_products.cuh"
 
 CONSTANT(FORMAT, FORMAT_MXFP4);
@@ -52,6 +53,9 @@ constexpr int PASSES = (BLOCK_TOKENS + PASS_TOKENS - 1) / PASS_TOKENS;
  * of the last round are still reading their stage when the next round begins. */
 constexpr int AHEAD = STAGES - 1 - WARPGROUPS;
 constexpr int NO_ROW = -1;
+/* In a step of a few rows, most experts have one or two tokens. */
+constexpr bool MAY_SCALE_LATE = GROUPED && BLOCK_TOKENS == GROUP_TOKENS && WARP_STRIPS == 1 &&
+                                !QUANTISED && !WARPGROUPS && can_scale_late(FORMAT, WARP_TILES);
 static_assert(TILES % STAGE_TILES == 0 && STAGE_TILES % K_WARPS == 0, "stages are whole");
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");
 static_assert(WARP_STRIPS % TOKEN_WARPS == 0, "warps that share strips share their copying");
@@ -96,6 +100,7 @@ struct Shared {
     StripTerms terms[ROW_WARPS][WARP_STRIPS];
     int output_rows[BLOCK_TOKENS];
     float scales[BLOCK_TOKENS];
+    ZeroInput zeros;
 };
 
 struct Block {
@@ -235,21 +240,10 @@ struct Block {
         }
     }
 
-    /* An expert's last tile is rarely full, so the loop exists for up to four widths. */
-    template <int GROUPS>
-    DEVICE void run_pipeline() const
+    /* Calls use(stage) for each round, once that stage is filled. */
+    template <class Use>
+    DEVICE void for_each_stage(Use use) const
     {
-        constexpr int GRAIN = WARP_GROUPS > 8 ? 4 : WARPGROUPS || WARP_GROUPS > 4 ? 2 : 1;
-        if constexpr (GROUPED && GROUPS > GRAIN) {
-            if (tile.count <= (GROUPS - GRAIN) * GROUP_TOKENS) {
-                run_pipeline<GROUPS - GRAIN>();
-                return;
-            }
-        }
-        float sums[WARP_STRIPS][GROUPS][4] = {};
-#pragma unroll
-        for (int i = 0; WARPGROUPS && i < WARP_STRIPS * GROUPS * 4; i++)
-            settle(sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4]);
 #pragma unroll 1
         for (int round = 0, stage = 0, vacant = AHEAD; round < rounds; round++) {
             /* Experts come in many waves, whose last leaves room for the next kernel's weights. */
@@ -262,10 +256,52 @@ struct Block {
             request_weights(vacant, round + AHEAD);
             request_input(vacant, round + AHEAD);
             commit_copies();
-            multiply(stage, sums);
+            use(stage);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
             vacant = vacant + 1 == STAGES ? 0 : vacant + 1;
         }
+    }
+
+    /* It is a template only so that other formats need not compile it. */
+    template <int OWN_FORMAT>
+    DEVICE void run_with_late_scales() const
+    {
+        LateScaledSums<OWN_FORMAT, WARP_TILES> late;
+        int index = k_warp * WARP_TILES + min(late.lane_tile(), WARP_TILES - 1);
+        shared.zeros.clear();
+        for_each_stage([&](int stage) {
+            late.add(shared.ring.runs[stage][row_warp][k_warp][0],
+                     shared.ring.input[stage][index][0].piece(late.lane_token(), lane_index() / 8),
+                     shared.zeros);
+        });
+        FourFloats all = late.template total<LATE_TOKENS>();
+        float sums[WARP_STRIPS][1][4] = {
+            {{all.value[0], all.value[1], all.value[2], all.value[3]}}};
+        store_accumulators(sums);
+    }
+
+    /* An expert's last tile is rarely full, so the loop exists for up to four widths. */
+    template <int GROUPS>
+    DEVICE void run_pipeline() const
+    {
+        constexpr int GRAIN = WARP_GROUPS > 8 ? 4 : WARPGROUPS || WARP_GROUPS > 4 ? 2 : 1;
+        if constexpr (GROUPED && GROUPS > GRAIN) {
+            if (tile.count <= (GROUPS - GRAIN) * GROUP_TOKENS) {
+                run_pipeline<GROUPS - GRAIN>();
+                return;
+            }
+        }
+        if constexpr (MAY_SCALE_LATE && GROUPS == 1) {
+            if (tile.count <= LATE_TOKENS) {
+                run_with_late_scales<FORMAT>();
+                return;
+            }
+        }
+        float sums[WARP_STRIPS][GROUPS][4] = {};
+#pragma unroll
+        for (int i = 0; WARPGROUPS && i < WARP_STRIPS * GROUPS * 4; i++)
+            settle(sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4]);
+        for_each_stage([&](int stage) { multiply(stage, sums); });
         if (WARPGROUPS)
             warpgroup_wait<0>();
         store_accumulators(sums);

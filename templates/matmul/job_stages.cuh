@@ -49,11 +49,13 @@ constexpr int STAGE_GROUPS =
 constexpr int EXTRA_STAGES =
     TOKEN_EXTRAS ? (JOB_GROUPS + STAGE_GROUPS - 1) / STAGE_GROUPS : REQUANTISES != QUANTISE_NOT;
 
-/* Bulk copies are quicker than cp.async only for long runs. */
+/* Shorter runs are copied more quickly with cp.async. */
+constexpr int LEAST_BULK_BYTES = 1024;
+
 template <int COUNT>
 DEVICE void copy_codes(const u8 *first_strip, int round, Stage &stage, Barrier &filled)
 {
-    constexpr bool IN_BULK = Run::CODE_BYTES >= 1024;
+    constexpr bool IN_BULK = Run::CODE_BYTES >= LEAST_BULK_BYTES;
     const u8 *source = first_strip + round * Run::CODE_BYTES;
     if (IN_BULK)
         expect_bytes(filled, COUNT * Run::CODE_BYTES);
@@ -64,10 +66,8 @@ DEVICE void copy_codes(const u8 *first_strip, int round, Stage &stage, Barrier &
             copy_bulk<Run::CODE_BYTES>(&stage.run(strip), codes, filled, read_once_policy());
         else if (IN_BULK)
             copy_bulk<Run::CODE_BYTES>(&stage.run(strip), codes, filled);
-#pragma unroll
-        for (int at = 0; !IN_BULK && at < Run::CODE_BYTES; at += WARP * COPY_BYTES)
-            copy_async(stage.run(strip).bytes + lane_index() * COPY_BYTES + at,
-                       codes + lane_index() * COPY_BYTES + at);
+        else
+            stage.run(strip).request_codes(codes + lane_index() * COPY_BYTES);
     }
 }
 

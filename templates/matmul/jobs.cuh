@@ -142,9 +142,9 @@ struct alignas(16) Job {
     }
 };
 
-/* Four stages of FP8 leave room for only two jobs that hold scales. Long jobs need no more either,
- * and the fewer a block draws ahead, the more evenly the blocks end. */
-using Jobs = Ring<Job, (QUANTISED ? !BLOCK_SCALED : TILES >= LONG_JOB_TILES) ? 2 : 3>;
+/* Four stages of FP8 leave room for only two jobs that hold scales. */
+constexpr int FP8_DESCRIBED_JOBS = BLOCK_SCALED ? 3 : 2;
+using Jobs = Ring<Job, QUANTISED ? FP8_DESCRIBED_JOBS : DESCRIBED_JOBS(TILES)>;
 
 struct JobPlace {
     ExpertTile tile;

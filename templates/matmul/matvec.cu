@@ -42,6 +42,7 @@ struct Arguments {
 struct Shared {
     StreamRing rings[WARPS];
     InputRow<COPY_ELEMENTS> input[TOKENS];
+    ZeroInput zeros;
     float scales[GROUP_TOKENS];
     Router::Input router_input[ROUTER_STRIPS > 0 ? TOKENS : 1];
 };
@@ -97,6 +98,7 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     RowTerms terms = Weights::terms(weights).of_lane();
     Router router = {arguments.router, static_cast<int>(blockIdx.x) * ROW_WARPS};
     router.prefetch();
+    shared.zeros.clear();
     WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);
 
     wait_for_inputs(arguments.clock);
@@ -124,8 +126,11 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     sync_block();
 
     /* The mma's columns without a token repeat a live one, and their accumulators are dropped. */
-    int column_token = lane_index() % GROUP_TOKENS < live_tokens ? lane_index() % GROUP_TOKENS : 0;
-    shared.rings[warp].sums[lane_index()] = stream.multiply(shared.input[column_token]);
+    int column_token = lane_index() % GROUP_TOKENS % TOKENS < live_tokens
+                           ? lane_index() % GROUP_TOKENS % TOKENS
+                           : 0;
+    shared.rings[warp].sums[lane_index()] =
+        stream.multiply<TOKENS>(shared.input[column_token], shared.zeros);
     router.load();
 #pragma unroll
     for (int i = 0; NORMED && i < WARP_NORMS && warp + i * WARPS < live_tokens; i++) {

@@ -8,7 +8,7 @@
  * previous kernel's loads, and even its end, would wait behind them for microseconds. */
 #pragma once
 
-#include "templates/weights/dequantise.cuh"
+#include "templates/matmul/late_scales.cuh"
 
 CONSTANT(FORMAT, FORMAT_MXFP4);
 CONSTANT(TILES, 45);
@@ -99,23 +99,47 @@ struct WeightStream {
         }
     }
 
-    /* `input` is the row of this lane's token, lane % 8. Gives the lane's four accumulators. */
-    DEVICE FourFloats multiply(const bf16 *input) const
+    /* Calls use(a run, its first column) for each of the warp's. */
+    template <class Use>
+    DEVICE void for_each_run(Use use) const
     {
-        float sums[2][4] = {};
-        input += split * RUN_COLUMNS + lane_index() / 8 * COPY_ELEMENTS;
         int stage = 0;
 #pragma unroll 1
         for (int i = 0; i < runs; i++) {
             wait_for_copies<STAGES - 1>();
             sync_warp();
-            multiply_run(ring.runs[stage], input + i * K_WARPS * RUN_COLUMNS, sums);
+            use(ring.runs[stage], i * K_WARPS * RUN_COLUMNS);
             sync_warp();
             request(ring.runs[stage], i + STAGES);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
+    }
+
+    /* `input` is the row of this lane's token, lane % 8. Gives the lane's four accumulators. */
+    DEVICE FourFloats multiply(const bf16 *input) const
+    {
+        float sums[2][4] = {};
+        input += split * RUN_COLUMNS + lane_index() / 8 * COPY_ELEMENTS;
+        for_each_run([&](const Run &run, int column) { multiply_run(run, input + column, sums); });
         return {{sums[0][0] + sums[1][0], sums[0][1] + sums[1][1], sums[0][2] + sums[1][2],
                  sums[0][3] + sums[1][3]}};
+    }
+
+    /* Does the same in the quickest way for TOKENS. The lane's token is lane % TOKENS. */
+    template <int TOKENS>
+    DEVICE FourFloats multiply(const bf16 *input, const ZeroInput &zeros) const
+    {
+        if constexpr (TOKENS <= LATE_TOKENS && can_scale_late(FORMAT, RUN_TILES)) {
+            LateScaledSums<FORMAT, RUN_TILES> sums;
+            input += split * RUN_COLUMNS + sums.lane_tile() * TILE_COLUMNS +
+                     lane_index() / 8 * COPY_ELEMENTS;
+            for_each_run([&](const Run &run, int column) {
+                sums.add(run, reinterpret_cast<const Words *>(input + column), zeros);
+            });
+            return sums.template total<TOKENS>();
+        } else {
+            return multiply(input);
+        }
     }
 };
 

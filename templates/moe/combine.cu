@@ -15,6 +15,7 @@ CONSTANT(SKIPS, 0);   /* Whether other ranks have some experts, whose weights ar
 CONSTANT(ROUNDED, 0); /* Whether y is as EPILOGUE_ROUNDED leaves it. */
 CONSTANT(ADDS, 1);
 CONSTANT(STARTS_NORM, 1);
+CONSTANT(SKIPS_CACHE_ONLY, 0);
 
 struct Arguments {
     u64 *clock;
@@ -72,7 +73,8 @@ KERNEL(combine, ROW_THREADS, 64, ROUNDED ? ROW_THREADS * sizeof(FourFloats) : 0)
 {
     int row = static_cast<int>(blockIdx.x);
     int column = (static_cast<int>(blockIdx.y) * ROW_THREADS + thread_index()) * THREAD_COLUMNS;
-    bool live = row < arguments.step->row_count;
+    bool live = row < arguments.step->row_count &&
+                !(SKIPS_CACHE_ONLY && is_cache_only(arguments.step, row));
     wait_for_inputs(arguments.clock);
     let_next_launch_start();
     if (!live)

@@ -31,6 +31,7 @@ struct Arguments {
 struct Shared {
     StreamRing rings[WARPS];
     InputRow<0> input[TOP_K];
+    ZeroInput zeros;
 };
 
 KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
@@ -61,6 +62,7 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
         Weights::of_expert<STRIPS>(arguments.weights, arguments.expert_addresses, expert, strip);
     RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, share, idles);
+    shared.zeros.clear();
 
     wait_for_inputs(arguments.clock);
     let_next_launch_start();
@@ -76,7 +78,7 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
     wait_for_copies<0>();
     sync_block();
 
-    FourFloats sums = stream.multiply(shared.input[k]);
+    FourFloats sums = stream.multiply<1>(shared.input[k], shared.zeros);
     if (share != 0)
         terms.upper.second = terms.lower.second = 0; /* One share brings the bias. */
     RowPair y = terms.scaled({sums.value[0], sums.value[2]}, 1);

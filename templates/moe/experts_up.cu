@@ -35,6 +35,7 @@ struct Arguments {
 struct Shared {
     StreamRing rings[WARPS];
     InputRow<0> input;
+    ZeroInput zeros;
     Choice choice;
 };
 
@@ -48,6 +49,7 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     int strip = min(wanted_strip, STRIPS - 1);
     bool writes = warp % K_WARPS == 0 && wanted_strip < STRIPS;
     bool live = token < arguments.step->row_count;
+    shared.zeros.clear();
 
     wait_for_inputs(arguments.clock);
     if (!live)
@@ -79,7 +81,7 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     sync_block();
     let_next_launch_start();
 
-    shared.rings[warp].sums[lane_index()] = stream.multiply(shared.input);
+    shared.rings[warp].sums[lane_index()] = stream.multiply<1>(shared.input, shared.zeros);
     sync_block();
     if (!writes)
         return;

@@ -15,6 +15,7 @@ CONSTANT(TILE_TOKENS, 64);
 CONSTANT(ONE_BLOCK, 0);
 /* An expert's tiles are as equal as multiples of this allow. */
 CONSTANT(TILE_GRAIN, 64);
+CONSTANT(SKIPS_CACHE_ONLY, 0); /* Set if the pairs of such rows join no list. */
 
 constexpr int THREADS = ROUTE_WARPS * WARP;
 
@@ -59,7 +60,7 @@ DEVICE void route_token(const Arguments &arguments, int token)
         return;
     }
     int expert = local_expert(choice.expert, arguments.first_expert);
-    if (!is_elsewhere(expert)) {
+    if (!is_elsewhere(expert) && !(SKIPS_CACHE_ONLY && is_cache_only(arguments.step, token))) {
         int place = static_cast<int>(atomic_add(counters_of(arguments) + expert, 1));
         arguments.pairs[expert * arguments.capacity + place] = pair;
     }

@@ -76,6 +76,8 @@ DEVICE void warpgroup_wait()
 #define SUMS_18 SUMS_17 ", %73, %74, %75, %76"
 #define SUMS_19 SUMS_18 ", %77, %78, %79, %80"
 #define SUMS_20 SUMS_19 ", %81, %82, %83, %84"
+#define SUMS_21 SUMS_20 ", %85, %86, %87, %88"
+#define SUMS_22 SUMS_21 ", %89, %90, %91, %92"
 #define BIND_GROUP(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define BIND_1 BIND_GROUP(0)
 #define BIND_2 BIND_1, BIND_GROUP(1)
@@ -97,6 +99,8 @@ DEVICE void warpgroup_wait()
 #define BIND_18 BIND_17, BIND_GROUP(17)
 #define BIND_19 BIND_18, BIND_GROUP(18)
 #define BIND_20 BIND_19, BIND_GROUP(19)
+#define BIND_21 BIND_20, BIND_GROUP(20)
+#define BIND_22 BIND_21, BIND_GROUP(21)
 /* The flags say whether to add to the accumulator, the signs of the two operands, and for 16 bits
  * whether b is transposed. */
 #define INSTRUCTION(tokens, types, operands, flags)                                                \
@@ -124,7 +128,7 @@ DEVICE void warpgroup_wait()
                : "+r"(a.word[0]), "+r"(a.word[1]), "+r"(a.word[2]), "+r"(a.word[3]),               \
                  "+l"(descriptor), BIND_##groups)
 #define WGMMA_AT_ANY_WIDTH(kind)                                                                   \
-    static_assert(GROUPS >= 2 && GROUPS <= 20, "a width that is listed");                          \
+    static_assert(GROUPS >= 2 && GROUPS <= 22, "a width that is listed");                          \
     WGMMA(2, 16, kind);                                                                            \
     WGMMA(3, 24, kind);                                                                            \
     WGMMA(4, 32, kind);                                                                            \
@@ -143,7 +147,9 @@ DEVICE void warpgroup_wait()
     WGMMA(17, 136, kind);                                                                          \
     WGMMA(18, 144, kind);                                                                          \
     WGMMA(19, 152, kind);                                                                          \
-    WGMMA(20, 160, kind)
+    WGMMA(20, 160, kind);                                                                          \
+    WGMMA(21, 168, kind);                                                                          \
+    WGMMA(22, 176, kind)
 
 /* Makes wgmma's descriptor of a tile in shared memory. It has a 128-byte swizzle, 1024 bytes
  * between groups of rows, and an address in units of 16 bytes. */

@@ -45,14 +45,21 @@ struct ScalePairs {
         return {repeat_half<false>(both), repeat_half<true>(both)};
     }
 
-    /* The exponents of a tile's first 32 columns lie where a BF16 has its own. Rotating the word by
-     * a byte brings those of the last 32 there. */
-    static DEVICE ScalePairs from_exponents(u32 word, int step)
+    DEVICE Words times(Words codes) const
     {
-        constexpr u32 EXPONENTS = 0x7f807f80U;
-        return from_halves((step < 2 ? word : permute_bytes(word, word, 0x0321)) & EXPONENTS);
+        return {{multiply_pairs(codes.word[0], upper), multiply_pairs(codes.word[1], lower),
+                 multiply_pairs(codes.word[2], upper), multiply_pairs(codes.word[3], lower)}};
     }
 };
+
+/* Gives the scales of a lane's two rows for half of a tile, as the halves of a word. The exponents
+ * of the first 32 columns lie where a BF16 has its own. Rotating the word by a byte brings those of
+ * the last 32 there. */
+DEVICE u32 exponent_scales(u32 word, int half)
+{
+    constexpr u32 EXPONENTS = 0x7f807f80U;
+    return (half == 0 ? word : permute_bytes(word, word, 0x0321)) & EXPONENTS;
+}
 
 /* A tile of 4-bit codes. The four lanes that hold the same rows load the same WORDS words of
  * scales. */
@@ -84,21 +91,29 @@ struct NibbleTile {
  * Take B = 1101, which is -3. It sets bits 12, 5 and 3, so the half is 0x1028. Shifted left by 3
  * and masked, that is 0x8140: the BF16 -1.5 * 2^-125, or -3 * 2^-126. A scale of 1 is stored as
  * 2^126, so the product is -3. */
-DEVICE Words dequantise_e2m1(u32 word, ScalePairs scales)
+DEVICE Words spread_e2m1(u32 word)
 {
     constexpr u32 CODE_BITS = 0x81c081c0U;
     u32 last = (word << 1 & 0x80008000U) | (word >> 3 & 0x01800180U) | (word >> 7 & 0x00400040U);
-    return {{multiply_pairs(word & CODE_BITS, scales.upper),
-             multiply_pairs(word << 3 & CODE_BITS, scales.lower),
-             multiply_pairs(word << 6 & CODE_BITS, scales.upper),
-             multiply_pairs(last, scales.lower)}};
+    return {{word & CODE_BITS, word << 3 & CODE_BITS, word << 6 & CODE_BITS, last}};
 }
 
+/* It also gives an operand's two factors apart, for late_scales.cuh. */
 template <>
 struct Tile<FORMAT_MXFP4> : NibbleTile<1> {
+    DEVICE Words unscaled(int step) const
+    {
+        return spread_e2m1(codes.word[step]);
+    }
+
+    DEVICE u32 half_scales(int half) const
+    {
+        return exponent_scales(scales.word[0], half);
+    }
+
     DEVICE Words operand(int step) const
     {
-        return dequantise_e2m1(codes.word[step], ScalePairs::from_exponents(scales.word[0], step));
+        return ScalePairs::from_halves(half_scales(step / 2)).times(unscaled(step));
     }
 };
 
@@ -109,7 +124,7 @@ struct Tile<FORMAT_NVFP4> : NibbleTile<2> {
         /* A stored byte is bits 11 to 4 of the scale, whose top four bits are always 0x7. */
         u32 word = scales.word[step / 2];
         u32 both = mask_and_set(step % 2 == 0 ? word << 4 : word >> 4, 0x0ff00ff0U, 0x70007000U);
-        return dequantise_e2m1(codes.word[step], ScalePairs::from_halves(both));
+        return ScalePairs::from_halves(both).times(spread_e2m1(codes.word[step]));
     }
 };
 
@@ -251,7 +266,8 @@ template <>
 struct Tile<FORMAT_MXFP8> : ScaledBytes {
     DEVICE Words operand(int step) const
     {
-        return ByteTile<true>{halves, ScalePairs::from_exponents(scales, step)}.operand(step);
+        ScalePairs pairs = ScalePairs::from_halves(exponent_scales(scales, step / 2));
+        return ByteTile<true>{halves, pairs}.operand(step);
     }
 };
 
@@ -261,15 +277,12 @@ struct Tile<FORMAT_INT8> : ScaledBytes {
     DEVICE Words operand(int step) const
     {
         Words codes = halves[step / 2 * WARP];
-        ScalePairs scale = ScalePairs::from_halves(scales);
-        Words dequantised;
+        Words spread;
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             u32 word = codes.word[step % 2 * 2 + pair % 2];
-            u32 both = pair < 2 ? word : permute_bytes(word, word, 0x2301);
-            dequantised.word[pair] =
-                multiply_pairs(both & 0x807f807fU, pair % 2 ? scale.lower : scale.upper);
+            spread.word[pair] = (pair < 2 ? word : permute_bytes(word, word, 0x2301)) & 0x807f807fU;
         }
-        return dequantised;
+        return ScalePairs::from_halves(scales).times(spread);
     }
 };

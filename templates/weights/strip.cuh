@@ -98,14 +98,21 @@ struct alignas(128) TileRun {
         return found;
     }
 
+    /* `codes` is where this lane starts. */
+    template <class... Policy>
+    DEVICE void request_codes(const u8 *codes, Policy... policy)
+    {
+#pragma unroll
+        for (int at = 0; at < CODE_BYTES; at += WARP * COPY_BYTES)
+            copy_async(bytes + lane_index() * COPY_BYTES + at, codes + at, policy...);
+    }
+
     /* Starts to copy the run. All lanes of one warp call it. */
     template <class... Policy>
     DEVICE void request(Source from, Policy... policy)
     {
         int mine = lane_index() * COPY_BYTES;
-#pragma unroll
-        for (int at = 0; at < CODE_BYTES; at += WARP * COPY_BYTES)
-            copy_async(bytes + mine + at, from.codes + at, policy...);
+        request_codes(from.codes, policy...);
         if (SCALE_BYTES > 0 && mine < SCALE_BYTES)
             copy_async(bytes + CODE_BYTES + mine, from.scales, policy...);
     }

@@ -77,6 +77,7 @@ typedef struct {
     int waits;
     int last_body; /* An index of a program. */
     int empty_bodies;
+    int cache_only_rows;
     int most_outstanding; /* Marks not yet waited for. */
     int failing_call;     /* Counted from 1 over all calls after load; 0 for none. */
     bool is_hollow;       /* Runs compute nothing and every token is 0, for tests of true size. */

@@ -70,6 +70,9 @@ static void log_body(mock_executor *self, int index)
     const step_header *step = self->memory.buffers[PLAN_BUFFER_STEP];
     self->log->last_body = index;
     self->log->empty_bodies += step->row_count == 0;
+    const step_row *rows = (const step_row *)(step + 1);
+    for (int row = 0; row < step->row_count; row++)
+        self->log->cache_only_rows += rows[row].chain_row == STEP_CACHE_ONLY;
     self->log->body_history = mix_bits(self->log->body_history + (uint64_t)index + 1);
 }
 

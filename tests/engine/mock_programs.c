@@ -196,6 +196,7 @@ static void run_head_row(const mock_memory *self, int index, const step_head_row
     const step_row *row = row_at(self, wanted->row);
     assert_int_equal(wanted->slot, row->slot);
     assert_int_equal(wanted->position, row->position);
+    assert_int_not_equal(row->chain_row, STEP_CACHE_ONLY);
     uint32_t state = *carried_at(self, wanted->row);
     int32_t token =
         wanted->target == STEP_NO_TARGET ? sample_row(self, index, wanted->row) : wanted->target;

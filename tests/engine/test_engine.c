@@ -296,6 +296,20 @@ static void sampled_steps_give_each_kernels_bytes_and_time(void **state)
     assert_int_equal(statistics.output_tokens, 40);
 }
 
+static void a_prompt_only_fills_the_cache_before_its_last_row_unless_it_is_timed(void **state)
+{
+    fixture *self = *state;
+    client_prepare(&self->clients[0], &self->plan, 0, 100, 5);
+    client_submit(&self->clients[0], self->engine);
+    assert_int_equal(moerun_run(self->engine, NULL), MOERUN_OK);
+    assert_int_equal(self->log.cache_only_rows, 99);
+
+    assert_int_equal(moerun_sample_steps(self->engine, 1, true, NULL), MOERUN_OK);
+    client_submit(&self->clients[1], self->engine);
+    assert_int_equal(moerun_run(self->engine, NULL), MOERUN_OK);
+    assert_int_equal(self->log.cache_only_rows, 99);
+}
+
 #define WITH_ENGINE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -310,6 +324,7 @@ int main(void)
         WITH_ENGINE(older_and_newer_structs_work_unless_an_unknown_field_is_set),
         WITH_ENGINE(other_threads_can_submit_and_cancel_while_one_steps),
         WITH_ENGINE(sampled_steps_give_each_kernels_bytes_and_time),
+        WITH_ENGINE(a_prompt_only_fills_the_cache_before_its_last_row_unless_it_is_timed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

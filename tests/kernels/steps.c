@@ -40,7 +40,8 @@ static int write_page_table(const test_rig *rig, int sequence, uint32_t kind, in
     return start;
 }
 
-static void add_sequence(test_rig *rig, step_data *data, int sequence, int rows)
+static void add_sequence(test_rig *rig, step_data *data, int sequence, int rows,
+                         int cache_only_rows)
 {
     const plan_model *model = rig->plan->model;
     step_sequence *entry = &data->header.sequences[data->header.sequence_count++];
@@ -52,7 +53,7 @@ static void add_sequence(test_rig *rig, step_data *data, int sequence, int rows)
         int token =
             1 + (int)(mix_bits((uint64_t)sequence << 32 | position) % (model->vocabulary - 1));
         step_row *row = &data->rows[data->header.row_count++];
-        *row = (step_row){token, position, sequence};
+        *row = (step_row){token, position, sequence, i < cache_only_rows ? STEP_CACHE_ONLY : 0};
         for (uint32_t kind = 0; kind < model->cache_kind_count; kind++)
             row->cache_place[kind] =
                 page_of(rig, sequence, kind, position) * PAGE_TOKENS + position % PAGE_TOKENS;
@@ -81,7 +82,7 @@ static double judge_row(test_rig *rig, const step_row *row, int index, const flo
         assert_true(isnan(logits[0]));
         for (size_t i = 0; i < routing_bytes / sizeof(int); i++)
             assert_in_range(experts[i], 0, model->experts - 1);
-    } else {
+    } else if (row->chain_row != STEP_CACHE_ONLY) {
         assert_memory_equal(experts, rig->expected.experts, routing_bytes);
     }
     free(experts);
@@ -162,13 +163,23 @@ static void check_padding(const test_rig *rig, int rows)
     check_pages_untouched(rig, RIG_BAIT_PAGE, 1, "a padded row wrote to the cache");
 }
 
+/* Moves the errors of the rows that are not cache-only to the front, and counts them. */
+static int keep_wanted_rows(const step_data *data, double *errors)
+{
+    int kept = 0;
+    for (int row = 0; row < data->header.row_count; row++)
+        if (data->rows[row].chain_row != STEP_CACHE_ONLY)
+            errors[kept++] = errors[row];
+    return kept;
+}
+
 void check_step(test_rig *rig, test_step step)
 {
     static step_data data;
     memset(&data, 0, sizeof data); /* Padded rows take NAN_TOKEN and RIG_BAIT_PAGE. */
     for (int sequence = 0; sequence < REFERENCE_MAX_SEQUENCES; sequence++)
         if (step.rows[sequence] > 0)
-            add_sequence(rig, &data, sequence, step.rows[sequence]);
+            add_sequence(rig, &data, sequence, step.rows[sequence], step.cache_only_rows[sequence]);
     if (step.nan_row != 0)
         data.rows[step.nan_row].token = NAN_TOKEN;
     int rows = data.header.row_count;
@@ -190,7 +201,9 @@ void check_step(test_rig *rig, test_step step)
         judge_head_rows(rig, &data, errors);
     else
         score_prefill(rig, &data, errors);
-    check_errors(errors, rows, step.tolerance);
+    if (data.rows[0].chain_row == STEP_CACHE_ONLY)
+        assert_false(errors[0] <= step.tolerance.each_row);
+    check_errors(errors, keep_wanted_rows(&data, errors), step.tolerance);
 }
 
 void check_decode(test_rig *rig, int sequences, error_limits tolerance)

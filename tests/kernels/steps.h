@@ -18,6 +18,9 @@ typedef struct {
     int rows[REFERENCE_MAX_SEQUENCES]; /* How many come next from each sequence. */
     error_limits tolerance;
     int nan_row; /* If not 0, this row takes NAN_TOKEN. */
+    /* So many of each sequence's first rows are STEP_CACHE_ONLY. The step's first must then have
+     * been skipped. */
+    int cache_only_rows[REFERENCE_MAX_SEQUENCES];
 } test_step;
 
 /* Now and then a sum in another order rounds to the next BF16 value, and that sets off more in the

@@ -4,8 +4,9 @@
 #include "tests/kernels/steps.h"
 
 enum {
-    WINDOW = 21,       /* No multiple of any tile, and few enough keys that each one matters. */
-    LONG_WINDOW = 523, /* Long enough for attend_wgmma.cu. */
+    WINDOW = 21,        /* No multiple of any tile, and few enough keys that each one matters. */
+    SHORT_WINDOW = 128, /* The longest for attend_short.cu. */
+    LONG_WINDOW = 523,  /* Long enough for attend_wgmma.cu. */
 };
 
 static ir_id project(test_rig *rig, int heads, float gain)
@@ -62,6 +63,12 @@ static int load_window_with_sinks(void **state)
     return 0;
 }
 
+static int load_short_window(void **state)
+{
+    *state = load(SHORT_WINDOW, false, false, false);
+    return 0;
+}
+
 static int load_long_window_with_sinks(void **state)
 {
     *state = load(LONG_WINDOW, false, true, false);
@@ -115,6 +122,16 @@ static void ragged_steps_keep_their_sequences_apart(void **state)
     check_decode(*state, 32, ATTENTION_TOLERANCE);
 }
 
+/* The second step shows that the skipped rows' keys were written. */
+static void cache_only_rows_are_skipped_and_harm_no_other(void **state)
+{
+    check_step(*state, (test_step){PLAN_PROGRAM_PREFILL,
+                                   {130, 2, 4},
+                                   ATTENTION_TOLERANCE,
+                                   .cache_only_rows = {129, 2, 1}});
+    check_decode(*state, 3, ATTENTION_TOLERANCE);
+}
+
 /* Blocks take several jobs each. The window's start passes the borders of pages and of key tiles,
  * and the last step has a short sequence on either side of the long one. */
 static void prefill_matches_past_a_long_window(void **state)
@@ -133,11 +150,13 @@ int test_attention(void)
         cmocka_unit_test(prefill_matches_in_chunks_that_end_around_page_boundaries),
         cmocka_unit_test(decode_matches_when_its_keys_are_split_among_blocks),
         cmocka_unit_test(ragged_steps_keep_their_sequences_apart),
+        cmocka_unit_test(cache_only_rows_are_skipped_and_harm_no_other),
     };
     const struct CMUnitTest long_tests[] = {cmocka_unit_test(prefill_matches_past_a_long_window)};
     return cmocka_run_group_tests_name("full attention", tests, load_full, rig_close) +
            cmocka_run_group_tests_name("FP8 cache", tests, load_fp8_with_sinks, rig_close) +
            cmocka_run_group_tests_name("window", tests, load_window_with_sinks, rig_close) +
+           cmocka_run_group_tests_name("short window", long_tests, load_short_window, rig_close) +
            cmocka_run_group_tests_name("long window", long_tests, load_long_window_with_sinks,
                                        rig_close) +
            cmocka_run_group_tests_name("long chunks", long_tests, load_long_chunks, rig_close);

@@ -112,6 +112,15 @@ static void a_row_of_nan_router_logits_harms_no_other(void **state)
                (test_step){PLAN_PROGRAM_DECODE, {1, 1, 1}, PRODUCT_TOLERANCE, .nan_row = 1});
 }
 
+static void cache_only_rows_are_skipped_and_harm_no_other(void **state)
+{
+    bool skips = strcmp(backend, "stream") != 0;
+    check_step(*state, (test_step){PLAN_PROGRAM_PREFILL,
+                                   {9, 2, 4},
+                                   PRODUCT_TOLERANCE,
+                                   .cache_only_rows = {skips ? 8 : 0, 2, 1}});
+}
+
 int test_experts(void)
 {
     const struct CMUnitTest tests[] = {
@@ -119,6 +128,7 @@ int test_experts(void)
         cmocka_unit_test(full_and_padded_decode_buckets_match_the_reference),
         cmocka_unit_test(an_expert_with_every_token_matches_on_both_sides_of_a_tile),
         cmocka_unit_test(a_row_of_nan_router_logits_harms_no_other),
+        cmocka_unit_test(cache_only_rows_are_skipped_and_harm_no_other),
     };
     int failures = shape.is_far || shape.experts > 8 ? 0 : test_long_stages();
     for (size_t i = 0; i < moe_backend_count; i++) {

@@ -87,8 +87,8 @@ static void check_persistent(const matrix_shape *shape, gemm_persistent_constant
     int stage = parts_of(
         tokens * tiles * TILE_COLUMNS * 2 + strips * run_bytes(gemm.jobs.format, tiles), KIB);
     int job = strips * STRIP_ROW_BYTES + parts_of(gemm.jobs.job_groups, 4) * 128 + tokens * 12 + 32;
-    int rest = (shape->tiles >= LONG_JOB_TILES ? 2 : 3) * job + 64 + strips / 2 * 1152;
-    REQUIRE(shape, gemm.jobs.job_groups >= 2 && gemm.jobs.job_groups <= 20 && stages >= 3);
+    int rest = DESCRIBED_JOBS(shape->tiles) * job + 64 + strips / 2 * 1152;
+    REQUIRE(shape, gemm.jobs.job_groups >= 2 && gemm.jobs.job_groups <= 22 && stages >= 3);
     REQUIRE(shape, shape->tiles % tiles == 0 && gemm.jobs.splits <= shape->tiles / tiles);
     REQUIRE(shape, gemm.jobs.splits == 1 || !gemm.jobs.cuts_jobs);
     REQUIRE(shape,
@@ -135,8 +135,9 @@ static void grouped_experts_get_tiles_that_can_launch_and_take_as_many_tokens(vo
         bool warpgroups = up.target->warpgroups && i % 2;
         gemm_constants up_tiles = tile_expert_gemm(&up, warpgroups, up.tokens <= 8);
         gemm_constants down_tiles = tile_expert_gemm(&down, warpgroups, up.tokens <= 8);
+        expert_jobs jobs = i % 4 == 1 && has_nibbles(up.format) ? JOBS_OF_NIBBLES : JOBS_USUAL;
         if (warpgroups)
-            check_persistent(&up, tile_expert_persistent(&up, i % 4 == 1));
+            check_persistent(&up, tile_expert_persistent(&up, jobs));
         check_gemm(&up, up_tiles);
         check_gemm(&down, down_tiles);
         REQUIRE(&up, gemm_block_tokens(&up_tiles) == gemm_block_tokens(&down_tiles));

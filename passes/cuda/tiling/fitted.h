@@ -66,8 +66,8 @@ enum {
     LONG_STAGE_TILES = 9,
     LONG_STAGE_ROW_WARPS = 2,
     LONG_STAGE_K_WARPS = 3,
-    LONG_STAGES = 3,
-    LONG_STAGE_BLOCKS = 3,
+    LONG_STAGES = 2,
+    LONG_STAGE_BLOCKS = 5,
 };
 
 /* gemm_persistent.cu. These were fitted on the prefill of gpt-oss and Llama-3.1-8B. */
@@ -125,6 +125,7 @@ enum {
     LARGE_RING_PERCENT = 80,
     EXPERTS_UP_RING_PERCENT = 85,
     EXPERTS_DOWN_RING_PERCENT = 57,
+    MXFP4_EXPERTS_DOWN_RING_PERCENT = 45,
 
     /* These limit a thread's registers. Each is low, to leave room for the next kernel, but high
      * enough that the real models' kernels do not spill. */
@@ -140,7 +141,19 @@ enum {
 enum {
     RESIDENT_INT8_RING_PERCENT = 55,
     MOST_RESIDENT_INT8_STAGES = 8,
-    CROWDED_INT8_REGISTERS = 56, /* With more than two blocks on a multiprocessor. */
+    /* With more than two blocks on a multiprocessor, these leave room for attention's. */
+    CROWDED_INT8_REGISTERS = 56,
+    CROWDED_INT8_K_WARPS = 5,
+    CROWDED_INT8_RUN_TILES = 3,
+};
+
+/* One token's gate and up of MXFP4 get one block on each multiprocessor, if that has a number of
+ * strips in this range. It was fitted on gpt-oss. */
+enum {
+    FEWEST_LONE_EXPERT_STRIPS = 8,
+    MOST_LONE_EXPERT_STRIPS = 16,
+    /* Two such blocks cannot share a multiprocessor, which would leave another one idle. */
+    LONE_EXPERT_RING_PERCENT = 53,
 };
 
 #endif

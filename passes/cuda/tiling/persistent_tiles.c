@@ -15,9 +15,12 @@ enum {
      * three. More would spill. */
     MOST_GROUPS = 20,
     MOST_TALL_GROUPS = 12,
+    MOST_DENSE_BF16_GROUPS = 22, /* Such weights take no registers for dequantising. */
     /* A job of up to this many groups has room for several tiles in a stage. */
     NARROW_GROUPS = 8,
-    EXPERT_GRAIN = 4, /* A wide job of an expert has a multiple of this many groups. */
+    /* A wide job of an expert has a multiple of one of these numbers of groups. */
+    EXPERT_GRAIN = 4,
+    FINE_EXPERT_GRAIN = 2,
     /* These are in shared memory besides the stages: the descriptions of up to three jobs, what
      * each warpgroup's results pass through, and barriers. */
     JOB_BYTES_PER_TOKEN = 16,
@@ -64,7 +67,7 @@ int persistent_stages(const moec_target *target, const gemm_persistent_constants
     int strips = persistent_job_strips(gemm);
     int tiles = gemm->jobs.stage_tiles;
     int stage = tokens * tiles * TILE_COLUMNS * 2 + strips * run_bytes(gemm->jobs.format, tiles);
-    int jobs = gemm->jobs.tiles >= LONG_JOB_TILES ? 2 : 3;
+    int jobs = DESCRIBED_JOBS(gemm->jobs.tiles);
     int room = (int)target->shared_bytes - SMALL_BYTES - gemm->jobs.warpgroups * OUTGOING_BYTES -
                jobs * (tokens * JOB_BYTES_PER_TOKEN + strips * STRIP_ROW_BYTES);
     return MOEC_MIN(room / (parts_of(stage, KIB) * KIB), MOST_STAGES);
@@ -109,19 +112,24 @@ static gemm_persistent_constants tall_expert_job(const matrix_shape *shape)
     gemm_persistent_constants gemm =
         is_narrow ? narrow_job(shape) : with_groups(shape, MOST_TALL_GROUPS);
     gemm.jobs.warpgroups = USUAL_WARPGROUPS + 1;
-    gemm.jobs.width_grain = is_narrow ? 1 : 2;
+    gemm.jobs.width_grain = is_narrow ? 1 : FINE_EXPERT_GRAIN;
     return gemm;
 }
 
 /* Each variant takes one grain of tokens off the widest job. The first of them that would be too
  * narrow tries the widest itself. */
-gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, bool may_be_tall)
+gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, expert_jobs jobs)
 {
-    if (may_be_tall && has_nibbles(shape->format) && shape->variant == 0 &&
-        shape->tokens <= MOST_TOKENS_FOR_TALL_JOBS)
+    bool is_busy = shape->tokens > MOST_TOKENS_FOR_TALL_JOBS;
+    if (jobs == JOBS_OF_NIBBLES && shape->variant == 0 && !is_busy)
         return tall_expert_job(shape);
     int groups = MOST_GROUPS - shape->variant * EXPERT_GRAIN;
-    return with_groups(shape, groups > FEWEST_GROUPS ? groups : MOST_GROUPS);
+    gemm_persistent_constants gemm =
+        with_groups(shape, groups > FEWEST_GROUPS ? groups : MOST_GROUPS);
+    /* The tensor cores then bound it, so less padding is worth the code for more widths. */
+    if (is_busy && jobs != JOBS_QUANTISED)
+        gemm.jobs.width_grain = FINE_EXPERT_GRAIN;
+    return gemm;
 }
 
 static int dense_jobs(const matrix_shape *shape, const gemm_persistent_constants *gemm)
@@ -146,7 +154,8 @@ static int dense_cost(const matrix_shape *shape, int groups)
 static int cheapest_groups(const matrix_shape *shape, const bool *is_left_out)
 {
     int best = 0;
-    for (int groups = MOST_GROUPS; groups >= FEWEST_GROUPS; groups--)
+    int most = shape->format == FORMAT_BF16 ? MOST_DENSE_BF16_GROUPS : MOST_GROUPS;
+    for (int groups = most; groups >= FEWEST_GROUPS; groups--)
         if (!is_left_out[groups] &&
             (best == 0 || dense_cost(shape, groups) < dense_cost(shape, best)))
             best = groups;
@@ -175,7 +184,7 @@ gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool 
 {
     if (!quantises && is_narrow_coded(shape))
         return narrow_dense(shape, may_split);
-    bool is_left_out[MOST_GROUPS + 1] = {false};
+    bool is_left_out[MOST_DENSE_BF16_GROUPS + 1] = {false};
     for (int place = 0; shape->variant <= LAST_RUNNER_UP && place < shape->variant; place++)
         is_left_out[cheapest_groups(shape, is_left_out)] = true;
     return with_groups(shape, cheapest_groups(shape, is_left_out));

@@ -10,7 +10,7 @@
 enum {
     /* A block of this many warps fits a multiprocessor with MATVEC_REGISTERS for each thread. */
     MAX_WARPS = 24,
-    /* The sums of more would spill, beside the epilogues of three or four tokens. */
+    /* The sums of more would spill, beside a matvec's epilogues for three or four tokens. */
     MOST_K_WARPS_FOR_FOUR_ROWS = 16,
     MOST_VARIED_STRIPS = 8,
     MOST_VARIED_K_WARPS = 16,
@@ -31,6 +31,7 @@ typedef struct {
     int blocks;
     int block_strips;
     int input_rows;
+    int output_rows; /* Only a block of matvec.cu has several. */
     int k_warps;
     /* The rings may take this much of a multiprocessor's shared memory, on average. */
     int ring_percent;
@@ -64,7 +65,7 @@ static weight_stream_constants size_rings(const matrix_shape *shape, stream_wish
     int split_bytes = wish.block_strips * run_bytes(shape->format, stream.run_tiles);
     int most_warps =
         MOEC_MIN(MAX_WARPS / wish.block_strips, (shared - fixed_bytes) / (2 * split_bytes));
-    if (wish.input_rows > 2 && wish.block_strips == 1)
+    if (wish.output_rows > 2 && wish.block_strips == 1)
         most_warps = MOEC_MIN(most_warps, MOST_K_WARPS_FOR_FOUR_ROWS);
     stream.k_warps = clamp(even_k_warps(runs, wish.k_warps), 1, most_warps);
     /* Adding up the splits takes four registers for each K warp. */
@@ -128,6 +129,7 @@ static stream_wish wish_for_matvec(const matrix_shape *shape, int row_warps, int
         .blocks = parts_of(shape->strips, row_warps),
         .block_strips = row_warps,
         .input_rows = shape->tokens,
+        .output_rows = shape->tokens,
         .k_warps = k_warps,
         .ring_percent = ring_percent,
         .run_tiles = usual_run_tiles(shape->format),
@@ -150,11 +152,13 @@ static stream_tiling tile_small_coded_matvec(const matrix_shape *shape)
  * while the kernel before it runs. */
 static stream_tiling tile_resident_int8_matvec(const matrix_shape *shape)
 {
-    stream_wish wish = wish_for_matvec(shape, 1, 8, RESIDENT_INT8_RING_PERCENT);
-    wish.run_tiles = 1;
+    bool is_crowded = shape->strips > 2 * shape->target->multiprocessors;
+    stream_wish wish = wish_for_matvec(shape, 1, is_crowded ? CROWDED_INT8_K_WARPS : 8,
+                                       RESIDENT_INT8_RING_PERCENT);
+    wish.run_tiles = is_crowded ? CROWDED_INT8_RUN_TILES : 1;
     stream_tiling tiling = tile_as_wished(shape, wish);
     tiling.stream.stages = MOEC_MIN(tiling.stream.stages, MOST_RESIDENT_INT8_STAGES);
-    if (shape->strips > 2 * shape->target->multiprocessors)
+    if (is_crowded)
         tiling.stream.registers = CROWDED_INT8_REGISTERS;
     return tiling;
 }
@@ -232,20 +236,31 @@ static stream_tiling tile_experts(const matrix_shape *shape, stream_wish wish)
     return tiling;
 }
 
-stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
+/* Dequantising keeps a multiprocessor with more strips than the others busy for longer. So where
+ * one block on each can share them evenly, that is best. */
+static stream_wish wish_for_experts_up(const matrix_shape *shape, int pairs)
 {
-    int pairs = shape->tokens * top_k;
-    int row_warps = clamp(parts_of(pairs * shape->strips, 2 * shape->target->multiprocessors), 1,
-                          MOST_EXPERT_ROW_WARPS);
-    stream_wish wish = {
+    int processors = shape->target->multiprocessors;
+    int lone_strips = parts_of(shape->strips, MOEC_MAX(processors / pairs, 1));
+    bool is_lone = shape->format == FORMAT_MXFP4 && shape->tokens == 1 && shape->variant == 0 &&
+                   lone_strips >= FEWEST_LONE_EXPERT_STRIPS &&
+                   lone_strips <= MOST_LONE_EXPERT_STRIPS;
+    int row_warps =
+        is_lone ? lone_strips
+                : clamp(parts_of(pairs * shape->strips, 2 * processors), 1, MOST_EXPERT_ROW_WARPS);
+    return (stream_wish){
         .blocks = pairs * parts_of(shape->strips, row_warps),
         .block_strips = row_warps,
         .input_rows = 1,
-        .k_warps = 2,
-        .ring_percent = EXPERTS_UP_RING_PERCENT,
+        .k_warps = is_lone ? 1 : 2,
+        .ring_percent = is_lone ? LONE_EXPERT_RING_PERCENT : EXPERTS_UP_RING_PERCENT,
         .run_tiles = shape->format == FORMAT_BF16 ? 1 : 4,
     };
-    stream_tiling tiling = tile_experts(shape, wish);
+}
+
+stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
+{
+    stream_tiling tiling = tile_experts(shape, wish_for_experts_up(shape, shape->tokens * top_k));
     /* The experts are not known before the PDL wait, so nothing is requested early. A warp starts
      * to multiply only when it has requested its whole ring, so the ring is kept to half of its
      * runs. */
@@ -265,7 +280,8 @@ stream_tiling tile_experts_down(const matrix_shape *shape, int top_k)
         .has_fixed_strips = true,
         .input_rows = top_k,
         .k_warps = top_k > 5 ? 2 : 3,
-        .ring_percent = EXPERTS_DOWN_RING_PERCENT,
+        .ring_percent = shape->format == FORMAT_MXFP4 ? MXFP4_EXPERTS_DOWN_RING_PERCENT
+                                                      : EXPERTS_DOWN_RING_PERCENT,
         .run_tiles = usual_run_tiles(shape->format),
     };
     if (shape->tiles % wish.k_warps == 0)

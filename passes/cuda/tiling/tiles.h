@@ -100,8 +100,15 @@ uint64_t gemm_strip_blocks(const gemm_constants *gemm);
  * must follow any constants that --tune replaces. */
 gemm_persistent_constants tile_dense_persistent(const matrix_shape *shape, bool quantises,
                                                 bool may_split);
-/* Tall jobs take fewer tokens, so either both of an expert's matrices may have them or neither. */
-gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, bool may_be_tall);
+
+/* An expert's two matrices must get jobs of the same width, so the caller says what both are. */
+typedef enum {
+    JOBS_USUAL,
+    JOBS_OF_NIBBLES,
+    JOBS_QUANTISED,
+} expert_jobs;
+
+gemm_persistent_constants tile_expert_persistent(const matrix_shape *shape, expert_jobs jobs);
 
 bool suits_persistent(const matrix_shape *shape);
 /* Says whether gemm_persistent.cu is quicker than gemm.cu for a dense layer. */

@@ -18,6 +18,10 @@ static const double MEMORY_AT_TRIAL = 0.7;
 /* A draft that is less likely to stand is left out, also where other sequences' are worth a row. */
 static const double LEAST_CHANCE = 0.08;
 
+/* Estimates this close are a tie, which the longer chain wins: it also gives more verdicts, and
+ * keeps the length from wavering with the records' noise. */
+static const double NEAR_TIE = 0.98;
+
 _Static_assert(LOOKUP_SHORTEST_MATCH << (DRAFT_GRADES - 1) == LOOKUP_LONGEST_MATCH,
                "each match has a grade");
 
@@ -93,10 +97,9 @@ static uint32_t best_length(const drafter *self, draft_offer *offers, uint32_t c
         if (!fits(self, step))
             break;
         double rate = step.tokens / step_costs_estimate(&self->costs, &self->sizes, step.shape);
-        if (self->has_fixed_length || rate > best_rate) {
+        if (self->has_fixed_length || rate > (best > 0 ? NEAR_TIE : 1) * best_rate)
             best = length;
-            best_rate = rate;
-        }
+        best_rate = MOEC_MAX(best_rate, rate);
     }
     return best;
 }

@@ -68,13 +68,14 @@ ONE_OF_EACH = ("--decode-buckets", 1, "--prefill-buckets", 2048)
 
 @pytest.fixture
 def dry_run():
-    """dry_run(model, target, *options) gives moec's messages."""
+    """dry_run(model, target, *options) gives moec's messages. `model` is a name or a folder."""
     if reason := BACKENDS["sim_90"].why_not():
         pytest.skip(reason)
 
     def messages(model, target, *options, env=None):
         options = ("--dry-run", "--target", target, *options)
-        return run("moec", "compile", real_model(model), *options, env=env).stderr
+        folder = real_model(model) if isinstance(model, str) else model
+        return run("moec", "compile", folder, *options, env=env).stderr
 
     return messages
 
@@ -186,18 +187,15 @@ def test_every_model_compiles_in_a_split_that_fits(model, target, memory, dry_ru
     assert kernel_warnings(dry_run(model, target, *buckets, *split)) == []
 
 
-def test_experts_whose_matrices_differ_in_bits_get_jobs_of_one_width(tmp_path):
+def test_experts_whose_matrices_differ_in_bits_get_jobs_of_one_width(dry_run, tmp_path):
     folder = tmp_path / "mixed"
     folder.mkdir()
     config = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 8}
     config |= {"num_experts_per_tok": 2, "hidden_size": 1024, "moe_intermediate_size": 256}
     nvfp4 = {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["*down_proj"]}
     (folder / "config.json").write_text(json.dumps(config | {"quantization_config": nvfp4}))
-    if reason := BACKENDS["sim_90"].why_not():
-        pytest.skip(reason)
     options = ("--decode-buckets", 1, "--prefill-buckets", 64, "--moe-backend", "persistent")
-    result = run("moec", "compile", folder, "--dry-run", "--target", "sm_90", *options)
-    assert kernel_warnings(result.stderr) == []
+    assert kernel_warnings(dry_run(folder, "sm_90", *options)) == []
 
 
 def test_spills_and_serialised_wgmma_get_warnings_even_from_the_cache(dry_run):

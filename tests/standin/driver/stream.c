@@ -35,7 +35,8 @@ static bool do_work(const stream_work *work)
                memory_describe(work->device));
         return false;
     }
-    if (work->kind != WORK_FILL && !memory_touch(work->host, work->size, true)) {
+    if (work->kind != WORK_FILL && !work->is_inline &&
+        !memory_touch(work->host, work->size, true)) {
         report("the host memory of a copy is not pinned, or was freed before the copy was done");
         return false;
     }
@@ -68,7 +69,17 @@ void stream_drop_branch(cuda_graph graph)
 void stream_queue(cuda_stream stream, stream_work work)
 {
     memcpy(must_have(bytes_extend(&stream->queue, sizeof work)), &work, sizeof work);
+    if (work.is_inline)
+        memcpy(must_have(bytes_extend(&stream->inline_data, work.size)), work.host, work.size);
     stream->queued++;
+}
+
+static void drop_front(moec_bytes *bytes, size_t size)
+{
+    if (size == 0)
+        return;
+    memmove(bytes->data, bytes->data + size, bytes->size - size);
+    bytes_truncate(bytes, bytes->size - size);
 }
 
 bool stream_finish(cuda_stream stream, uint64_t count)
@@ -77,12 +88,17 @@ bool stream_finish(cuda_stream stream, uint64_t count)
         return true;
     stream_work *queue = (stream_work *)stream->queue.data;
     size_t due = count - stream->done;
-    for (size_t i = 0; i < due; i++)
+    size_t inline_bytes = 0;
+    for (size_t i = 0; i < due; i++) {
+        if (queue[i].is_inline) {
+            queue[i].host = stream->inline_data.data + inline_bytes;
+            inline_bytes += queue[i].size;
+        }
         if (!do_work(&queue[i]))
             return false;
-    size_t left_bytes = stream->queue.size - due * sizeof *queue;
-    memmove(queue, queue + due, left_bytes);
-    bytes_truncate(&stream->queue, left_bytes);
+    }
+    drop_front(&stream->queue, due * sizeof *queue);
+    drop_front(&stream->inline_data, inline_bytes);
     stream->done = count;
     return true;
 }

@@ -20,6 +20,7 @@ typedef struct {
     size_t size;
     unsigned char fill;
     const struct CUgraphExec_st *graph;
+    bool is_inline; /* Its data was taken when it was queued, and waits in the stream. */
 } stream_work;
 
 struct CUgraph_st {
@@ -37,6 +38,7 @@ struct CUgraphExec_st {
 
 struct CUstream_st {
     moec_bytes queue; /* stream_work that is not done yet. */
+    moec_bytes inline_data;
     uint64_t queued;
     uint64_t done;
     cuda_graph capture;

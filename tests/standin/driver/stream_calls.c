@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tests/standin/driver/calls.h"
+#include "tests/standin/driver/memory.h"
 #include "tests/standin/driver/settings.h"
 #include "tests/standin/driver/stream.h"
 
@@ -21,6 +22,7 @@ cuda_result cuStreamDestroy_v2(cuda_stream stream)
         bytes_free(&stream->capture->launches);
     free(stream->capture);
     bytes_free(&stream->queue);
+    bytes_free(&stream->inline_data);
     free(stream);
     return call_end(DRIVER_SUCCESS, -1);
 }
@@ -43,8 +45,9 @@ cuda_result cuMemcpyHtoDAsync_v2(cuda_address device, const void *host, size_t s
                                  cuda_stream stream)
 {
     BEGIN(CALL_IN_CONTEXT);
-    return queue(stream,
-                 (stream_work){WORK_TO_DEVICE, (void *)(uintptr_t)device, (void *)host, size});
+    bool is_inline = size <= DRIVER_INLINE_COPY_BYTES && !memory_touch(host, size, true);
+    return queue(stream, (stream_work){WORK_TO_DEVICE, (void *)(uintptr_t)device, (void *)host,
+                                       size, .is_inline = is_inline});
 }
 
 cuda_result cuMemcpyDtoHAsync_v2(void *host, cuda_address device, size_t size, cuda_stream stream)

@@ -1,0 +1,31 @@
+#include "passes/cuda/last_layer.h"
+
+static bool draft_model_takes(const ir_graph *graph, ir_id state)
+{
+    int follow = ir_find_function(graph, IR_FOLLOW);
+    for (size_t i = 0; follow >= 0 && i < graph->functions[follow].ops.count; i++) {
+        const ir_op *op = &graph->functions[follow].ops.items[i];
+        if (op->code == IR_TAKE && op->state == state)
+            return true;
+    }
+    return false;
+}
+
+static bool needs_every_row(const ir_graph *graph, const ir_op *op)
+{
+    if (op->code == IR_CARRY)
+        return draft_model_takes(graph, op->state);
+    return ir_changes_state(op) || op->code == IR_SEND || op->code == IR_DISPATCH ||
+           op->code == IR_RETURN;
+}
+
+bool cuda_serves_only_the_head(const lowering *lower, const ir_op *op)
+{
+    const ir_function *function = lower->function;
+    if (lower->program->kind != PLAN_PROGRAM_PREFILL || function->role != IR_BODY)
+        return false;
+    for (; op < function->ops.items + function->ops.count; op++)
+        if (needs_every_row(&lower->module->graph, op))
+            return false;
+    return true;
+}
