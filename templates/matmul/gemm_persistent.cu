@@ -61,7 +61,6 @@ struct Multiplier {
                                int first_step, Sums<GROUPS> &sums, bool is_first_tile)
     {
         Words a[BATCH_STEPS * WARP_STRIPS];
-        warpgroup_wait<1>();
 #pragma unroll
         for (int i = 0; i < BATCH_STEPS * WARP_STRIPS; i++)
             a[i] = tiles[i % WARP_STRIPS].operand(first_step + i / WARP_STRIPS);
@@ -81,7 +80,7 @@ struct Multiplier {
     }
 
     /* A stage's first tiles are loaded while two batches of the stage before it are unfinished.
-     * Both have finished by the time that its own second batch has started. */
+     * Both have finished by the time that its own second batch may start. */
     template <bool IS_FIRST, int GROUPS>
     DEVICE void multiply_stage(Sums<GROUPS> &sums)
     {
@@ -95,9 +94,10 @@ struct Multiplier {
                 tiles[strip].load(stage.run(own_strip + strip), index);
 #pragma unroll
             for (int step = 0; step < 4; step += BATCH_STEPS) {
-                multiply_batch(tiles, stage.input[index], step, sums, IS_FIRST && index == 0);
+                warpgroup_wait<1>();
                 if (!IS_FIRST && index == 0 && step == BATCH_STEPS)
                     arrive(stages.previous_emptied());
+                multiply_batch(tiles, stage.input[index], step, sums, IS_FIRST && index == 0);
             }
         }
         stages.advance();
