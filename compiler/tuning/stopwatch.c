@@ -44,22 +44,16 @@ static tuning_entry *entry_of(const stopwatch *self, const module_program *progr
 }
 
 /* A kernel that gets a warning is of no use, however fast it may be. */
-static moec_status reset_entries(stopwatch *self, const module_program *program, moec_error *err)
+static void rule_out_flawed_kernels(const stopwatch *self, const module_program *program)
 {
     for (size_t i = 0; i < program->launches.count; i++) {
         const module_launch *launch = &program->launches.items[i];
         tuning_entry *entry = entry_of(self, program, i);
-        if (!entry && !(entry = LIST_ADD(*self->trial)))
-            return moec_out_of_memory(err);
-        entry->kind = program->kind;
-        entry->rows = program->rows;
-        entry->site = launch->site;
         const module_kernel *kernel = &self->module->kernels.items[launch->kernel];
         bool is_varied = entry->tiles > 0 || entry->backend > 0;
         if (is_varied && (kernel->spill_bytes > 0 || kernel->serialisation > 0))
             entry->seconds = INFINITY;
     }
-    return MOEC_OK;
 }
 
 /* `number` counts the launches that run with all weights on the card. Gives NULL past the last. */
@@ -228,11 +222,13 @@ moec_status stopwatch_run(const moerun_plan *plan, const moec_module *module, bo
                           moec_tuning *trial, moec_error *err)
 {
     stopwatch self = {module, trial, .step = UINT64_MAX};
+    if (trial->count == 0)
+        MOEC_TRY(module_list_sites(module, trial, err));
     for (size_t i = 0; i < trial->count; i++)
         trial->items[i].seconds = 0;
     for (size_t i = 0; i < module->programs.count; i++)
         if (module->programs.items[i].kind <= PLAN_PROGRAM_HEAD)
-            MOEC_TRY(reset_entries(&self, &module->programs.items[i], err));
+            rule_out_flawed_kernels(&self, &module->programs.items[i]);
     moerun_load_options options = {sizeof options, .context = context_for(module),
                                    .no_prefix_cache = true};
     if (checks_answers)

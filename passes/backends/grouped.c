@@ -143,6 +143,7 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
         product.gemm = tile_expert_gemm(&shape, kind == PRODUCTS_WGMMA, lower->rows <= ROUTE_WARPS);
         cuda_override(lower, &gemm_template, product.role, &product.gemm);
         product.tile_tokens = gemm_block_tokens(&product.gemm);
+        product.gemm.has_few_rows = lower->rows <= GROUP_TOKENS;
     }
     return product;
 }

@@ -81,3 +81,29 @@ moe_choice *module_choice(const moec_module *module, const module_program *progr
     size_t own_layer = (size_t)experts->as.experts.moe_layer - module->share.first_moe_layer;
     return &module->choices.items[own_layer * module_body_count(module) + (size_t)program->bucket];
 }
+
+static moec_status list_site(const module_program *program, tuning_site site, moec_tuning *tuning,
+                             moec_error *err)
+{
+    if (tuning_find(tuning, program->kind, program->rows, &site))
+        return MOEC_OK;
+    tuning_entry *entry = LIST_ADD(*tuning);
+    if (!entry)
+        return moec_out_of_memory(err);
+    *entry = (tuning_entry){program->kind, program->rows, site};
+    return MOEC_OK;
+}
+
+moec_status module_list_sites(const moec_module *module, moec_tuning *out_tuning, moec_error *err)
+{
+    for (size_t i = 0; i < module->programs.count; i++) {
+        const module_program *program = &module->programs.items[i];
+        if (program->kind > PLAN_PROGRAM_HEAD)
+            continue;
+        MOEC_TRY(list_site(program, (tuning_site){""}, out_tuning, err));
+        IR_FOR_EACH_OP (op, program_function(module, program))
+            MOEC_TRY(list_site(program, tuning_site_of(&module->graph, program->kind, op),
+                               out_tuning, err));
+    }
+    return MOEC_OK;
+}

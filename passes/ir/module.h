@@ -227,6 +227,11 @@ size_t module_body_count(const moec_module *module);
 moe_choice *module_choice(const moec_module *module, const module_program *program,
                           const ir_op *experts);
 
+/* Gives an empty tuning an entry for each site of each body and head, and one without a site for
+ * each of those. It goes by the operations, because only in some variants may one have a launch. */
+MOEC_MUST_USE moec_status module_list_sites(const moec_module *module, moec_tuning *out_tuning,
+                                            moec_error *err);
+
 /* Of this module and those after it. */
 uint64_t module_total_weight_bytes(const moec_module *module);
 

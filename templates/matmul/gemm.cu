@@ -37,6 +37,9 @@ CONSTANT(WARPGROUPS, 0); /* Set to use wgmma in place of mma.sync. */
 CONSTANT(BLOCKS, 2);     /* This many blocks should fit on one multiprocessor. */
 CONSTANT(READ_ONCE, 0);  /* Set if no other block is expected to read the same weights. */
 CONSTANT(SPLITS, 1);
+/* Set if each expert's tokens fit one tile, and most have one or two. Only then may the arithmetic
+ * depend on a tile's count, since which of an expert's tiles takes a token varies between runs. */
+CONSTANT(HAS_FEW_ROWS, 0);
 /* Each row of x and of y is so many parts, and block z takes part z by matrix z. */
 CONSTANT(PARTS, 1);
 
@@ -53,8 +56,7 @@ constexpr int PASSES = (BLOCK_TOKENS + PASS_TOKENS - 1) / PASS_TOKENS;
  * of the last round are still reading their stage when the next round begins. */
 constexpr int AHEAD = STAGES - 1 - WARPGROUPS;
 constexpr int NO_ROW = -1;
-/* In a step of a few rows, most experts have one or two tokens. */
-constexpr bool MAY_SCALE_LATE = GROUPED && BLOCK_TOKENS == GROUP_TOKENS && WARP_STRIPS == 1 &&
+constexpr bool MAY_SCALE_LATE = HAS_FEW_ROWS && BLOCK_TOKENS == GROUP_TOKENS && WARP_STRIPS == 1 &&
                                 !QUANTISED && !WARPGROUPS && can_scale_late(FORMAT, WARP_TILES);
 static_assert(TILES % STAGE_TILES == 0 && STAGE_TILES % K_WARPS == 0, "stages are whole");
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");

@@ -3,6 +3,7 @@
  * The speed of a plan follows from these, so a change to the passes that leaves them alone needs
  * no GPU. launches/NAME/config.json is a model, and the files beside it are its results. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "compiler/families/model.h"
@@ -76,44 +77,93 @@ static void print_rank(const moec_module *module, moec_bytes *out)
     }
 }
 
+typedef struct {
+    char folder[512];
+    checkpoint *weights;
+    moec_module module;
+    moec_bytes notices;
+} compiled_case;
+
+static void compile_case(const launch_case *wanted, const moec_tuning *tuning, compiled_case *out)
+{
+    *out = (compiled_case){.module.options = {.target = target_named(wanted->target),
+                                              .decode_buckets = {{1, 64}, 2},
+                                              .prefill_buckets = {{2048}, 1},
+                                              .max_context = 4096,
+                                              .split = wanted->split,
+                                              .tuning = tuning}};
+    snprintf(out->folder, sizeof out->folder, MOEC_SOURCE_DIR "/tests/passes/launches/%s",
+             wanted->model);
+    assert_ok(checkpoint_open_random(&out->weights, &err));
+    model_request request = {out->folder, out->weights};
+    model_facts facts;
+    assert_ok(model_build(&request, &out->module.graph, &facts, &out->notices, &err));
+    assert_ok(module_compile(&out->module, &err));
+}
+
+static void free_case(compiled_case *compiled)
+{
+    bytes_free(&compiled->notices);
+    module_free(&compiled->module);
+    checkpoint_close(compiled->weights);
+}
+
 static void launches_and_kernels_are_as_recorded(void **state)
 {
     const launch_case *wanted = *state;
-    moec_module module = {.options = {.target = target_named(wanted->target),
-                                      .decode_buckets = {{1, 64}, 2},
-                                      .prefill_buckets = {{2048}, 1},
-                                      .max_context = 4096,
-                                      .split = wanted->split}};
-    char folder[512];
-    snprintf(folder, sizeof folder, MOEC_SOURCE_DIR "/tests/passes/launches/%s", wanted->model);
-    model_request request = {folder};
-    model_facts facts;
-    moec_bytes text = {0};
-    assert_ok(checkpoint_open_random(&request.weights, &err));
-    assert_ok(model_build(&request, &module.graph, &facts, &text, &err));
-    assert_ok(module_compile(&module, &err));
+    compiled_case compiled;
+    compile_case(wanted, NULL, &compiled);
+    moec_bytes *text = &compiled.notices;
 
     /* Ranks at the two ends have all that differs between them. */
-    const moec_module *last = &module;
+    const moec_module *last = &compiled.module;
     while (last->next)
         last = last->next;
-    print_rank(&module, &text);
+    print_rank(&compiled.module, text);
     if (split_size(&wanted->split, PLAN_AXIS_STAGE) > 1)
-        print_rank(last, &text);
+        print_rank(last, text);
     char path[600];
-    snprintf(path, sizeof path, "%s/%s%s%s.txt", folder, wanted->target,
+    snprintf(path, sizeof path, "%s/%s%s%s.txt", compiled.folder, wanted->target,
              wanted->split_name ? "-" : "", wanted->split_name ? wanted->split_name : "");
-    assert_text_is_as_in_file(&text, path);
-    bytes_free(&text);
-    module_free(&module);
-    checkpoint_close(request.weights);
+    assert_text_is_as_in_file(text, path);
+    free_case(&compiled);
+}
+
+static void assert_sites_are_listed(const moec_module *module, const moec_tuning *sites)
+{
+    for (size_t i = 0; i < module->programs.count; i++) {
+        const module_program *program = &module->programs.items[i];
+        for (size_t k = 0; program->kind <= PLAN_PROGRAM_HEAD && k < program->launches.count; k++)
+            assert_non_null(
+                tuning_find(sites, program->kind, program->rows, &program->launches.items[k].site));
+    }
+}
+
+/* gpt-oss's router has a launch in some variants, though not in the usual plan. */
+static void every_variant_launches_only_at_the_sites_of_the_usual_plan(void **state)
+{
+    (void)state;
+    const launch_case wanted = {"gpt_oss", "sm_90"};
+    moec_tuning sites = {0};
+    for (int variant = 0; variant <= TILE_VARIANTS; variant++) {
+        for (size_t i = 0; i < sites.count; i++)
+            sites.items[i].tiles = variant;
+        compiled_case compiled;
+        compile_case(&wanted, &sites, &compiled);
+        if (variant == 0)
+            assert_ok(module_list_sites(&compiled.module, &sites, &err));
+        assert_sites_are_listed(&compiled.module, &sites);
+        free_case(&compiled);
+    }
+    free(sites.items);
 }
 
 int main(void)
 {
-    struct CMUnitTest tests[MOEC_COUNT(cases)];
+    struct CMUnitTest tests[MOEC_COUNT(cases) + 1] = {
+        cmocka_unit_test(every_variant_launches_only_at_the_sites_of_the_usual_plan)};
     for (size_t i = 0; i < MOEC_COUNT(cases); i++)
-        tests[i] = (struct CMUnitTest){cases[i].model, launches_and_kernels_are_as_recorded,
-                                       .initial_state = (void *)&cases[i]};
+        tests[i + 1] = (struct CMUnitTest){cases[i].model, launches_and_kernels_are_as_recorded,
+                                           .initial_state = (void *)&cases[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

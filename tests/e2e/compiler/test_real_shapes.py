@@ -200,7 +200,7 @@ def test_experts_whose_matrices_differ_in_bits_get_jobs_of_one_width(dry_run, tm
 
 def test_spills_and_serialised_wgmma_get_warnings_even_from_the_cache(dry_run):
     """Four warpgroups leave each thread too few registers to overlap its products."""
-    options = (*ONE_OF_EACH, "--tune", "attend_wgmma.OVERLAP=1")
+    options = (*ONE_OF_EACH, "--layers", 3, "--tune", "attend_wgmma.OVERLAP=1")
     for _ in range(2):
         spill, serialisation = kernel_warnings(dry_run("gpt-oss-20b", "sm_90", *options))
         assert re.match(r"attend_wgmma spills \d+ bytes", spill)
