@@ -5,10 +5,11 @@
 
 #include "passes/backends/grouped.h"
 #include "passes/cuda/expert_cache.h"
-#include "passes/cuda/last_layer.h"
 #include "passes/cuda/persistent.h"
+#include "passes/cuda/prefetch.h"
 #include "passes/cuda/quantise.h"
 #include "passes/cuda/router.h"
+#include "passes/cuda/tiling/fitted.h"
 #include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/values.h"
 #include "passes/lower/inputs.h"
@@ -18,7 +19,8 @@
 enum {
     /* L2 is asked for so many blocks of columns of every multiprocessor's first job before the
      * wait. They fill half of an H100's L2. */
-    EARLY_BLOCKS = 6
+    EARLY_BLOCKS = 6,
+    ROUTE_PREFETCH_BLOCKS = 128,
 };
 
 typedef struct {
@@ -168,17 +170,36 @@ static grouping plan_grouping(lowering *lower, const ir_op *op, product_kind kin
     return groups;
 }
 
+/* With a few rows, the launch's further blocks prefetch the first token's gate and up. */
+static int route_prefetch_bytes(const lowering *lower, const ir_op *op, const grouping *groups)
+{
+    uint64_t experts = (uint64_t)op->as.experts.rule.top_k;
+    if (lower->rows > ROUTE_WARPS)
+        return 0;
+    return prefetch_piece_bytes(lower->module->options.target, ROUTE_PREFETCH_MICROSECONDS,
+                                experts * stored_expert_bytes(groups->up.weight),
+                                experts * ROUTE_PREFETCH_BLOCKS);
+}
+
 static void lower_route(lowering *lower, const ir_op *op, const grouping *groups)
 {
     int experts = ir_stored_experts(op);
-    route_constants constants = {cuda_top_k(lower, op), groups->up.tile_tokens,
-                                 lower->rows <= ROUTE_WARPS, groups->up.tile_tokens,
-                                 cuda_serves_only_the_head(lower, op)};
+    route_constants constants = {
+        .top_k = cuda_top_k(lower, op),
+        .tile_tokens = groups->up.tile_tokens,
+        .one_block = lower->rows <= ROUTE_WARPS,
+        .tile_grain = groups->up.tile_tokens,
+        .skips_cache_only = lower->serves_only_the_head,
+        .prefetch_bytes = route_prefetch_bytes(lower, op, groups),
+    };
     if (groups->kind == PRODUCTS_PERSISTENT && groups->up.input.format == INPUT_16_BITS)
         constants.tile_grain = groups->up.persistent.jobs.width_grain * GROUP_TOKENS;
+    cuda_override(lower, &route_template, NULL, &constants);
+    uint64_t blocks = divide_up((uint64_t)lower->rows, ROUTE_WARPS) +
+                      (constants.prefetch_bytes > 0 ? ROUTE_PREFETCH_BLOCKS : 0);
     cuda_fetch_experts(lower, op);
     launch_route(
-        lower, (launch_shape){.grid = {divide_up((uint64_t)lower->rows, ROUTE_WARPS)}}, constants,
+        lower, (launch_shape){.grid = {blocks}}, constants,
         (route_arguments){
             .step = lower->step,
             .router = cuda_router_data(lower, op),
@@ -188,6 +209,9 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
             .tiles = groups->tiles,
             .counters = lower_counters(lower, (uint64_t)experts + 1),
             .routing = lower_routing_record(lower, lower->routing, op->as.experts.moe_layer),
+            .matrix = lower_weight(groups->up.weight),
+            .expert_addresses = cuda_expert_addresses(lower, op, PLAN_MOVABLE_UP),
+            .expert_bytes = (int)stored_expert_bytes(groups->up.weight),
             .routing_pitch = lower_routing_pitch(lower),
             .capacity = lower->rows,
             .tile_count = (int)groups->tile_count,
@@ -262,7 +286,7 @@ static void lower_down(lowering *lower, const ir_op *op, const grouping *groups,
                                    .weighs = !op->as.experts.rule.weighs_input,
                                    .skips = op->matrices[0]->experts < ir_routed_experts(op),
                                    .rounded = rounded,
-                                   .skips_cache_only = cuda_serves_only_the_head(lower, op)};
+                                   .skips_cache_only = lower->serves_only_the_head};
     cuda_launch_combine(lower, NULL, constants, results, groups->weights, &epilogue);
 }
 

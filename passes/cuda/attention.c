@@ -1,5 +1,4 @@
 /* Attention: split over keys for decode, tiled over queries for prefill. */
-#include "passes/cuda/last_layer.h"
 #include "passes/cuda/parts.h"
 #include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/tiling/tiles.h"
@@ -302,7 +301,7 @@ void cuda_lower_attention(lowering *lower, const ir_op *op)
     attention_constants attention = attention_of(lower, op);
     ir_id gates = op->inputs[ir_attention_gate_slot(op)];
     attention.gate_pitch = cuda_pitch(lower, gates);
-    attention.skips_cache_only = cuda_serves_only_the_head(lower, op);
+    attention.skips_cache_only = lower->serves_only_the_head;
     attention_data data = {
         .gates = lower_input(lower, gates),
         .step = lower->step,

@@ -11,12 +11,13 @@ static bool draft_model_takes(const ir_graph *graph, ir_id state)
     return false;
 }
 
+/* A choice of keys is among these because its results become addresses. */
 static bool needs_every_row(const ir_graph *graph, const ir_op *op)
 {
     if (op->code == IR_CARRY)
         return draft_model_takes(graph, op->state);
     return ir_changes_state(op) || op->code == IR_SEND || op->code == IR_DISPATCH ||
-           op->code == IR_RETURN;
+           op->code == IR_RETURN || op->code == IR_CHOOSE_KEYS;
 }
 
 bool cuda_serves_only_the_head(const lowering *lower, const ir_op *op)

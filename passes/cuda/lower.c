@@ -1,6 +1,7 @@
 /* Sends each operation to its kernels, and lowers the small ones. */
 #include "passes/cuda/cuda.h"
 #include "passes/cuda/handover.h"
+#include "passes/cuda/last_layer.h"
 #include "passes/cuda/parts.h"
 #include "passes/cuda/values.h"
 #include "passes/lower/backend.h"
@@ -79,6 +80,7 @@ void cuda_lower_op(lowering *lower, const ir_op *op)
         [IR_SELECT_LINEAR] = cuda_lower_dense,
     };
     lower->hands_over_early = cuda_hands_over_early(lower, op);
+    lower->serves_only_the_head = cuda_serves_only_the_head(lower, op);
     (lowerings[op->code] ? lowerings[op->code] : cuda_lower_row_kernel)(lower, op);
     lower->hands_over_early = false;
 }

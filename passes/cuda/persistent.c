@@ -39,6 +39,7 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
         .pairs = arguments->pairs,
         .rows = arguments->input.rows,
         .tile_count = token_tiles,
+        .skips_cache_only = lower->serves_only_the_head,
         .given_scale = arguments->given_scale,
         .pair_weights = arguments->pair_weights,
     };

@@ -33,7 +33,8 @@ typedef struct {
     override_list overrides;
     tuning_site site; /* These two are the current operation's. */
     int tile_variant;
-    bool hands_over_early; /* The current operation's small launches do. */
+    bool hands_over_early;     /* The current operation's small launches do. */
+    bool serves_only_the_head; /* The current operation does (passes/cuda/last_layer.h). */
     moec_status status;
     moec_error *err;
     module_launch discarded; /* Stands in for launches after a failure. */

@@ -85,7 +85,8 @@ struct JobData {
     u32 *counters;
     FourFloats *pieces;
     int tile_count;
-    float given_scale; /* QUANTISE_FP8_STATIC takes this from the checkpoint. */
+    int skips_cache_only; /* Set if a dense layer leaves out jobs that have only such rows. */
+    float given_scale;    /* QUANTISE_FP8_STATIC takes this from the checkpoint. */
 
     DEVICE const u8 *strip(int expert, int index) const
     {
@@ -270,11 +271,25 @@ DEVICE void stop_drawing(const JobData &data)
         data.counters[0] = data.counters[1] = 0;
 }
 
+/* All 32 lanes must call it. */
+DEVICE bool is_skipped(const JobData &data, const ExpertTile &tile)
+{
+    if (GROUPED || !data.skips_cache_only || tile.count <= 0)
+        return false;
+    u32 is_wanted = 0;
+#pragma unroll 1
+    for (int token = lane_index(); token < tile.count; token += WARP)
+        is_wanted |= !is_cache_only(data.step, tile.first + token);
+    return warp_max_unsigned(is_wanted) == 0;
+}
+
 DEVICE void describe_jobs(const JobData &data, Jobs &ring)
 {
     Cursor<Jobs> jobs = {ring};
     for (auto number = static_cast<int>(blockIdx.x);; number = next_job(data, number)) {
         JobPlace place = place_job(data, number);
+        if (is_skipped(data, place.tile))
+            continue;
         int first_strip = place.strip_block * JOB_STRIPS;
         const u8 *weights = data.strip(place.tile.expert, first_strip);
         Job &job = ring.items[jobs.stage];

@@ -10,12 +10,18 @@
  *           are in shared memory, which leaves only the first load. */
 #include "templates/matmul/expert_tile.cuh"
 #include "templates/moe/top_k.cuh"
+#include "templates/ptx/barrier.cuh"
 
 CONSTANT(TILE_TOKENS, 64);
 CONSTANT(ONE_BLOCK, 0);
 /* An expert's tiles are as equal as multiples of this allow. */
 CONSTANT(TILE_GRAIN, 64);
 CONSTANT(SKIPS_CACHE_ONLY, 0); /* Set if the pairs of such rows join no list. */
+/* With ONE_BLOCK, each further block asks L2 for so many bytes of each of the first token's
+ * experts. That keeps DRAM busy until the next launch knows what to read. */
+CONSTANT(PREFETCH_BYTES, 0);
+
+static_assert(PREFETCH_BYTES == 0 || ONE_BLOCK, "only the first block routes");
 
 constexpr int THREADS = ROUTE_WARPS * WARP;
 
@@ -29,6 +35,9 @@ struct Arguments {
     ExpertTile *tiles;
     u32 *counters; /* One per expert, then one for the blocks. */
     int *routing;
+    const u8 *matrix; /* These three are for PREFETCH_BYTES. */
+    const u64 *expert_addresses;
+    int expert_bytes;
     int routing_pitch;
     int capacity;
     int tile_count;
@@ -66,6 +75,22 @@ DEVICE void route_token(const Arguments &arguments, int token)
     }
     arguments.weights[pair] = is_elsewhere(expert) ? negative_infinity() : choice.weight;
     arguments.routing[token * arguments.routing_pitch + k] = choice.expert;
+}
+
+DEVICE void prefetch_experts(const Arguments &arguments, int piece)
+{
+    wait_for_inputs(arguments.clock);
+    let_next_launch_start();
+    if (warp_index() > 0 || arguments.step->row_count == 0)
+        return;
+    Choice choice = ExpertRanking(arguments.router, arguments.terms, 0).choose(lane_index());
+    int expert = local_expert(choice.expert, arguments.first_expert);
+    if (lane_index() >= CHOSEN || is_elsewhere(expert))
+        return;
+    const u8 *weights =
+        expert_start(arguments.matrix, arguments.expert_addresses, expert, arguments.expert_bytes);
+    if constexpr (PREFETCH_BYTES > 0)
+        prefetch_bulk(weights + piece * PREFETCH_BYTES, PREFETCH_BYTES);
 }
 
 /* Leaves the counter at zero. */
@@ -127,6 +152,10 @@ DEVICE void write_tiles(const Arguments &arguments, Shared &shared)
 
 KERNEL(route, THREADS, 64, sizeof(Shared))
 {
+    if (PREFETCH_BYTES > 0 && blockIdx.x > 0) {
+        prefetch_experts(arguments, static_cast<int>(blockIdx.x) - 1);
+        return;
+    }
     Shared &shared = shared_as<Shared>();
     int token = static_cast<int>(blockIdx.x) * ROUTE_WARPS + warp_index();
     bool live = token < arguments.step->row_count;

@@ -39,6 +39,15 @@ struct alignas(16) StripTerms {
     }
 };
 
+/* `addresses` is null unless the experts are cached (runtime/plan/expert_cache.h). Going by way of
+ * `matrix` tells the compiler that the result is in global memory. */
+DEVICE const u8 *expert_start(const u8 *matrix, const u64 *addresses, int expert, u64 expert_bytes)
+{
+    u64 start = addresses ? addresses[expert] - reinterpret_cast<u64>(matrix)
+                          : static_cast<u32>(expert) * expert_bytes;
+    return matrix + static_cast<long long>(start);
+}
+
 template <int FORMAT, int TILES>
 struct Strip {
     static constexpr int WIDTH = TILES * TILE_COLUMNS;
@@ -50,15 +59,11 @@ struct Strip {
         return matrix + static_cast<u64>(index) * BYTES;
     }
 
-    /* For a matrix with STRIPS strips for each expert. `addresses` is null unless the experts are
-     * cached (runtime/plan/expert_cache.h). Going by way of `matrix` tells the compiler that the
-     * result is in global memory. */
+    /* For a matrix with STRIPS strips for each expert. */
     template <int STRIPS>
     static DEVICE const u8 *of_expert(const u8 *matrix, const u64 *addresses, int expert, int index)
     {
-        u64 start = addresses ? addresses[expert] - reinterpret_cast<u64>(matrix)
-                              : static_cast<u64>(expert * STRIPS) * BYTES;
-        return at(matrix + static_cast<long long>(start), index);
+        return at(expert_start(matrix, addresses, expert, u64{STRIPS} * BYTES), index);
     }
 
     static DEVICE const StripTerms &terms(const u8 *strip)

@@ -116,6 +116,16 @@ static void prefill_matches_the_reference_when_blocks_take_many_tiles(void **sta
         check_prefill(*state, rows[i], PRODUCT_TOLERANCE);
 }
 
+/* Only the persistent kernel skips. The second sequence's wanted row lies among cache-only ones. */
+static void cache_only_rows_are_skipped_and_harm_no_other(void **state)
+{
+    int skipped = device.target->warpgroups && shape.hidden >= 256 ? 189 : 0;
+    check_step(*state, (test_step){PLAN_PROGRAM_PREFILL,
+                                   {190, 10, 170},
+                                   PRODUCT_TOLERANCE,
+                                   .cache_only_rows = {skipped, 9, 170}});
+}
+
 int test_dense(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,11 +135,15 @@ int test_dense(void)
     };
     const struct CMUnitTest crowded[] = {
         cmocka_unit_test(prefill_matches_the_reference_when_blocks_take_many_tiles),
+        cmocka_unit_test(cache_only_rows_are_skipped_and_harm_no_other),
     };
     const struct CMUnitTest split[] = {
         cmocka_unit_test(shares_of_the_columns_add_up_with_one_bias),
     };
-    const struct CMUnitTest pieces[] = {cmocka_unit_test(pieces_of_jobs_add_up_with_one_bias)};
+    const struct CMUnitTest pieces[] = {
+        cmocka_unit_test(pieces_of_jobs_add_up_with_one_bias),
+        cmocka_unit_test(cache_only_rows_are_skipped_and_harm_no_other),
+    };
     int failures = 0;
     if (device.target->warpgroups && shape.hidden >= 320)
         failures = cmocka_run_group_tests_name("cut jobs", pieces, load_cut_jobs, rig_close) +

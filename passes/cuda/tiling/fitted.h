@@ -64,10 +64,10 @@ enum {
 /* gemm.cu for experts of 4-bit codes in a step of a few rows. These were fitted on gpt-oss. */
 enum {
     LONG_STAGE_TILES = 9,
-    LONG_STAGE_ROW_WARPS = 2,
+    LONG_STAGE_ROW_WARPS = 4,
     LONG_STAGE_K_WARPS = 3,
-    LONG_STAGES = 2,
-    LONG_STAGE_BLOCKS = 5,
+    LONG_STAGES = 3,
+    LONG_STAGE_BLOCKS = 2,
 };
 
 /* gemm_persistent.cu. These were fitted on the prefill of gpt-oss and Llama-3.1-8B. */
@@ -125,7 +125,6 @@ enum {
     LARGE_RING_PERCENT = 80,
     EXPERTS_UP_RING_PERCENT = 85,
     EXPERTS_DOWN_RING_PERCENT = 57,
-    MXFP4_EXPERTS_DOWN_RING_PERCENT = 45,
 
     /* These limit a thread's registers. Each is low, to leave room for the next kernel, but high
      * enough that the real models' kernels do not spill. */
@@ -147,13 +146,9 @@ enum {
     CROWDED_INT8_RUN_TILES = 3,
 };
 
-/* One token's gate and up of MXFP4 get one block on each multiprocessor, if that has a number of
- * strips in this range. It was fitted on gpt-oss. */
-enum {
-    FEWEST_LONE_EXPERT_STRIPS = 8,
-    MOST_LONE_EXPERT_STRIPS = 16,
-    /* Two such blocks cannot share a multiprocessor, which would leave another one idle. */
-    LONE_EXPERT_RING_PERCENT = 53,
-};
+/* Until a layer's experts are known, DRAM would be idle. The kernels of that time therefore ask L2
+ * for what it delivers in so long. These were fitted on gpt-oss. */
+static const double ROUTE_PREFETCH_MICROSECONDS = 1.3;
+static const double ROUTER_SUMS_PREFETCH_MICROSECONDS = 1.8;
 
 #endif

@@ -236,31 +236,20 @@ static stream_tiling tile_experts(const matrix_shape *shape, stream_wish wish)
     return tiling;
 }
 
-/* Dequantising keeps a multiprocessor with more strips than the others busy for longer. So where
- * one block on each can share them evenly, that is best. */
-static stream_wish wish_for_experts_up(const matrix_shape *shape, int pairs)
+stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
 {
-    int processors = shape->target->multiprocessors;
-    int lone_strips = parts_of(shape->strips, MOEC_MAX(processors / pairs, 1));
-    bool is_lone = shape->format == FORMAT_MXFP4 && shape->tokens == 1 && shape->variant == 0 &&
-                   lone_strips >= FEWEST_LONE_EXPERT_STRIPS &&
-                   lone_strips <= MOST_LONE_EXPERT_STRIPS;
-    int row_warps =
-        is_lone ? lone_strips
-                : clamp(parts_of(pairs * shape->strips, 2 * processors), 1, MOST_EXPERT_ROW_WARPS);
-    return (stream_wish){
+    int pairs = shape->tokens * top_k;
+    int row_warps = clamp(parts_of(pairs * shape->strips, 2 * shape->target->multiprocessors), 1,
+                          MOST_EXPERT_ROW_WARPS);
+    stream_wish wish = {
         .blocks = pairs * parts_of(shape->strips, row_warps),
         .block_strips = row_warps,
         .input_rows = 1,
-        .k_warps = is_lone ? 1 : 2,
-        .ring_percent = is_lone ? LONE_EXPERT_RING_PERCENT : EXPERTS_UP_RING_PERCENT,
+        .k_warps = 2,
+        .ring_percent = EXPERTS_UP_RING_PERCENT,
         .run_tiles = shape->format == FORMAT_BF16 ? 1 : 4,
     };
-}
-
-stream_tiling tile_experts_up(const matrix_shape *shape, int top_k)
-{
-    stream_tiling tiling = tile_experts(shape, wish_for_experts_up(shape, shape->tokens * top_k));
+    stream_tiling tiling = tile_experts(shape, wish);
     /* The experts are not known before the PDL wait, so nothing is requested early. A warp starts
      * to multiply only when it has requested its whole ring, so the ring is kept to half of its
      * runs. */
@@ -280,8 +269,7 @@ stream_tiling tile_experts_down(const matrix_shape *shape, int top_k)
         .has_fixed_strips = true,
         .input_rows = top_k,
         .k_warps = top_k > 5 ? 2 : 3,
-        .ring_percent = shape->format == FORMAT_MXFP4 ? MXFP4_EXPERTS_DOWN_RING_PERCENT
-                                                      : EXPERTS_DOWN_RING_PERCENT,
+        .ring_percent = EXPERTS_DOWN_RING_PERCENT,
         .run_tiles = usual_run_tiles(shape->format),
     };
     if (shape->tiles % wish.k_warps == 0)

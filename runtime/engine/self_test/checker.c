@@ -25,6 +25,8 @@ engine_sizes checker_sizes(const plan_file *plan, const engine_sizes *buckets, u
 {
     engine_sizes sizes = *buckets;
     copies = most_copies(plan, sizes.prefill_rows, copies);
+    if (plan_has_states(plan)) /* The places of states are sized by the head's rows. */
+        copies = MOEC_MIN(copies, sizes.decode_rows);
     sizes.context = plan->answers.sizes.tokens;
     sizes.sequences = MOEC_MAX(copies, sizes.decode_rows);
     sizes.head_rows = sizes.decode_rows;

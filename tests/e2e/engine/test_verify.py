@@ -104,6 +104,13 @@ def test_options_leave_out_the_buckets_that_a_load_would(plan):
     assert verdicts(result) == {("prefill", 64): "ok", ("decode", 1): "ok"}
 
 
+def test_a_recurrent_model_passes_with_fewer_sequences_than_a_prompt_has_room_for(
+    small_checkpoint, compile_plan
+):
+    plan = compile_plan(BACKENDS["cpu"], small_checkpoint("qwen3_5_moe").folder, *BUCKETS)
+    assert verdicts(verify(plan, "--max-sequences", 1))["prefill", 512] == "ok"
+
+
 def test_damage_in_the_last_weights_is_found_though_no_check_reads_them(plan, tmp_path):
     file = PlanFile(plan)
     file.data[file.metadata - 1] ^= 1
