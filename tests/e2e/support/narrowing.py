@@ -33,8 +33,10 @@ def int4_group(weights):
 
 
 def rounded(weights, bits):
+    """On a GPU, torch divides by a number through its inverse, which would tip some scales."""
     columns, group = (64, int8_group) if bits == 8 else (32, int4_group)
-    return torch.cat([group(part) for part in weights.bfloat16().float().split(columns, -1)], -1)
+    parts = weights.bfloat16().float().cpu().split(columns, -1)
+    return torch.cat([group(part) for part in parts], -1).to(weights.device)
 
 
 def rounded_alike(backend, checkpoint, dense=None, experts=None):
