@@ -6,7 +6,6 @@
 #include "passes/backends/grouped.h"
 #include "passes/cuda/expert_cache.h"
 #include "passes/cuda/persistent.h"
-#include "passes/cuda/prefetch.h"
 #include "passes/cuda/quantise.h"
 #include "passes/cuda/router.h"
 #include "passes/cuda/tiling/fitted.h"
@@ -21,6 +20,7 @@ enum {
      * wait. They fill half of an H100's L2. */
     EARLY_BLOCKS = 6,
     ROUTE_PREFETCH_BLOCKS = 128,
+    L2_LINE_BYTES = 128,
 };
 
 typedef struct {
@@ -145,7 +145,7 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
         product.gemm = tile_expert_gemm(&shape, kind == PRODUCTS_WGMMA, lower->rows <= ROUTE_WARPS);
         cuda_override(lower, &gemm_template, product.role, &product.gemm);
         product.tile_tokens = gemm_block_tokens(&product.gemm);
-        product.gemm.has_few_rows = lower->rows <= GROUP_TOKENS;
+        product.gemm.has_few_rows = lower->rows <= FEW_EXPERT_ROWS;
     }
     return product;
 }
@@ -173,12 +173,13 @@ static grouping plan_grouping(lowering *lower, const ir_op *op, product_kind kin
 /* With a few rows, the launch's further blocks prefetch the first token's gate and up. */
 static int route_prefetch_bytes(const lowering *lower, const ir_op *op, const grouping *groups)
 {
-    uint64_t experts = (uint64_t)op->as.experts.rule.top_k;
-    if (lower->rows > ROUTE_WARPS)
+    const moec_target *target = lower->module->options.target;
+    if (lower->rows > ROUTE_WARPS || !target->warpgroups)
         return 0;
-    return prefetch_piece_bytes(lower->module->options.target, ROUTE_PREFETCH_MICROSECONDS,
-                                experts * stored_expert_bytes(groups->up.weight),
-                                experts * ROUTE_PREFETCH_BLOCKS);
+    double bytes = ROUTE_PREFETCH_MICROSECONDS * target->gigabytes_per_second * 1e3;
+    uint64_t of_expert = MOEC_MIN((uint64_t)bytes / (uint64_t)op->as.experts.rule.top_k,
+                                  stored_expert_bytes(groups->up.weight));
+    return (int)(of_expert / ROUTE_PREFETCH_BLOCKS / L2_LINE_BYTES * L2_LINE_BYTES);
 }
 
 static void lower_route(lowering *lower, const ir_op *op, const grouping *groups)

@@ -1,9 +1,7 @@
 #include "passes/cuda/router.h"
 
 #include "passes/cuda/parts.h"
-#include "passes/cuda/prefetch.h"
 #include "passes/cuda/tiling/fitted.h"
-#include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/tiling/tiles.h"
 #include "passes/cuda/values.h"
 #include "templates/common/modes.h"
@@ -58,19 +56,13 @@ static const ir_op *router_after(const lowering *lower, const ir_op *product)
     return makes_all && suits && is_read_only_by(lower, router, experts) ? router : NULL;
 }
 
-/* Gives the end of the operations if there is none. */
-static const ir_op *dense_after(const lowering *lower, const ir_op *op)
+static void clear_next_sums(lowering *lower, const ir_op *op, matvec_constants *constants,
+                            matvec_arguments *arguments)
 {
     const ir_op *next = op + 1;
     while (next < end_of_ops(lower) && !cuda_is_dense(next))
         next++;
-    return next;
-}
-
-static void clear_next_sums(lowering *lower, const ir_op *op, matvec_constants *constants,
-                            matvec_arguments *arguments)
-{
-    const ir_op *router = router_after(lower, dense_after(lower, op));
+    const ir_op *router = router_after(lower, next);
     if (!router)
         return;
     constants->cleared_sums = lower->rows * strips_of(router) * STRIP_ROWS;
@@ -91,21 +83,6 @@ static int registers_with_router(const matvec_constants *constants, const ir_op 
     return can_have_more ? MOEC_MAX(stream.registers, MANY_K_WARPS_REGISTERS) : 0;
 }
 
-/* DRAM has nothing to do until the experts are known, so it fetches what comes after them. A layer
- * that has too little after it goes without, and can still share the others' kernel. */
-static void prefetch_past_experts(const lowering *lower, const ir_op *router,
-                                  matvec_constants *constants, matvec_arguments *arguments)
-{
-    uint64_t blocks = (uint64_t)parts_of(constants->strips, constants->row_warps);
-    if (constants->prefetch_bytes == 0) /* Otherwise --tune has given it. */
-        constants->prefetch_bytes = prefetch_piece_bytes(
-            lower->module->options.target, ROUTER_SUMS_PREFETCH_MICROSECONDS, UINT64_MAX, blocks);
-    const ir_op *next = dense_after(lower, router);
-    if (next < end_of_ops(lower) &&
-        needed_bytes(next->stored_matrices[0]) >= blocks * (uint64_t)constants->prefetch_bytes)
-        arguments->later_matrix = lower_weight(next->stored_matrices[0]);
-}
-
 void cuda_add_router_work(lowering *lower, const ir_op *op, matvec_constants *constants,
                           matvec_arguments *arguments, plan_traffic *traffic)
 {
@@ -122,7 +99,6 @@ void cuda_add_router_work(lowering *lower, const ir_op *op, matvec_constants *co
     constants->router_strips = strips_of(router);
     arguments->router = (router_sums){lower_weight(router->stored_matrices[0]), results->sums};
     traffic->weight_bytes += needed_bytes(router->stored_matrices[0]);
-    prefetch_past_experts(lower, router, constants, arguments);
 }
 
 bool cuda_router_is_summed(const lowering *lower, const ir_op *op)

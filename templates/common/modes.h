@@ -50,6 +50,7 @@ enum {
     SCALE_LANES = 8,         /* Threads for each row in row_scales.cu. */
     ASSIGN_TOKENS = 64,      /* Tokens in a block of assign_slots.cu. */
     ROUTE_WARPS = 8,         /* Tokens in a block of route.cu. */
+    FEW_EXPERT_ROWS = 4,     /* For more, gemm.cu has no registers to scale late. */
     HEAD_LANES = 16,         /* Threads for each head of up to 128 in head_part.cuh. */
     BLOCK_HEADS = 8,         /* Heads in a block of heads.cu. */
     SCAN_SLICE_BYTES = 32,   /* What sample_scan.cu leaves for each slice. */

@@ -37,8 +37,7 @@ CONSTANT(WARPGROUPS, 0); /* Set to use wgmma in place of mma.sync. */
 CONSTANT(BLOCKS, 2);     /* This many blocks should fit on one multiprocessor. */
 CONSTANT(READ_ONCE, 0);  /* Set if no other block is expected to read the same weights. */
 CONSTANT(SPLITS, 1);
-/* Set if each expert's tokens fit one tile, and most have one or two. Only then may the arithmetic
- * depend on a tile's count, since which of an expert's tiles takes a token varies between runs. */
+/* Set for experts in a step of at most FEW_EXPERT_ROWS, where most have one or two tokens. */
 CONSTANT(HAS_FEW_ROWS, 0);
 /* Each row of x and of y is so many parts, and block z takes part z by matrix z. */
 CONSTANT(PARTS, 1);
@@ -56,8 +55,8 @@ constexpr int PASSES = (BLOCK_TOKENS + PASS_TOKENS - 1) / PASS_TOKENS;
  * of the last round are still reading their stage when the next round begins. */
 constexpr int AHEAD = STAGES - 1 - WARPGROUPS;
 constexpr int NO_ROW = -1;
-constexpr bool MAY_SCALE_LATE = HAS_FEW_ROWS && BLOCK_TOKENS == GROUP_TOKENS && WARP_STRIPS == 1 &&
-                                !QUANTISED && !WARPGROUPS && can_scale_late(FORMAT, WARP_TILES);
+constexpr bool SCALES_LATE = HAS_FEW_ROWS && BLOCK_TOKENS == GROUP_TOKENS && WARP_STRIPS == 1 &&
+                             !QUANTISED && !WARPGROUPS && can_scale_late(FORMAT, WARP_TILES);
 static_assert(TILES % STAGE_TILES == 0 && STAGE_TILES % K_WARPS == 0, "stages are whole");
 static_assert(STRIPS % WARP_STRIPS == 0, "a warp's strips all exist, or none does");
 static_assert(WARP_STRIPS % TOKEN_WARPS == 0, "warps that share strips share their copying");
@@ -264,19 +263,25 @@ struct Block {
         }
     }
 
-    /* It is a template only so that other formats need not compile it. */
-    template <int OWN_FORMAT>
+    /* The loop exists for two tokens and for four. The swizzle keeps their halves in order. */
+    template <int TOKENS>
     DEVICE void run_with_late_scales() const
     {
-        LateScaledSums<OWN_FORMAT, WARP_TILES> late;
+        if constexpr (TOKENS > PAIR_TOKENS) {
+            if (tile.count <= TOKENS / 2) {
+                run_with_late_scales<TOKENS / 2>();
+                return;
+            }
+        }
+        LateScaledSums<FORMAT, WARP_TILES, TOKENS> late;
         int index = k_warp * WARP_TILES + min(late.lane_tile(), WARP_TILES - 1);
         shared.zeros.clear();
         for_each_stage([&](int stage) {
-            late.add(shared.ring.runs[stage][row_warp][k_warp][0],
-                     shared.ring.input[stage][index][0].piece(late.lane_token(), lane_index() / 8),
-                     shared.zeros);
+            InputGroup &input = shared.ring.input[stage][index][0];
+            late.add(shared.ring.runs[stage][row_warp][k_warp][0], shared.zeros,
+                     [&](int token) { return input.piece(token, lane_index() / 8); });
         });
-        FourFloats all = late.template total<LATE_TOKENS>();
+        FourFloats all = late.total();
         float sums[WARP_STRIPS][1][4] = {
             {{all.value[0], all.value[1], all.value[2], all.value[3]}}};
         store_accumulators(sums);
@@ -293,12 +298,6 @@ struct Block {
                 return;
             }
         }
-        if constexpr (MAY_SCALE_LATE && GROUPS == 1) {
-            if (tile.count <= LATE_TOKENS) {
-                run_with_late_scales<FORMAT>();
-                return;
-            }
-        }
         float sums[WARP_STRIPS][GROUPS][4] = {};
 #pragma unroll
         for (int i = 0; WARPGROUPS && i < WARP_STRIPS * GROUPS * 4; i++)
@@ -307,6 +306,15 @@ struct Block {
         if (WARPGROUPS)
             warpgroup_wait<0>();
         store_accumulators(sums);
+    }
+
+    template <bool IS_LATE>
+    DEVICE void run() const
+    {
+        if constexpr (IS_LATE)
+            run_with_late_scales<FEW_EXPERT_ROWS>();
+        else
+            run_pipeline<WARP_GROUPS>();
     }
 
     /* The accumulators go through shared memory, so that every K warp takes part in the epilogue,
@@ -411,7 +419,7 @@ KERNEL(gemm, THREADS, (REGISTER_SHARE<THREADS, BLOCKS>), sizeof(Shared))
         commit_copies();
     }
     block.find_scales();
-    block.run_pipeline<WARP_GROUPS>();
+    block.run<SCALES_LATE>();
     if (block.has_strips)
         block.write();
 }

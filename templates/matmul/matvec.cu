@@ -7,7 +7,6 @@
 #include "templates/matmul/epilogue.cuh"
 #include "templates/matmul/router_sums.cuh"
 #include "templates/matmul/weight_stream.cuh"
-#include "templates/ptx/barrier.cuh"
 
 CONSTANT(TOKENS, 1);
 CONSTANT(SOURCE, SOURCE_STEP_ROWS);
@@ -19,8 +18,6 @@ CONSTANT(PARTS, 1);
 /* Unless it is 0, it also multiplies its normed result by a router of so many strips. */
 CONSTANT(ROUTER_STRIPS, 0);
 CONSTANT(CLEARED_SUMS, 0); /* It clears so many for a later launch that does that. */
-/* Once it has read its own weights, each block asks L2 for so many bytes of a later matrix. */
-CONSTANT(PREFETCH_BYTES, 0);
 
 constexpr int WARPS = ROW_WARPS * K_WARPS;
 constexpr int THREADS = WARPS * WARP;
@@ -40,7 +37,6 @@ struct Arguments {
     EpilogueData output;
     RouterSums router;
     u64 *cleared_sums;
-    const u8 *later_matrix;
 };
 
 struct Shared {
@@ -136,9 +132,6 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     shared.rings[warp].sums[lane_index()] =
         stream.multiply<TOKENS>(shared.input[column_token], shared.zeros);
     router.load();
-    if constexpr (PREFETCH_BYTES > 0)
-        if (thread_index() == THREADS - 1 && arguments.later_matrix)
-            prefetch_bulk(arguments.later_matrix + blockIdx.x * PREFETCH_BYTES, PREFETCH_BYTES);
 #pragma unroll
     for (int i = 0; NORMED && i < WARP_NORMS && warp + i * WARPS < live_tokens; i++) {
         float scale = norms[i].finish(arguments.input);

@@ -129,14 +129,15 @@ struct WeightStream {
     template <int TOKENS>
     DEVICE FourFloats multiply(const bf16 *input, const ZeroInput &zeros) const
     {
-        if constexpr (TOKENS <= LATE_TOKENS && can_scale_late(FORMAT, RUN_TILES)) {
-            LateScaledSums<FORMAT, RUN_TILES> sums;
+        if constexpr (TOKENS <= PAIR_TOKENS && can_scale_late(FORMAT, RUN_TILES)) {
+            LateScaledSums<FORMAT, RUN_TILES, TOKENS> sums;
             input += split * RUN_COLUMNS + sums.lane_tile() * TILE_COLUMNS +
                      lane_index() / 8 * COPY_ELEMENTS;
             for_each_run([&](const Run &run, int column) {
-                sums.add(run, reinterpret_cast<const Words *>(input + column), zeros);
+                const auto *pieces = reinterpret_cast<const Words *>(input + column);
+                sums.add(run, zeros, [&](int) { return pieces; });
             });
-            return sums.template total<TOKENS>();
+            return sums.total();
         } else {
             return multiply(input);
         }

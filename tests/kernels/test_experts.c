@@ -1,4 +1,5 @@
 /* Each MoE backend, forced, with each weight format. The routing must equal the reference's. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "passes/backends/table.h"
@@ -69,10 +70,32 @@ static void a_few_rows_match_the_reference(void **state)
     check_prefill(*state, 8, PRODUCT_TOLERANCE);
 }
 
+static float *first_logits_among(test_rig *rig, int sequences)
+{
+    rig->positions[0] = 0;
+    check_decode(rig, sequences, PRODUCT_TOLERANCE);
+    return rig_read(rig, PLAN_BUFFER_LOGITS, 0, shape.vocabulary * sizeof(float));
+}
+
+/* The last expert has every token, so the kernel takes both of its paths. */
+static void a_row_has_the_same_bits_beside_any_others(void **state)
+{
+    float *alone = first_logits_among(*state, 1);
+    for (int sequences = 2; sequences <= 4; sequences++) {
+        float *among_others = first_logits_among(*state, sequences);
+        assert_memory_equal(among_others, alone, shape.vocabulary * sizeof(float));
+        free(among_others);
+    }
+    free(alone);
+}
+
 /* Strips of 4-bit codes get long stages if their tiles come in nines. */
 static int test_long_stages(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_few_rows_match_the_reference)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_few_rows_match_the_reference),
+        cmocka_unit_test(a_row_has_the_same_bits_beside_any_others),
+    };
     model_shape given = shape;
     if (shape.hidden % (9 * 64) != 0) {
         shape.hidden = 9 * 64;

@@ -146,9 +146,8 @@ enum {
     CROWDED_INT8_RUN_TILES = 3,
 };
 
-/* Until a layer's experts are known, DRAM would be idle. The kernels of that time therefore ask L2
- * for what it delivers in so long. These were fitted on gpt-oss. */
+/* DRAM would be idle while a few rows are routed, so route.cu asks L2 for what it delivers in this
+ * time. It was fitted on gpt-oss. */
 static const double ROUTE_PREFETCH_MICROSECONDS = 1.3;
-static const double ROUTER_SUMS_PREFETCH_MICROSECONDS = 1.8;
 
 #endif
