@@ -195,7 +195,6 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
     };
     if (groups->kind == PRODUCTS_PERSISTENT && groups->up.input.format == INPUT_16_BITS)
         constants.tile_grain = groups->up.persistent.jobs.width_grain * GROUP_TOKENS;
-    cuda_override(lower, &route_template, NULL, &constants);
     uint64_t blocks = divide_up((uint64_t)lower->rows, ROUTE_WARPS) +
                       (constants.prefetch_bytes > 0 ? ROUTE_PREFETCH_BLOCKS : 0);
     cuda_fetch_experts(lower, op);

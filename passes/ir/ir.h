@@ -134,12 +134,12 @@ static inline bool ir_looks_up(const ir_op *op)
     return ir_opcodes[op->code].sharding == SHARD_TABLE;
 }
 
-/* The experts that an IR_EXPERTS chooses from, on whichever rank they are. */
 static inline bool ir_changes_state(const ir_op *op)
 {
     return op->state != IR_NONE && !ir_opcodes[op->code].only_reads_state;
 }
 
+/* The experts that an IR_EXPERTS chooses from, on whichever rank they are. */
 static inline int ir_routed_experts(const ir_op *op)
 {
     return ir_whole_matrix(op->matrices[0])->experts;

@@ -45,7 +45,8 @@ enum {
     DRIVER_REGISTER_FOR_DEVICE = 2,
     DRIVER_REGISTER_READ_ONLY = 8,
 
-    /* The driver takes up to 64 KB of pageable memory at once, without waiting for the stream. */
+    /* The driver takes a small copy from pageable memory at once, without waiting for the stream.
+     * This is half of the 64 KB that NVIDIA's guide gives for that. */
     DRIVER_INLINE_COPY_BYTES = 32 << 10,
 };
 

@@ -3,7 +3,8 @@
  * Both directions go through one pinned ring, in the stream's order. Waiting for a mark hands the
  * reads before it to their owners and frees that part of the ring. Only a call that finds the ring
  * full waits for the stream. A small write goes straight to the driver, which delivers it about
- * five microseconds sooner than one from pinned memory. Call these with the session entered. */
+ * five microseconds sooner than one from pinned memory. A driver that waited for the stream there
+ * would be slower, but still right. Call these with the session entered. */
 #ifndef MOEC_CUDA_STAGING_H
 #define MOEC_CUDA_STAGING_H
 

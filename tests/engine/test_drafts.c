@@ -1,7 +1,9 @@
 /* When the engine drafts, and how much. test_scheduler.c shows that it never changes an answer. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/engine/drafts/drafter.h"
 #include "tests/engine/scene.h"
 
 static scene *open_drafting(moerun_load_options options, double quality)
@@ -48,6 +50,46 @@ static void chains_shrink_to_nothing_while_drafts_fail_and_grow_back_when_they_s
     answer(self, 1, 1500);
     assert_in_range(answer(self, 2, 1000)->accepted_tokens, 700, 800);
     scene_close(self);
+}
+
+static double rate_of(const drafter *chooser, double chance, uint32_t length)
+{
+    double tokens = (1 - pow(chance, length + 1)) / (1 - chance);
+    step_shape step = {1, 0, length, length, length > 0};
+    return tokens / step_costs_estimate(&chooser->costs, &chooser->sizes, step);
+}
+
+static void the_longest_chain_within_two_percent_of_the_best_is_taken(void **state)
+{
+    (void)state;
+    enum {
+        MOST = 4
+    };
+    static mock_plan plan;
+    mock_plan_build(&plan, &(mock_shape){{1, 2, 4, 8}, {64}, .window = 128, .drafts = DRAFT_MODEL});
+    engine_sizes sizes = {.decode_rows = 8, .drafts = {.source = DRAFT_MODEL, .most_tokens = MOST}};
+    drafter chooser;
+    moec_error err;
+    assert_int_equal(drafter_open(&chooser, &plan.file, &sizes, false, &err), MOEC_OK);
+    int near_ties = 0;
+    for (int percent = 60; percent < 100; percent++) {
+        double chance = percent / 100.0;
+        uint32_t best = 0;
+        for (uint32_t length = 1; length <= MOST; length++)
+            if (rate_of(&chooser, chance, length) > rate_of(&chooser, chance, best))
+                best = length;
+        uint32_t longest = MOST;
+        while (rate_of(&chooser, chance, longest) <= 0.98 * rate_of(&chooser, chance, best))
+            longest--;
+        static sequence owner;
+        draft_offer offer = {&owner, MOST};
+        chooser.records[0] = (draft_record){chance, 1};
+        drafter_choose(&chooser, &offer, 1);
+        assert_int_equal(offer.count, longest);
+        near_ties += longest > best;
+    }
+    assert_true(near_ties > 0);
+    drafter_close(&chooser);
 }
 
 static void a_request_that_cannot_draft_runs_plainly_beside_one_that_does(void **state)
@@ -147,6 +189,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_with_drafts_is_one_call_of_each_kind_and_runs_ahead_of_the_host),
         cmocka_unit_test(chains_shrink_to_nothing_while_drafts_fail_and_grow_back_when_they_stand),
+        cmocka_unit_test(the_longest_chain_within_two_percent_of_the_best_is_taken),
         cmocka_unit_test(a_request_that_cannot_draft_runs_plainly_beside_one_that_does),
         cmocka_unit_test(a_forced_chance_decides_whatever_the_drafts_are),
         cmocka_unit_test(an_engine_with_a_prefix_cache_cannot_be_forced),

@@ -299,6 +299,14 @@ MTP_VARIANTS = {
         {"num_hidden_layers": 1, "first_k_dense_replace": 0},
         **FURTHER_LAYER,
     ),
+    "glm_moe_dsa": MtpVariant(
+        SPARSE["glm_moe_dsa"]
+        | WIDER
+        | {"n_routed_experts": 2, "index_topk": 160, "num_hidden_layers": 2}
+        | {"indexer_types": ["full", "shared"]},
+        {"num_hidden_layers": 1, "mlp_layer_types": ["sparse"], "indexer_types": ["full"]},
+        **FURTHER_LAYER,
+    ),
     "glm4_moe_lite": MtpVariant(
         checkpoints.FAMILIES["glm4_moe_lite"] | WIDER | {"n_routed_experts": 2},
         {"num_hidden_layers": 1, "mlp_layer_types": ["sparse"]},

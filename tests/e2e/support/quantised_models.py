@@ -188,7 +188,7 @@ QUANTISED |= {
         # With one key head, some positions magnify any rounding fivefold, even in FP32.
         "linear_num_key_heads": 2,
         # With 4, its projection would share a kernel, and so a name, with that of attention.
-        "linear_num_value_heads": 2,
+        "linear_num_value_heads": 6,
         "shared_expert_intermediate_size": 128,
         "quantization_config": QUANTISED["fp8_block_moe"]["quantization_config"],
         "quantisers": {"in_proj_[ab]": None} | QUANTISED["fp8_block_moe"]["quantisers"],
