@@ -173,6 +173,8 @@ static bool suits_wgmma(const lowering *lower, attention_constants attention)
 static void lower_wgmma(lowering *lower, attention_constants attention, attention_data data,
                         launch_shape shape)
 {
+    /* The warps that widen FP8 codes have no registers for that test. */
+    attention.skips_cache_only &= !attention.fp8_cache;
     attend_wgmma_constants constants = {
         .attention = attention,
         .warpgroups = attention.head_size == 64 ? 3 : 2,

@@ -9,6 +9,8 @@ enum {
     LONG_WINDOW = 523,  /* Long enough for attend_wgmma.cu. */
 };
 
+static bool is_of_fp8; /* The cache of the rig that is loaded. */
+
 static ir_id project(test_rig *rig, int heads, float gain)
 {
     ir_graph *graph = &rig->module.graph;
@@ -18,6 +20,7 @@ static ir_id project(test_rig *rig, int heads, float gain)
 
 static test_rig *load(int window, bool is_chunked, bool has_sinks, bool is_fp8)
 {
+    is_of_fp8 = is_fp8;
     test_rig *rig = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
     ir_id angles = ir_position(graph, random_vector(graph, shape.head_size / 2, 0, 1), 1.2F);
@@ -125,10 +128,12 @@ static void ragged_steps_keep_their_sequences_apart(void **state)
 /* The second step shows that the skipped rows' keys were written. */
 static void cache_only_rows_are_skipped_and_harm_no_other(void **state)
 {
+    /* With an FP8 cache, attend_wgmma.cu skips none. */
+    int skipped = device.target->warpgroups && is_of_fp8 ? 0 : 129;
     check_step(*state, (test_step){PLAN_PROGRAM_PREFILL,
                                    {130, 2, 4},
                                    ATTENTION_TOLERANCE,
-                                   .cache_only_rows = {129, 2, 1}});
+                                   .cache_only_rows = {skipped, 2, 1}});
     check_decode(*state, 3, ATTENTION_TOLERANCE);
 }
 
