@@ -53,16 +53,6 @@ static ir_id residual_before_skipped(const ir_function *body, int layers, int wi
     return residual;
 }
 
-static bool feeds_draft(const ir_graph *graph, const ir_op *op)
-{
-    int follow = ir_find_function(graph, IR_FOLLOW);
-    for (size_t i = 0;
-         follow >= 0 && op->code == IR_CARRY && i < graph->functions[follow].ops.count; i++)
-        if (graph->functions[follow].ops.items[i].state == op->state)
-            return true;
-    return false;
-}
-
 void add_check_function(ir_graph *graph)
 {
     const ir_function *body = &graph->functions[ir_find_function(graph, IR_BODY)];
@@ -71,7 +61,7 @@ void add_check_function(ir_graph *graph)
     check.name = "check";
     check.role = IR_CHECK;
     IR_FOR_EACH_OP (original, body) {
-        if (is_skipped(original, layers) || feeds_draft(graph, original))
+        if (is_skipped(original, layers) || ir_feeds_draft(graph, original))
             continue;
         ir_op op = *original;
         for (int slot = 0; slot < IR_MAX_OPERANDS && op.inputs[slot] != IR_NONE; slot++)

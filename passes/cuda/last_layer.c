@@ -1,21 +1,10 @@
 #include "passes/cuda/last_layer.h"
 
-static bool draft_model_takes(const ir_graph *graph, ir_id state)
-{
-    int follow = ir_find_function(graph, IR_FOLLOW);
-    for (size_t i = 0; follow >= 0 && i < graph->functions[follow].ops.count; i++) {
-        const ir_op *op = &graph->functions[follow].ops.items[i];
-        if (op->code == IR_TAKE && op->state == state)
-            return true;
-    }
-    return false;
-}
-
 /* A choice of keys is among these because its results become addresses. */
 static bool needs_every_row(const ir_graph *graph, const ir_op *op)
 {
     if (op->code == IR_CARRY)
-        return draft_model_takes(graph, op->state);
+        return ir_feeds_draft(graph, op);
     return ir_changes_state(op) || op->code == IR_SEND || op->code == IR_DISPATCH ||
            op->code == IR_RETURN || op->code == IR_CHOOSE_KEYS;
 }

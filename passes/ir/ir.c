@@ -138,6 +138,17 @@ int ir_started_norm(const ir_function *function, const ir_op *op)
                                                                                             : -1;
 }
 
+bool ir_feeds_draft(const ir_graph *graph, const ir_op *op)
+{
+    int follow = ir_find_function(graph, IR_FOLLOW);
+    if (follow < 0 || op->code != IR_CARRY)
+        return false;
+    IR_FOR_EACH_OP (reader, &graph->functions[follow])
+        if (reader->state == op->state)
+            return true;
+    return false;
+}
+
 bool ir_is_unfused(const ir_function *function, const ir_op *op)
 {
     return op->code == IR_APPEND ||

@@ -105,6 +105,8 @@ ir_function ir_blank_function(ir_graph *graph, const ir_function *model);
 
 /* The index of the first function with that role, or -1. */
 int ir_find_function(const ir_graph *graph, ir_role role);
+/* Whether it is an IR_CARRY whose rows a draft model takes. */
+bool ir_feeds_draft(const ir_graph *graph, const ir_op *op);
 /* IR_NONE has a width of 0. */
 ir_type ir_type_of(const ir_function *function, ir_id value);
 void ir_set_type(ir_function *function, ir_id value, ir_type type);
