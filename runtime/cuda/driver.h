@@ -92,6 +92,7 @@ typedef struct {
     X(cuMemHostGetDevicePointer_v2, cuda_address *, void *, unsigned)                              \
     X(cuMemcpyHtoDAsync_v2, cuda_address, const void *, size_t, cuda_stream)                       \
     X(cuMemcpyDtoHAsync_v2, void *, cuda_address, size_t, cuda_stream)                             \
+    X(cuMemcpyDtoDAsync_v2, cuda_address, cuda_address, size_t, cuda_stream)                       \
     X(cuMemsetD8Async, cuda_address, unsigned char, size_t, cuda_stream)                           \
     X(cuStreamCreate, cuda_stream *, unsigned)                                                     \
     X(cuStreamDestroy_v2, cuda_stream)                                                             \

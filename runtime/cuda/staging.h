@@ -2,9 +2,12 @@
  *
  * Both directions go through one pinned ring, in the stream's order. Waiting for a mark hands the
  * reads before it to their owners and frees that part of the ring. Only a call that finds the ring
- * full waits for the stream. A small write goes straight to the driver, which delivers it about
- * five microseconds sooner than one from pinned memory. A driver that waited for the stream there
- * would be slower, but still right. Call these with the session entered. */
+ * full waits for the stream. Call these with the session entered.
+ *
+ * A copy to or from pinned memory holds up the stream for five to ten microseconds, so small ones
+ * take other ways. A small write goes straight to the driver. A driver that waited for the stream
+ * there would be slower, but still right. A small read is relayed: the stream only copies it to a
+ * slot on the device, and a second stream takes it from there while the next step runs. */
 #ifndef MOEC_CUDA_STAGING_H
 #define MOEC_CUDA_STAGING_H
 
@@ -15,6 +18,8 @@ enum {
     STAGING_MAX_MARKS = EXECUTOR_MAX_MARKS + PLAN_MAX_STAGES - 1,
     STAGING_MAX_READS = 1024,
     STAGING_RING_BYTES = 8 << 20,
+    STAGING_RELAY_SLOTS = 64,
+    STAGING_RELAY_SLOT_BYTES = 8 << 10,
 };
 
 /* Positions count every byte that ever went through the ring. */
@@ -22,6 +27,7 @@ typedef struct {
     uint64_t position;
     size_t size;
     void *destination;
+    cuda_address relay_slot; /* It is 0 unless the read is relayed. */
 } staging_read;
 
 typedef struct {
@@ -31,7 +37,11 @@ typedef struct {
     uint64_t freed_position;
     staging_read reads[STAGING_MAX_READS];
     uint64_t reads_queued;
+    uint64_t reads_forwarded;
     uint64_t reads_delivered;
+    cuda_address relay_slots;
+    cuda_stream relay_stream; /* Marks are made on it too. */
+    cuda_event relay_event;
     uint32_t mark_count;
     cuda_event mark_events[STAGING_MAX_MARKS];
     uint64_t mark_positions[STAGING_MAX_MARKS];

@@ -91,6 +91,8 @@ def test_nothing_is_allocated_or_drained_once_steps_run(calls):
     assert running == {
         "cuCtxPushCurrent_v2",
         "cuMemcpyHtoDAsync_v2",
+        "cuMemcpyDtoDAsync_v2",
+        "cuStreamWaitEvent",
         "cuMemcpyDtoHAsync_v2",
         "cuGraphLaunch",
         "cuEventRecord",

@@ -26,27 +26,49 @@ static bool run_graph(const struct CUgraphExec_st *graph)
     return sound;
 }
 
+static bool is_on_device(const void *address, size_t size)
+{
+    if (memory_touch(address, size, false))
+        return true;
+    report("out of bounds: a copy of %zu bytes at %s", size, memory_describe(address));
+    return false;
+}
+
+static bool is_pinned(const void *address, size_t size)
+{
+    if (memory_touch(address, size, true))
+        return true;
+    report("the host memory of a copy is not pinned, or was freed before the copy was done");
+    return false;
+}
+
+static bool copy(void *destination, const void *source, size_t size)
+{
+    memcpy(destination, source, size);
+    return true;
+}
+
 static bool do_work(const stream_work *work)
 {
     if (work->kind == WORK_GRAPH)
         return run_graph(work->graph);
-    if (!memory_touch(work->device, work->size, false)) {
-        report("out of bounds: a copy of %zu bytes at %s", work->size,
-               memory_describe(work->device));
+    if (work->kind == WORK_WAIT)
+        return stream_finish(work->awaited.stream, work->awaited.queued);
+    if (!is_on_device(work->device, work->size))
         return false;
-    }
-    if (work->kind != WORK_FILL && !work->is_inline &&
-        !memory_touch(work->host, work->size, true)) {
-        report("the host memory of a copy is not pinned, or was freed before the copy was done");
-        return false;
-    }
-    if (work->kind == WORK_FILL)
+    switch (work->kind) {
+    case WORK_TO_DEVICE:
+        return (work->is_inline || is_pinned(work->host, work->size)) &&
+               copy(work->device, work->host, work->size);
+    case WORK_TO_HOST:
+        return is_pinned(work->host, work->size) && copy(work->host, work->device, work->size);
+    case WORK_WITHIN_DEVICE:
+        return is_on_device(work->source, work->size) &&
+               copy(work->device, work->source, work->size);
+    default:
         memset(work->device, work->fill, work->size);
-    else if (work->kind == WORK_TO_DEVICE)
-        memcpy(work->device, work->host, work->size);
-    else
-        memcpy(work->host, work->device, work->size);
-    return true;
+        return true;
+    }
 }
 
 bool standin_check_range(const void *address, size_t size)

@@ -9,9 +9,16 @@
 typedef enum {
     WORK_TO_DEVICE,
     WORK_TO_HOST,
+    WORK_WITHIN_DEVICE,
     WORK_FILL,
     WORK_GRAPH,
+    WORK_WAIT,
 } work_kind;
+
+struct CUevent_st {
+    cuda_stream stream;
+    uint64_t queued; /* The stream's, when it was recorded. */
+};
 
 typedef struct {
     work_kind kind;
@@ -20,7 +27,9 @@ typedef struct {
     size_t size;
     unsigned char fill;
     const struct CUgraphExec_st *graph;
-    bool is_inline; /* Its data was taken when it was queued, and waits in the stream. */
+    bool is_inline;            /* Its data was taken when it was queued, and waits in the stream. */
+    const void *source;        /* Of a copy within the device. */
+    struct CUevent_st awaited; /* As it was when the wait was queued. */
 } stream_work;
 
 struct CUgraph_st {
@@ -43,11 +52,6 @@ struct CUstream_st {
     uint64_t done;
     cuda_graph capture;
     bool is_branch; /* Then `capture` has only its own launches. */
-};
-
-struct CUevent_st {
-    cuda_stream stream;
-    uint64_t queued; /* The stream's, when it was recorded. */
 };
 
 void stream_drop_branch(cuda_graph graph);

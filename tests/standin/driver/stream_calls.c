@@ -56,6 +56,14 @@ cuda_result cuMemcpyDtoHAsync_v2(void *host, cuda_address device, size_t size, c
     return queue(stream, (stream_work){WORK_TO_HOST, (void *)(uintptr_t)device, host, size});
 }
 
+cuda_result cuMemcpyDtoDAsync_v2(cuda_address destination, cuda_address source, size_t size,
+                                 cuda_stream stream)
+{
+    BEGIN(CALL_IN_CONTEXT);
+    return queue(stream, (stream_work){WORK_WITHIN_DEVICE, (void *)(uintptr_t)destination,
+                                       .size = size, .source = (void *)(uintptr_t)source});
+}
+
 cuda_result cuMemsetD8Async(cuda_address device, unsigned char fill, size_t size,
                             cuda_stream stream)
 {
@@ -128,7 +136,9 @@ cuda_result cuStreamWaitEvent(cuda_stream stream, cuda_event event, unsigned fla
         return start_branch(event->stream, stream);
     if (event->stream && stream->capture && stream->capture->branch == event->stream)
         return end_branch(stream->capture);
-    return call_refuse("the stand-in waits for events only to start and end a graph's branch");
+    if (!event->stream)
+        return call_refuse("the event was never recorded");
+    return queue(stream, (stream_work){WORK_WAIT, .awaited = *event});
 }
 
 cuda_result cuEventSynchronize(cuda_event event)
