@@ -152,7 +152,7 @@ static bool is_placed(const placed_list *placed, const module_temporary *tempora
 static void place_for_launch(module_program *program, int index, placed_list *placed)
 {
     const module_launch *launch = &program->launches.items[index];
-    forget_dead(placed, index);
+    forget_dead(placed, launch->runs_beside_previous ? index - 1 : index);
     for (uint32_t k = 0; k < launch->binding_count; k++) {
         operand where = launch->bindings[k].place;
         if (where.kind != OPERAND_TEMPORARY)

@@ -44,6 +44,7 @@ typedef struct {
     operand tiles;
     operand pairs;
     operand weights;
+    operand finished_jobs; /* It exists if the down product follows the tiles of gate and up. */
 } grouping;
 
 const char *grouped_why_not(const moe_problem *problem)
@@ -207,6 +208,7 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
             .weights = groups->weights,
             .pairs = groups->pairs,
             .tiles = groups->tiles,
+            .finished_jobs = groups->finished_jobs,
             .counters = lower_counters(lower, (uint64_t)experts + 1),
             .routing = lower_routing_record(lower, lower->routing, op->as.experts.moe_layer),
             .matrix = lower_weight(groups->up.weight),
@@ -217,6 +219,25 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
             .tile_count = (int)groups->tile_count,
             .first_expert = op->matrices[0]->first_expert,
         });
+}
+
+/* For a persistent down product that comes directly after gate and up. */
+static void let_down_follow(lowering *lower, grouping *groups)
+{
+    if (groups->kind == PRODUCTS_PERSISTENT)
+        groups->finished_jobs =
+            lower_temporary(lower, "finished_jobs", groups->tile_count * sizeof(uint32_t));
+}
+
+/* Routing has ended before gate and up start if a launch between them waits for it. */
+static void set_early_start(const lowering *lower, const grouping *groups, bool is_up,
+                            jobs_constants *jobs)
+{
+    bool down_follows = groups->finished_jobs.kind != OPERAND_NONE;
+    bool has_launch_between = jobs->normed || jobs->quantised;
+    jobs->has_early_tiles = !is_up || (has_launch_between && !lower->hands_over_early);
+    jobs->reports_tiles = is_up && down_follows;
+    jobs->follows_tiles = !is_up && down_follows ? persistent_jobs(&groups->up.persistent, 1) : 0;
 }
 
 static void lower_product(lowering *lower, const ir_op *op, const grouping *groups, bool is_up,
@@ -254,7 +275,9 @@ static void lower_product(lowering *lower, const ir_op *op, const grouping *grou
             constants.jobs.requantises = cuda_quantise_mode(groups->down.input.format);
             arguments.given_scale = groups->down.input.scale;
         }
-        cuda_launch_persistent(lower, shape, constants, &arguments, (int)groups->tile_count);
+        set_early_start(lower, groups, is_up, &constants.jobs);
+        cuda_launch_persistent(lower, shape, constants, &arguments, (int)groups->tile_count,
+                               groups->finished_jobs);
         return;
     }
     gemm_constants constants = product->gemm;
@@ -287,13 +310,14 @@ static void lower_down(lowering *lower, const ir_op *op, const grouping *groups,
                                    .skips = op->matrices[0]->experts < ir_routed_experts(op),
                                    .rounded = rounded,
                                    .skips_cache_only = lower->serves_only_the_head};
-    cuda_launch_combine(lower, NULL, constants, results, groups->weights, &epilogue);
+    cuda_launch_combine(lower, (launch_shape){0}, constants, results, groups->weights, &epilogue);
 }
 
 static void lower_layer(lowering *lower, const ir_op *op, product_kind kind)
 {
     grouping groups = plan_grouping(lower, op, kind, false);
     operand activations = cuda_expert_activations(lower, op);
+    let_down_follow(lower, &groups);
     lower_route(lower, op, &groups);
     lower_product(lower, op, &groups, true, cuda_value_as_input(lower, op->inputs[0]),
                   cuda_glu_epilogue(op->as.experts.glu, op->matrices[0], activations));
@@ -335,6 +359,8 @@ void grouped_lower_quantised(lowering *lower, const ir_op *op, product_kind kind
         groups.down.input, {{0}}, op->matrices[2]->columns, ir_pairs_per_token(op)};
     middle.input.rows = groups.up_requantises ? cuda_quantised_rows(lower, &middle)
                                               : cuda_expert_activations(lower, op);
+    if (groups.up_requantises)
+        let_down_follow(lower, &groups);
     lower_route(lower, op, &groups);
     matrix_input tokens = quantise_tokens(lower, op, &groups);
     lower_product(lower, op, &groups, true, tokens,

@@ -83,6 +83,7 @@ static attend_decode_constants tile_decode(const lowering *lower, attention_cons
         .split_chunks = is_alone                               ? 1
                         : teams * MAX_SPLITS <= 2 * processors ? 2
                                                                : 4,
+        .read_once = teams >= processors,
         .chains = program_has_chains(lower->module, lower->program),
     };
     int warp_chunks = 4; /* A window is cut no finer. */
@@ -106,6 +107,7 @@ static head_part_constants finishing_constants(const lowering *lower, const ir_o
         .values_normed = op->vectors[ATTENTION_VALUE_NORM] != NULL,
         .turned_pairs = lower_width(lower, op->inputs[1]),
         .product_pitch = cuda_pitch(lower, op->inputs[0]),
+        .product_splits = MOEC_MAX(lower->values[op->inputs[0]].splits, 1),
         .adjacent = op->as.attend.adjacent,
         .temper_period = op->as.attend.temper.period,
         .hadamard = op->as.attend.hadamard,

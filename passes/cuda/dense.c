@@ -23,7 +23,8 @@ typedef struct {
     bool may_split;
     matrix_input input;
     product_epilogue output;
-    ir_input quantised; /* What has been made of the input. */
+    ir_input quantised;            /* What has been made of the input. */
+    placed_value *heads_to_finish; /* Its results, if attend_decode.cu alone reads them. */
 } dense_product;
 
 static product_epilogue qkv_epilogue(lowering *lower, const ir_op *op)
@@ -130,6 +131,9 @@ static dense_product describe(lowering *lower, const ir_op *op)
         .input = cuda_value_as_input(lower, op->inputs[0]),
         .output = epilogue_of(lower, op),
     };
+    if (op->code == IR_QKV_PRODUCTS && !op->matrices[3] &&
+        ir_only_reader(lower->function, op->outputs[0])->code == IR_FINISH_AND_ATTEND)
+        product.heads_to_finish = &lower->values[op->outputs[0]];
     if (op->code == IR_SELECT_LINEAR) {
         product.source = SOURCE_HEAD_ROWS;
         product.step = lower_buffer(PLAN_BUFFER_STEP);
@@ -236,11 +240,15 @@ static dense_product in_splits(lowering *lower, const kernel_template *template,
 }
 
 static void add_up_splits(lowering *lower, const dense_product *product, const dense_product *split,
-                          int splits)
+                          int splits, bool hands_over_early)
 {
-    if (splits > 1)
-        cuda_launch_combine(lower, "splits", (combine_constants){.top_k = splits},
-                            split->output.arguments.floats, (operand){0}, &product->output);
+    operand results = split->output.arguments.floats;
+    if (splits > 1 && product->heads_to_finish)
+        *product->heads_to_finish = (placed_value){.rows = results, .splits = splits};
+    else if (splits > 1)
+        cuda_launch_combine(lower, (launch_shape){"splits", .hands_over_early = hands_over_early},
+                            (combine_constants){.top_k = splits}, results, (operand){0},
+                            &product->output);
 }
 
 static void lower_as_gemm(lowering *lower, const dense_product *product, const matrix_shape *shape)
@@ -252,7 +260,7 @@ static void lower_as_gemm(lowering *lower, const dense_product *product, const m
     cuda_override(lower, &gemm_template, product->role, &constants);
     dense_product split = in_splits(lower, &gemm_template, product, constants.splits);
     launch_dense_gemm(lower, &split, constants);
-    add_up_splits(lower, product, &split, constants.splits);
+    add_up_splits(lower, product, &split, constants.splits, false);
 }
 
 static bool has_whole_strips(const dense_product *product)
@@ -274,8 +282,9 @@ static void lower_as_persistent(lowering *lower, const dense_product *product,
     constants.epilogue = split.output.constants;
     gemm_arguments arguments = gemm_arguments_of(&split);
     cuda_launch_persistent(lower, shape_of(product, 0, 0), constants, &arguments,
-                           parts_of(shape->tokens, persistent_job_tokens(&constants)));
-    add_up_splits(lower, product, &split, constants.jobs.splits);
+                           parts_of(shape->tokens, persistent_job_tokens(&constants)),
+                           (operand){0});
+    add_up_splits(lower, product, &split, constants.jobs.splits, true);
 }
 
 static void quantise_input(lowering *lower, dense_product *product)

@@ -8,8 +8,10 @@ static operand lower_row_scales(lowering *lower, operand step, matrix_input inpu
     int source = gemm->source == SOURCE_HEAD_ROWS ? SOURCE_HEAD_ROWS : SOURCE_STEP_ROWS;
     uint64_t rows = (uint64_t)lower->rows;
     operand scales = lower_temporary(lower, "scales", rows * sizeof(float));
-    launch_row_scales(lower, (launch_shape){.grid = {divide_up(rows * SCALE_LANES, ROW_THREADS)}},
-                      (row_scales_constants){gemm->tiles * TILE_COLUMNS, source},
+    /* A dense matrix can then fill its ring while the launch before this one ends. */
+    launch_shape shape = {.grid = {divide_up(rows * SCALE_LANES, ROW_THREADS)},
+                          .hands_over_early = gemm->top_k == 0};
+    launch_row_scales(lower, shape, (row_scales_constants){gemm->tiles * TILE_COLUMNS, source},
                       (row_scales_arguments){step, input, scales});
     return scales;
 }
@@ -24,9 +26,16 @@ static void add_room_for_cuts(lowering *lower, const gemm_persistent_constants *
     data->counters = lower_counters(lower, strips / 2);
 }
 
+/* A launch takes two, and one that runs beside the previous launch takes the next two. */
+static operand drawing_counters(lowering *lower, bool runs_beside_previous)
+{
+    uint64_t first = runs_beside_previous ? 2 : 0;
+    return lower_offset(lower_counters(lower, first + 2), first * sizeof(uint32_t));
+}
+
 void cuda_launch_persistent(lowering *lower, launch_shape shape,
                             gemm_persistent_constants constants, const gemm_arguments *arguments,
-                            int token_tiles)
+                            int token_tiles, operand finished_jobs)
 {
     const moec_target *target = lower->module->options.target;
     if (constants.job_stages.stages == 0)
@@ -38,14 +47,16 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
         .tiles = arguments->tiles,
         .pairs = arguments->pairs,
         .rows = arguments->input.rows,
+        .finished_jobs = finished_jobs,
         .tile_count = token_tiles,
         .skips_cache_only = lower->serves_only_the_head,
         .given_scale = arguments->given_scale,
         .pair_weights = arguments->pair_weights,
     };
     shape.most_blocks = (uint32_t)persistent_jobs(&constants, token_tiles);
+    shape.runs_beside_previous = constants.jobs.follows_tiles > 0;
     if (arguments->tiles.kind != OPERAND_NONE)
-        data.counters = lower_counters(lower, 2);
+        data.counters = drawing_counters(lower, shape.runs_beside_previous);
     if (constants.jobs.cuts_jobs) {
         shape.most_blocks = MOEC_MIN(shape.most_blocks, (uint32_t)target->multiprocessors);
         add_room_for_cuts(lower, &constants, shape.most_blocks, &data);

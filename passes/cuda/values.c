@@ -1,5 +1,7 @@
 #include "passes/cuda/values.h"
 
+#include <string.h>
+
 #include "passes/cuda/tiling/strips.h"
 #include "templates/common/modes.h"
 
@@ -82,15 +84,14 @@ operand cuda_expert_activations(lowering *lower, const ir_op *op)
     return lower_temporary(lower, "activations", pairs * row_bytes);
 }
 
-void cuda_launch_combine(lowering *lower, const char *role, combine_constants constants,
+void cuda_launch_combine(lowering *lower, launch_shape shape, combine_constants constants,
                          operand results, operand weights, const product_epilogue *epilogue)
 {
     const epilogue_data *data = &epilogue->arguments;
     constants.width = epilogue->constants.width;
     constants.adds = data->residual.kind != OPERAND_NONE;
     constants.starts_norm = epilogue->constants.kind == EPILOGUE_RESIDUAL;
-    launch_shape shape = cuda_row_shape(lower, constants.width);
-    shape.role = role;
+    memcpy(shape.grid, cuda_row_shape(lower, constants.width).grid, sizeof shape.grid);
     launch_combine(
         lower, shape, constants,
         (combine_arguments){

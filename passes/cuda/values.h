@@ -29,7 +29,7 @@ product_epilogue cuda_glu_epilogue(ir_glu glu, const ir_matrix *gate, operand ro
 operand cuda_expert_activations(lowering *lower, const ir_op *op);
 
 /* Finishes a product that was written as `constants.top_k` rows of `results` for each token. */
-void cuda_launch_combine(lowering *lower, const char *role, combine_constants constants,
+void cuda_launch_combine(lowering *lower, launch_shape shape, combine_constants constants,
                          operand results, operand weights, const product_epilogue *epilogue);
 
 /* The grid of an element-wise kernel. */

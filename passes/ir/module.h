@@ -107,6 +107,7 @@ typedef struct {
     plan_dependency dependency;
     plan_use use;
     bool hands_over_early; /* Its kernel lets the next one start before it waits for its inputs. */
+    bool runs_beside_previous; /* Its kernel writes results before the previous launch has ended. */
     uint32_t most_keys;
     uint32_t clock;
     plan_traffic traffic;

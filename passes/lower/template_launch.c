@@ -103,8 +103,9 @@ static void fill_arguments(module_launch *launch, const kernel_template *templat
  * must one that streams experts, because the next reads their routing early. */
 static bool hands_over_early(const lowering *lower, const launch_shape *shape)
 {
-    return lower->hands_over_early && lower->program->launches.count > 0 &&
-           shape->use == PLAN_USE_ALWAYS && shape->traffic.expert_bytes == 0;
+    return (lower->hands_over_early || shape->hands_over_early) &&
+           lower->program->launches.count > 0 && shape->use == PLAN_USE_ALWAYS &&
+           shape->traffic.expert_bytes == 0;
 }
 
 void cuda_launch(lowering *lower, const kernel_template *template, const launch_shape *shape,
@@ -140,6 +141,7 @@ void cuda_launch(lowering *lower, const kernel_template *template, const launch_
     launch->use = shape->use;
     launch->most_keys = shape->most_keys;
     launch->hands_over_early = is_early;
+    launch->runs_beside_previous = shape->runs_beside_previous;
     if (lower->module->options.target->dependent_launch)
         launch->dependency = PLAN_OVERLAPS_PREVIOUS;
 }

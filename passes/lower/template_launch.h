@@ -13,6 +13,8 @@ typedef struct {
     uint32_t most_blocks; /* Of a persistent kernel, whose grid then follows from the device. */
     plan_use use;
     uint32_t most_keys;
+    bool hands_over_early;     /* It does so even if the operation's other launches do not. */
+    bool runs_beside_previous; /* See module_launch. */
 } launch_shape;
 
 /* NULL when there is none. */

@@ -18,6 +18,7 @@ CONSTANT(SPLITS, 16);
 CONSTANT(SPLIT_CHUNKS, 1);
 CONSTANT(FINISHES_HEADS, 1);
 CONSTANT(CHAINS, 1);
+CONSTANT(READ_ONCE, 0); /* Set if the keys would only push more useful data out of L2. */
 
 constexpr int THREADS = WARPS * WARP;
 constexpr int HEAD_TILES = (GROUP + QUERY_TILE - 1) / QUERY_TILE;
@@ -124,8 +125,9 @@ struct Block {
             if (!FINISHES_HEADS && chunk >= first_new_key / KEY_CHUNK)
                 /* The previous launch writes some of this chunk's keys. */
                 wait_for_previous_launch();
-            slot.request<WARP>(data.cache, page, kv_head, first_value, chunk * KEY_CHUNK,
-                               FINISHES_HEADS ? first_new_key : position + 1);
+            slot.request<WARP, READ_ONCE != 0>(data.cache, page, kv_head, first_value,
+                                               chunk * KEY_CHUNK,
+                                               FINISHES_HEADS ? first_new_key : position + 1);
         }
         commit_copies();
     }

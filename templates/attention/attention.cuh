@@ -82,6 +82,15 @@ DEVICE float normaliser(const AttentionData &data, float highest, float total, f
     return (FP8_CACHE ? data.value_scale : 1) / (total + fast_exp2(sink - highest));
 }
 
+template <bool READ_ONCE>
+DEVICE void copy_piece(CacheElement *shared, const CacheElement *cached, bool live)
+{
+    if constexpr (READ_ONCE)
+        copy_async_or_zero(shared, cached, live, read_once_policy());
+    else
+        copy_async_or_zero(shared, cached, live);
+}
+
 /* KEYS consecutive keys with their values. The padding spreads rows over the banks. */
 template <int KEYS>
 struct alignas(16) KeyTile {
@@ -89,7 +98,7 @@ struct alignas(16) KeyTile {
     CacheElement values[KEYS][VALUE_SIZE + PIECE_ELEMENTS];
 
     /* Rows from `end_key` on become zeros, as a NaN there would survive a probability of 0. */
-    template <int THREADS>
+    template <int THREADS, bool READ_ONCE = false>
     DEVICE void request(const CacheElement *cache, int page, int kv_head, int first_value,
                         int first_key, int end_key)
     {
@@ -104,20 +113,20 @@ struct alignas(16) KeyTile {
             int row = copy / ROW_COPIES;
             int column = copy % ROW_COPIES * PIECE_ELEMENTS;
             bool live = first_key + row < end_key;
-            copy_async_or_zero(&keys[row][column], source + copy * PIECE_ELEMENTS, live);
+            copy_piece<READ_ONCE>(&keys[row][column], source + copy * PIECE_ELEMENTS, live);
             if constexpr (VALUE_PARTS == 1)
-                copy_async_or_zero(&values[row][column],
-                                   source + Cache::KEY_TO_VALUE + copy * PIECE_ELEMENTS, live);
+                copy_piece<READ_ONCE>(&values[row][column],
+                                      source + Cache::KEY_TO_VALUE + copy * PIECE_ELEMENTS, live);
         }
         constexpr int PART_COPIES = VALUE_SIZE / PIECE_ELEMENTS;
 #pragma unroll
         for (int first = 0; VALUE_PARTS > 1 && first < KEYS * PART_COPIES; first += THREADS) {
             int row = (first + thread_index() % THREADS) / PART_COPIES;
             int column = thread_index() % PART_COPIES * PIECE_ELEMENTS;
-            copy_async_or_zero(&values[row][column],
-                               source + Cache::KEY_TO_VALUE + row * HEAD_SIZE + first_value +
-                                   column,
-                               first_key + row < end_key);
+            copy_piece<READ_ONCE>(&values[row][column],
+                                  source + Cache::KEY_TO_VALUE + row * HEAD_SIZE + first_value +
+                                      column,
+                                  first_key + row < end_key);
         }
     }
 

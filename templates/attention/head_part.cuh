@@ -21,6 +21,7 @@ CONSTANT(ADJACENT, 0);
 CONSTANT(TEMPER_PERIOD, 0);
 CONSTANT(HADAMARD, 0);
 CONSTANT(PRODUCT_PITCH, 5120);
+CONSTANT(PRODUCT_SPLITS, 1); /* A token has so many rows of products, which are added in order. */
 
 constexpr int PAIRS = HEAD_SIZE / 2;
 constexpr int QUERY_HEADS = KV_HEADS * GROUP;
@@ -137,12 +138,18 @@ struct HeadPart {
     DEVICE void fetch(const HeadsData &data)
     {
         constexpr int HALF = STRIP_ROWS / 2;
-        const float *own = data.products + static_cast<u64>(row) * PRODUCT_PITCH + head * HEAD_SIZE;
+        const float *own = data.products +
+                           static_cast<u64>(row) * (PRODUCT_SPLITS * PRODUCT_PITCH) +
+                           head * HEAD_SIZE;
 #pragma unroll
         for (int run = 0; run < RUNS && exists(); run++) {
             int element = first_element(run);
-            x[run] = four_at(own + element % PAIRS / HALF * STRIP_ROWS + element / PAIRS * HALF +
-                             element % HALF);
+            const float *first =
+                own + element % PAIRS / HALF * STRIP_ROWS + element / PAIRS * HALF + element % HALF;
+            x[run] = four_at(first);
+#pragma unroll
+            for (int split = 1; split < PRODUCT_SPLITS; split++)
+                x[run] += four_at(first + split * PRODUCT_PITCH);
         }
     }
 

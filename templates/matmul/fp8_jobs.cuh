@@ -67,7 +67,7 @@ struct Fp8Operands {
             u32 token = first + threadIdx.x % GROUP_THREADS;
             u32 group = token / GROUP_TOKENS;
             if (token < JOB_TOKENS) {
-                u64 row = job.sources[token % GROUP_TOKENS][group / GRAIN].word[group % GRAIN];
+                u64 row = job.source(token);
                 copy_word_async(token_scales[group / 2][token % GROUP_TOKENS / 2].value +
                                     group % 2 * 2 + token % 2,
                                 data.fp8_scales(row) + block);

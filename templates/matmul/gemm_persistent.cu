@@ -162,8 +162,7 @@ struct Multiplier {
                           const Sums<GROUPS> &sums) const
     {
         int token = group * GROUP_TOKENS + lane_index() % 4 * 2;
-        float scales[2] = {TOKEN_SCALED ? job.scales[token] : 1,
-                           TOKEN_SCALED ? job.scales[token + 1] : 1};
+        float scales[2] = {job.scale(token), job.scale(token + 1)};
         sync_warp();
 #pragma unroll
         for (int i = 0; i < 2 * WARP_STRIPS; i++) {
@@ -274,14 +273,24 @@ DEVICE void fetch(const Arguments &arguments, Shared &shared, int warp)
 {
     Cursor<Stages> stages = {shared.stages};
     if (warp < INPUT_WARPS)
-        for_each_job(shared.jobs, [&](const Job &job) {
-            copy_input(arguments.data, arguments.output, job, stages);
-        });
+        for_each_job(shared.jobs,
+                     [&](Job &job) { copy_input(arguments.data, arguments.output, job, stages); });
     else if (warp == INPUT_WARPS)
         for_each_job(shared.jobs,
                      [&](const Job &job) { copy_weights(arguments.data, job, stages); });
     else
-        describe_jobs(arguments.data, shared.jobs);
+        schedule_jobs(arguments.data, shared.jobs);
+}
+
+DEVICE void wait_for_first_input(const Arguments &arguments, Shared &shared)
+{
+    if (FOLLOWS_TILES) {
+        Cursor<Jobs>{shared.jobs}.wait_until_filled();
+        record_time(arguments.clock);
+    } else {
+        wait_for_inputs(arguments.clock);
+        let_next_launch_start();
+    }
 }
 
 KERNEL(gemm_persistent, Block::THREADS, Block::REGISTERS, sizeof(Shared))
@@ -294,10 +303,10 @@ KERNEL(gemm_persistent, Block::THREADS, Block::REGISTERS, sizeof(Shared))
             start_barrier(shared.activations_put, Block::COMPUTING_WARPS);
     }
     sync_block();
-    if (EARLY_BLOCKS > 0)
+    if (HAS_EARLY_TILES && EARLY_BLOCKS > 0)
         prefetch_first_job(arguments.data);
-    wait_for_inputs(arguments.clock);
-    let_next_launch_start();
+    if (warp_index() < Block::COMPUTING_WARPS + INPUT_WARPS)
+        wait_for_first_input(arguments, shared);
     Block::run([&](int warp) { compute(arguments, shared, warp); },
                [&](int warp) { fetch(arguments, shared, warp); });
 }

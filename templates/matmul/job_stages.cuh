@@ -124,6 +124,18 @@ DEVICE void copy_weights(const JobData &data, const Job &job, Cursor<Stages> &st
         copy_strips<JOB_STRIPS>(job, first_strip, stages);
 }
 
+DEVICE void request_token_factors(const JobData &data, Job &job)
+{
+    for (int token = thread_index() % GROUP_THREADS; token < JOB_TOKENS; token += GROUP_THREADS) {
+        int row = static_cast<int>(job.outputs[token].row / SPLITS);
+        if (TOKEN_SCALED)
+            copy_word_async(job.scales + token, QUANTISED ? data.fp8_scales(job.source(token))
+                                                          : data.scales + input_row_of(row));
+        if (WEIGHS_INPUT)
+            copy_word_async(job.pair_weights + token, data.pair_weights + row);
+    }
+}
+
 /* Eight threads copy a token's row of a tile, so the two warps copy a group at a time. */
 template <bool CONSECUTIVE>
 DEVICE void copy_rows(const JobData &data, const Job &job, Cursor<Stages> &stages)
@@ -184,9 +196,10 @@ DEVICE void copy_extras(const EpilogueData &output, const Job &job, Cursor<Stage
     }
 }
 
-DEVICE void copy_input(const JobData &data, const EpilogueData &output, const Job &job,
+DEVICE void copy_input(const JobData &data, const EpilogueData &output, Job &job,
                        Cursor<Stages> &stages)
 {
+    request_token_factors(data, job);
     if (SOURCE == SOURCE_STEP_ROWS && job.count == JOB_TOKENS)
         copy_rows<true>(data, job, stages);
     else

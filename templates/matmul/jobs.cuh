@@ -2,7 +2,11 @@
  *
  * A job is JOB_STRIPS strips times JOB_TOKENS tokens. Of a dense layer, block b does jobs b,
  * b + blocks and so on. Experts' jobs differ in width, so a block draws its next from a counter.
- * One warp describes each job in shared memory, ahead of the warps that work on it. */
+ * One warp describes each job in shared memory, ahead of the warps that work on it.
+ *
+ * Neither that warp nor the one that copies weights needs the input, so both start before the PDL
+ * wait. A down product that FOLLOWS_TILES goes further: a job starts once the previous launch has
+ * finished its tile, so a multiprocessor that has run out of gate and up does not idle. */
 #pragma once
 
 #include "templates/common/roles.cuh"
@@ -36,8 +40,12 @@ CONSTANT(QUANTISED, QUANTISE_NOT);
 CONSTANT(REQUANTISES, QUANTISE_NOT);
 /* Set if no other job is expected to read the same weights. */
 CONSTANT(READ_ONCE, 0);
-/* For experts, this many blocks of columns are prefetched into L2 before the PDL wait. */
+/* Set if the experts' tiles are older than the previous launch. */
+CONSTANT(HAS_EARLY_TILES, 1);
+/* With those, this many blocks of columns are prefetched into L2 before the PDL wait. */
 CONSTANT(EARLY_BLOCKS, 0);
+CONSTANT(REPORTS_TILES, 0); /* Set if it counts each tile's finished jobs for the next launch. */
+CONSTANT(FOLLOWS_TILES, 0); /* Unless it is 0, the previous launch counts so many for a tile. */
 
 using Block = Roles<WARPGROUPS, (WARPGROUPS > 2 ? 32 : 40)>;
 using Weights = Strip<FORMAT, TILES>;
@@ -46,7 +54,7 @@ constexpr bool NARROW_OUTPUT =
     KIND == EPILOGUE_ROUNDED || REQUANTISES; /* See narrow_epilogue.cuh. */
 /* A token has either a scale for each block of columns, or one for all of them. */
 constexpr bool BLOCK_SCALED = QUANTISED == QUANTISE_FP8_BY_BLOCK;
-constexpr bool TOKEN_SCALED = NORMED || WEIGHS_INPUT || (QUANTISED && !BLOCK_SCALED);
+constexpr bool TOKEN_SCALED = NORMED || (QUANTISED && !BLOCK_SCALED);
 /* This is the distance between the input's rows, in units of 16 bytes. */
 constexpr int INPUT_PITCH =
     QUANTISED ? QUANTISED_ROW_BYTES(false, TILES) / COPY_BYTES : Weights::WIDTH / COPY_ELEMENTS;
@@ -69,21 +77,23 @@ static_assert(!CUTS_JOBS || (!GROUPED && !QUANTISED && SPLITS == 1), "whole dens
 static_assert(SPLITS == 1 ||
                   (KIND == EPILOGUE_FLOATS && !GROUPED && !QUANTISED && SPLITS <= ROUNDS),
               "splits can be added");
+static_assert(!FOLLOWS_TILES || (HAS_EARLY_TILES && !NORMED), "it waits for nothing but tiles");
 static_assert(STRIPS % WIDE_STRIPS == 0, "a warp's strips all exist, or none does");
 
 struct JobData {
     const step_header *step;
     const u8 *weights;
-    const u64 *expert_addresses;
+    EARLY_IF(HAS_EARLY_TILES) const u64 *expert_addresses;
     const bf16 *rows;
     const float *scales;
-    EARLY_IF(EARLY_BLOCKS > 0) const ExpertTile *tiles;
-    const int *pairs;
+    EARLY_IF(HAS_EARLY_TILES) const ExpertTile *tiles;
+    EARLY_IF(HAS_EARLY_TILES) const int *pairs;
     const float *pair_weights;
     /* For experts, these count the jobs drawn and the blocks that have found none. With CUTS_JOBS,
      * they and the pieces belong to cut_jobs.cuh. */
     u32 *counters;
     FourFloats *pieces;
+    u32 *finished_jobs; /* Each tile has a count, which route.cu has cleared. */
     int tile_count;
     int skips_cache_only; /* Set if a dense layer leaves out jobs that have only such rows. */
     float given_scale;    /* QUANTISE_FP8_STATIC takes this from the checkpoint. */
@@ -107,6 +117,8 @@ struct JobColumns {
     int end_round = ROUNDS;
 };
 
+constexpr int NO_TILE = -1;
+
 /* The description of a job. Places without a token repeat the last one, so the epilogue may write
  * them without a test. */
 struct alignas(16) Job {
@@ -114,7 +126,10 @@ struct alignas(16) Job {
     /* Each token's offset in the input, in units of 16 bytes, ordered by its place in its group. */
     Words sources[GROUP_TOKENS][JOB_GRAINS];
     OutputPlace outputs[JOB_TOKENS];
-    float scales[BLOCK_SCALED ? 1 : JOB_TOKENS];
+    /* These two arrive with the first stage's input. */
+    float scales[TOKEN_SCALED ? JOB_TOKENS : 1];
+    float pair_weights[WEIGHS_INPUT ? JOB_TOKENS : 1];
+    int tile; /* It is NO_TILE where there has been no job yet. */
     int first_strip;
     int count; /* This counts tokens. A count of 0 marks the end of the jobs. */
     JobColumns columns;
@@ -123,6 +138,18 @@ struct alignas(16) Job {
     DEVICE const u8 *strip(const JobData &data, int index) const
     {
         return Weights::at(data.weights + weights_offset, index);
+    }
+
+    DEVICE u32 source(u32 token) const
+    {
+        return sources[token % GROUP_TOKENS][token / GRAIN_TOKENS]
+            .word[token / GROUP_TOKENS % GRAIN];
+    }
+
+    /* Gives the factor of a token's sums. */
+    DEVICE float scale(int token) const
+    {
+        return (TOKEN_SCALED ? scales[token] : 1) * (WEIGHS_INPUT ? pair_weights[token] : 1);
     }
 
     DEVICE int strips() const
@@ -212,7 +239,7 @@ DEVICE JobPlace place_job(const JobData &data, int number)
 }
 
 /* Keeps DRAM busy from when this multiprocessor has finished the previous launch until the last one
- * has. It runs before the PDL wait, so the tiles are marked EARLY. */
+ * has. */
 DEVICE void prefetch_first_job(const JobData &data)
 {
     JobPlace place = place_expert_job(data, static_cast<int>(blockIdx.x));
@@ -237,22 +264,22 @@ DEVICE void describe_terms(const u8 *first_strip, const JobPlace &place, Job &jo
     }
 }
 
+/* For experts, a row of the results is a pair. */
+DEVICE int input_row_of(int row)
+{
+    return SOURCE == SOURCE_EXPERT_TOKENS ? row / max(TOP_K, 1) : row;
+}
+
 DEVICE void describe_tokens(const JobData &data, const ExpertTile &tile, int split, Job &job)
 {
 #pragma unroll 4
     for (int token = lane_index(); token < JOB_TOKENS; token += WARP) {
         int place = tile.first + min(token, tile.count - 1);
         int row = GROUPED ? data.pairs[place] : place;
-        int input_row = SOURCE == SOURCE_EXPERT_TOKENS ? row / max(TOP_K, 1) : row;
         Words &sources = job.sources[token % GROUP_TOKENS][token / GRAIN_TOKENS];
         sources.word[token / GROUP_TOKENS % GRAIN] =
-            source_row<SOURCE>(data.step, input_row) * INPUT_PITCH;
+            source_row<SOURCE>(data.step, input_row_of(row)) * INPUT_PITCH;
         job.outputs[token] = OutputPlace::of(data.step, row * SPLITS + split);
-        if (QUANTISED && !BLOCK_SCALED)
-            job.scales[token] = *data.fp8_scales(sources.word[token / GROUP_TOKENS % GRAIN]);
-        else if (!QUANTISED)
-            job.scales[token] =
-                (NORMED ? data.scales[input_row] : 1) * (WEIGHS_INPUT ? data.pair_weights[row] : 1);
     }
 }
 
@@ -283,40 +310,75 @@ DEVICE bool is_skipped(const JobData &data, const ExpertTile &tile)
     return warp_max_unsigned(is_wanted) == 0;
 }
 
-DEVICE void describe_jobs(const JobData &data, Jobs &ring)
+DEVICE void describe_job(const JobData &data, const JobPlace &place, Job &job)
 {
-    Cursor<Jobs> jobs = {ring};
+    int first_strip = place.strip_block * JOB_STRIPS;
+    const u8 *weights = data.strip(place.tile.expert, first_strip);
+    if (lane_index() == 0) {
+        job.weights_offset = weights - data.weights;
+        job.first_strip = first_strip;
+        job.count = place.tile.count;
+        job.columns = place.columns;
+    }
+    describe_terms(weights, place, job);
+    describe_tokens(data, place.tile, place.split, job);
+}
+
+/* Moves on to the next place in the ring, and waits until the job that it held is finished. */
+DEVICE void retire_job(const JobData &data, Cursor<Jobs> &jobs)
+{
+    jobs.advance();
+    const Job &job = jobs.wait_until_empty();
+    if (REPORTS_TILES && lane_index() == 0 && job.tile != NO_TILE)
+        count_for_next_launch(data.finished_jobs + job.tile);
+}
+
+/* Leaves the cursor at a free place. */
+DEVICE void describe_jobs(const JobData &data, Cursor<Jobs> &jobs)
+{
     for (auto number = static_cast<int>(blockIdx.x);; number = next_job(data, number)) {
         JobPlace place = place_job(data, number);
+        if (place.tile.count == 0)
+            return;
         if (is_skipped(data, place.tile))
             continue;
-        int first_strip = place.strip_block * JOB_STRIPS;
-        const u8 *weights = data.strip(place.tile.expert, first_strip);
-        Job &job = ring.items[jobs.stage];
-        if (lane_index() == 0) {
-            job.weights_offset = weights - data.weights;
-            job.first_strip = first_strip;
-            job.count = place.tile.count;
-            job.columns = place.columns;
-        }
-        if (place.tile.count > 0) {
-            describe_terms(weights, place, job);
-            describe_tokens(data, place.tile, place.split, job);
-        }
+        Job &job = jobs.ring.items[jobs.stage];
+        describe_job(data, place, job);
+        if (REPORTS_TILES && lane_index() == 0)
+            job.tile = number / STRIP_BLOCKS;
+        if (FOLLOWS_TILES && lane_index() == 0)
+            wait_for_count(data.finished_jobs + number / STRIP_BLOCKS, FOLLOWS_TILES);
         arrive(jobs.filled());
-        if (place.tile.count == 0)
-            break;
-        jobs.advance();
-        jobs.wait_until_empty();
+        /* That launch may use the same counters. */
+        if (GROUPED && !FOLLOWS_TILES)
+            wait_for_previous_launch();
+        retire_job(data, jobs);
     }
+}
+
+DEVICE void schedule_jobs(const JobData &data, Jobs &ring)
+{
+    Cursor<Jobs> jobs = {ring};
+    for (u32 i = 0; REPORTS_TILES && lane_index() == 0 && i < Jobs::STAGES; i++)
+        ring.items[i].tile = NO_TILE;
+    if (GROUPED && !HAS_EARLY_TILES)
+        wait_for_previous_launch();
+    describe_jobs(data, jobs);
+    wait_for_previous_launch();
+    let_next_launch_start();
+    if (lane_index() == 0)
+        ring.items[jobs.stage].count = 0;
+    arrive(jobs.filled());
     stop_drawing(data);
+    for (u32 i = 1; REPORTS_TILES && i < Jobs::STAGES; i++)
+        retire_job(data, jobs);
 }
 
 template <class Work>
 DEVICE void for_each_job(Jobs &ring, Work work)
 {
     for (Cursor<Jobs> jobs = {ring};; jobs.advance()) {
-        const Job &job = jobs.wait_until_filled();
+        Job &job = jobs.wait_until_filled();
         if (job.count == 0)
             return;
         work(job);

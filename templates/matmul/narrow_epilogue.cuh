@@ -35,7 +35,7 @@ struct JobResults {
         float scales[2 * BATCH];
 #pragma unroll
         for (int i = 0; i < 2 * BATCH && first + i / 2 < GROUPS; i++)
-            scales[i] = TOKEN_SCALED ? job.scales[token_of(2 * first + i)] : 1;
+            scales[i] = job.scale(token_of(2 * first + i));
 #pragma unroll
         for (int i = 0; i < 2 * BATCH && first + i / 2 < GROUPS; i++) {
             RowPair y[WIDE_STRIPS];

@@ -33,7 +33,8 @@ struct Arguments {
     float *weights;
     int *pairs;
     ExpertTile *tiles;
-    u32 *counters; /* One per expert, then one for the blocks. */
+    u32 *finished_jobs; /* Unless it is null, a count for each tile is cleared here. */
+    u32 *counters;      /* One per expert, then one for the blocks. */
     int *routing;
     const u8 *matrix; /* These three are for PREFETCH_BYTES. */
     const u64 *expert_addresses;
@@ -148,6 +149,8 @@ DEVICE void write_tiles(const Arguments &arguments, Shared &shared)
     }
     for (int unused = total + thread_index(); unused < arguments.tile_count; unused += THREADS)
         arguments.tiles[unused] = {};
+    for (int used = thread_index(); arguments.finished_jobs && used < total; used += THREADS)
+        arguments.finished_jobs[used] = 0;
 }
 
 KERNEL(route, THREADS, 64, sizeof(Shared))

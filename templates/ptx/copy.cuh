@@ -77,6 +77,19 @@ DEVICE void copy_async(void *shared, const void *global, [[maybe_unused]] u64 po
 #endif
 }
 
+DEVICE void copy_async_or_zero(void *shared, const void *global, bool live,
+                               [[maybe_unused]] u64 policy)
+{
+#if __CUDA_ARCH__ == 900 && !defined(NO_CACHE_HINTS)
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(
+                     shared_address(shared)),
+                 "l"(global), "r"(live ? 16 : 0), "l"(policy)
+                 : "memory");
+#else
+    copy_async_or_zero(shared, global, live);
+#endif
+}
+
 /* Closes a group of this thread's copies; it may be empty. */
 DEVICE void commit_copies()
 {

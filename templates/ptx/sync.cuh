@@ -52,3 +52,29 @@ DEVICE u32 count_arrival(u32 *counter)
                  : "memory");
     return before;
 }
+
+/* With these two, a launch can follow the previous one piece by piece, before that has ended. The
+ * earlier launch adds 1 to a global counter, and the later one waits until it has reached `count`.
+ * What came before an addition, in its thread or behind a barrier, is then visible. */
+DEVICE void count_for_next_launch(u32 *counter)
+{
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+/* A wait that has gone on for far longer than any kernel runs stops the launch with an error. */
+DEVICE void wait_for_count(const u32 *counter, u32 count)
+{
+    asm volatile("{ .reg .pred over; .reg .u32 seen, tries;"
+                 "  mov.u32 tries, 0x4000000;"
+                 "again:"
+                 "  ld.acquire.gpu.global.u32 seen, [%0];"
+                 "  setp.ge.u32 over, seen, %1;"
+                 "  @over bra done;"
+                 "  sub.u32 tries, tries, 1;"
+                 "  setp.eq.u32 over, tries, 0;"
+                 "  @!over bra again;"
+                 "  trap;"
+                 "done: }" ::"l"(counter),
+                 "r"(count)
+                 : "memory");
+}

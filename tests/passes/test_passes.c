@@ -240,6 +240,34 @@ static void an_early_reader_overlaps_only_once_the_writer_must_have_ended(void *
     assert_int_equal(dependency_of_early_reader(4, 1 << 1 | 1 << 2), PLAN_AFTER_PREVIOUS);
 }
 
+/* Says whether a launch writes its result over what only the launch before it reads. */
+static bool reuses_the_previous_input(bool runs_beside_previous)
+{
+    moec_module module = {0};
+    module_program *program = LIST_ADD(module.programs);
+    for (int i = 0; i < 3; i++) {
+        module_temporary *temporary = LIST_ADD(program->temporaries);
+        temporary->bytes = 4;
+        module_launch *launch = LIST_ADD(program->launches);
+        launch->runs_beside_previous = i == 2 && runs_beside_previous;
+        launch_bind(launch, 0, (operand){OPERAND_TEMPORARY, (uint32_t)i, 0}, ACCESS_WRITES);
+        if (i > 0)
+            launch_bind(launch, 8, (operand){OPERAND_TEMPORARY, (uint32_t)i - 1, 0}, ACCESS_READS);
+    }
+    moec_error err;
+    assert_int_equal(pass_assign_memory(&module, &err), MOEC_OK);
+    bool reuses = program->temporaries.items[0].offset == program->temporaries.items[2].offset;
+    module_free(&module);
+    return reuses;
+}
+
+static void a_launch_beside_the_previous_one_leaves_its_input_alone(void **state)
+{
+    (void)state;
+    assert_true(reuses_the_previous_input(false));
+    assert_false(reuses_the_previous_input(true));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -250,6 +278,7 @@ int main(void)
         cmocka_unit_test(a_tied_embedding_is_stored_once_on_every_target),
         cmocka_unit_test(an_override_names_its_mistake),
         cmocka_unit_test(an_early_reader_overlaps_only_once_the_writer_must_have_ended),
+        cmocka_unit_test(a_launch_beside_the_previous_one_leaves_its_input_alone),
         cmocka_unit_test(live_temporaries_never_overlap_and_dead_ones_are_reused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

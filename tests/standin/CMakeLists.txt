@@ -15,8 +15,8 @@ endif()
 
 add_library(standin SHARED
   driver/barriers.c driver/calls.c driver/copies.c driver/cubin.c driver/device_calls.c
-  driver/fiber.c driver/graph_calls.c driver/launch.c driver/memory.c driver/module.c
-  driver/races.c driver/settings.c driver/stream.c driver/stream_calls.c)
+  driver/fiber.c driver/following.c driver/graph_calls.c driver/launch.c driver/memory.c
+  driver/module.c driver/races.c driver/settings.c driver/stream.c driver/stream_calls.c)
 target_link_libraries(standin PRIVATE moec_base dep::xxhash ${CMAKE_DL_LIBS})
 target_link_options(standin PRIVATE -Wl,--exclude-libs,ALL)
 # Sanitizers cannot follow its fibers, and it has to be quick in every kind of build.

@@ -20,7 +20,7 @@ enum {
     STAGE_WORDS = BLOCKS * THREADS,
     RESULT_AT = LAUNCHES * STAGE_WORDS,
     COUNTER_AT = RESULT_AT + STAGE_WORDS,
-    WORD_COUNT = COUNTER_AT + 2,
+    WORD_COUNT = COUNTER_AT + 2 + LAUNCHES * BLOCKS,
     SEEDS = 8,
 };
 
@@ -36,7 +36,7 @@ static const mistake mistakes[] = {
     {"a_missing_wait_for_a_copy_is_reported", "has not waited for its copy"},
     {"a_wait_for_too_few_copies_is_reported", "has not waited for its copy"},
     {"racing_writes_of_different_values_are_reported", "wrote another value"},
-    {"a_write_past_global_memory_is_reported", "of buffer 0 (5128 bytes)"},
+    {"a_write_past_global_memory_is_reported", "of buffer 0 (5188 bytes)"},
     {"a_write_past_shared_memory_is_reported", "byte 272 of shared memory (272 bytes)"},
     {"a_misaligned_load_is_reported", "misaligned"},
     {"a_shuffle_in_a_branch_is_a_deadlock", "this lane waits at the block's barrier"},
@@ -49,6 +49,9 @@ static const mistake mistakes[] = {
     {"a_shift_by_the_width_is_reported", "shift by"},
     {"a_missing_wait_for_a_phase_is_reported", "with no barrier since"},
     {"a_barrier_with_too_few_arrivals_is_a_deadlock", "deadlock at a barrier in shared memory"},
+    {"a_wait_for_another_blocks_count_is_reported", "used before the wait for the launch"},
+    {"a_count_without_a_barrier_is_reported", "used before the wait for the launch"},
+    {"a_wait_for_too_low_a_count_is_reported", "the previous launch counts to 1"},
 };
 
 static test_device device;

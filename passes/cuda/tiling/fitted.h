@@ -82,11 +82,13 @@ enum {
     BAND_TILES = 12,
     /* Experts of 4-bit codes get three warpgroups while a busy one has at most so many tokens. */
     MOST_TOKENS_FOR_TALL_JOBS = 128,
-    NARROW_STAGE_TILES = 3,
+    /* A narrow job has so many tiles in a stage, with two warpgroups and with three. */
+    NARROW_STAGE_TILES = 4,
+    TALL_STAGE_TILES = 3,
     /* Narrow jobs beat gemm.cu for a dense matrix of 4-bit codes from this many tokens on, if each
      * multiprocessor has so many tiles of strips. That was fitted on Qwen3-32B-AWQ. */
     FEWEST_NARROW_TOKENS = 33,
-    LEAST_NARROW_TILES = 350,
+    LEAST_NARROW_TILES = 300,
 };
 
 /* Joining the pieces of a job that is cut takes as long as multiplying so many of its tiles. */

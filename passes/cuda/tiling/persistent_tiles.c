@@ -96,10 +96,10 @@ static bool is_narrow_coded(const matrix_shape *shape)
 
 /* Dequantising takes most of such a job's issue slots, so whatever else a stage costs is spread
  * over several tiles. */
-static gemm_persistent_constants narrow_job(const matrix_shape *shape)
+static gemm_persistent_constants narrow_job(const matrix_shape *shape, int stage_tiles)
 {
     gemm_persistent_constants gemm = with_groups(shape, NARROW_GROUPS);
-    gemm.jobs.stage_tiles = largest_divisor(shape->tiles, NARROW_STAGE_TILES);
+    gemm.jobs.stage_tiles = largest_divisor(shape->tiles, stage_tiles);
     gemm.jobs.read_once = true;
     gemm.batch_steps = 2;
     return gemm;
@@ -110,7 +110,7 @@ static gemm_persistent_constants tall_expert_job(const matrix_shape *shape)
 {
     bool is_narrow = is_narrow_coded(shape);
     gemm_persistent_constants gemm =
-        is_narrow ? narrow_job(shape) : with_groups(shape, MOST_TALL_GROUPS);
+        is_narrow ? narrow_job(shape, TALL_STAGE_TILES) : with_groups(shape, MOST_TALL_GROUPS);
     gemm.jobs.warpgroups = USUAL_WARPGROUPS + 1;
     gemm.jobs.width_grain = is_narrow ? 1 : FINE_EXPERT_GRAIN;
     return gemm;
@@ -166,9 +166,10 @@ static int cheapest_groups(const matrix_shape *shape, const bool *is_left_out)
  * are never cut, since they have no registers left to join their pieces quickly. */
 static gemm_persistent_constants narrow_dense(const matrix_shape *shape, bool may_split)
 {
-    gemm_persistent_constants gemm = narrow_job(shape);
-    if (shape->variant == ONE_MORE_WARPGROUP)
-        gemm.jobs.warpgroups++;
+    bool is_tall = shape->variant == ONE_MORE_WARPGROUP;
+    gemm_persistent_constants gemm =
+        narrow_job(shape, is_tall ? TALL_STAGE_TILES : NARROW_STAGE_TILES);
+    gemm.jobs.warpgroups += is_tall;
     int rounds = shape->tiles / gemm.jobs.stage_tiles;
     if (may_split)
         gemm.jobs.splits = clamp(shape->target->multiprocessors / dense_jobs(shape, &gemm), 1,

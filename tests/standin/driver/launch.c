@@ -11,6 +11,7 @@
 #include "tests/standin/driver/barriers.h"
 #include "tests/standin/driver/copies.h"
 #include "tests/standin/driver/fiber.h"
+#include "tests/standin/driver/following.h"
 #include "tests/standin/driver/memory.h"
 #include "tests/standin/driver/races.h"
 #include "tests/standin/driver/settings.h"
@@ -148,6 +149,8 @@ standin_machine machine = {
     .phase_has_ended = barriers_phase_has_ended,
     .give_way = give_way,
     .arrive = races_arrive,
+    .count_for_next_launch = following_count,
+    .wait_for_count = following_wait,
     .wait_for_previous_launch = races_wait_for_previous_launch,
     .let_next_launch_start = races_let_next_launch_start,
     .nanoseconds = nanoseconds,

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
+#include "tests/standin/driver/following.h"
 #include "tests/standin/driver/memory.h"
 #include "tests/standin/driver/settings.h"
 
@@ -35,6 +36,7 @@ static struct {
     warp_times acquired[MAX_WARPS]; /* Through barriers in shared memory. */
     bool waited[MAX_THREADS];
     bool any_waited;
+    race_moment first_wait; /* Its time is 0 before any thread has waited. */
 } block;
 
 typedef struct {
@@ -67,6 +69,7 @@ void races_launch_starts(const standin_launch *next)
     launch.blocks = must_have(
         calloc((size_t)next->grid[0] * next->grid[1] * next->grid[2], sizeof *launch.blocks));
     suspect.address = NULL;
+    following_launch_starts();
 }
 
 bool races_launch_ends(void)
@@ -80,6 +83,8 @@ bool races_launch_ends(void)
 void races_block_starts(void)
 {
     block.any_waited = !launch.launch->overlaps;
+    block.first_wait = (race_moment){0};
+    following_block_starts();
     races_block_met();
     block.start = now;
     launch.blocks[launch.block_count++].start = now;
@@ -104,6 +109,8 @@ void races_warp_met(unsigned warp, bool orders_writes)
 
 void races_wait_for_previous_launch(void)
 {
+    if (!block.any_waited)
+        block.first_wait = races_moment();
     block.waited[machine.thread] = true;
     block.any_waited = true;
     launch.waited = true;
@@ -142,13 +149,35 @@ void races_acquire(const warp_times *times)
     raise_times(&block.acquired[machine.thread / STANDIN_LANES], times);
 }
 
-/* The running thread sees what `thread` of its block wrote before this time. */
-static uint64_t seen_until(unsigned thread)
+uint64_t races_seen_until(unsigned thread)
 {
     if (thread == machine.thread)
         return now + 1;
     uint64_t met = in_my_warp(thread) ? block.warp_ordered[thread / STANDIN_LANES] : block.met;
     return MOEC_MAX(met, acquired_from(thread));
+}
+
+race_moment races_moment(void)
+{
+    race_moment moment = {machine.thread, ++now};
+    now++;
+    return moment;
+}
+
+bool races_is_after(race_moment moment)
+{
+    return moment.time < races_seen_until(moment.thread);
+}
+
+bool races_has_waited(void)
+{
+    return block.waited[machine.thread] ||
+           (block.first_wait.time > 0 && races_is_after(block.first_wait));
+}
+
+uint64_t races_block_start(void)
+{
+    return block.start;
 }
 
 /* A lane has its data by the time that it takes any warp-wide step. Behind a barrier in shared
@@ -169,7 +198,7 @@ void races_arrive(void)
     if (!history->released)
         history->released = must_have(calloc(machine.threads, sizeof *history->released));
     for (unsigned i = 0; i < machine.threads; i++)
-        history->released[i] = MOEC_MAX(history->released[i], seen_until(i));
+        history->released[i] = MOEC_MAX(history->released[i], races_seen_until(i));
     now++;
 }
 
@@ -248,7 +277,7 @@ static void check_shared_word(word_record write, word_record read, word_record m
         launch_fault(site, "race: thread %u has not waited for its copy to %s",
                      record_thread(write), describe(address));
     if (record_time(write) >= block.met && record_bytes(write & mine) &&
-        record_time(write) >= seen_until(record_thread(write)))
+        record_time(write) >= races_seen_until(record_thread(write)))
         unordered_after_write(address, size, record_kind(mine), write, site);
     if (record_kind(mine) != STANDIN_READ && record_bytes(read & mine) && !read_is_over(read))
         launch_fault(site, "race: another thread read %s, with no barrier since",
@@ -286,8 +315,8 @@ void races_global_access(const void *address, size_t size, standin_access kind, 
         launch_fault(site, "the host's memory is written at %s", describe(address));
     if (!settings.finds_races || (kind == STANDIN_READ && !owner->written_by_kernel))
         return;
-    bool is_early = !block.waited[machine.thread];
-    if (is_early && kind != STANDIN_READ)
+    bool is_early = !races_has_waited();
+    if (is_early && kind != STANDIN_READ && !following_has_begun())
         launch_fault(site, "race: %s is written before the wait for the previous launch",
                      describe(address));
     owner->written_by_kernel = true;
@@ -299,13 +328,13 @@ void races_global_access(const void *address, size_t size, standin_access kind, 
         if (kind != STANDIN_READ)
             owner->writes[word] = mine;
         if (record_time(write) < launch.start) {
-            if (is_early && record_time(write) >= launch.unfinished_since)
-                launch_fault(site, "race: %s is read before the wait for the launch that writes it",
+            if (is_early && record_time(write) >= launch.unfinished_since && !following_sees(write))
+                launch_fault(site, "race: %s is used before the wait for the launch that writes it",
                              describe(address));
         } else if (record_bytes(write & mine) &&
                    (record_time(write) < block.start
                         ? !was_handed_over(write)
-                        : record_time(write) >= seen_until(record_thread(write)))) {
+                        : record_time(write) >= races_seen_until(record_thread(write)))) {
             unordered_after_write(address, size, kind, write, site);
         }
     }

@@ -10,6 +10,12 @@ typedef struct {
     uint64_t of[MAX_WARPS];
 } warp_times;
 
+/* A point in the run of a thread of the running block. */
+typedef struct {
+    unsigned thread;
+    uint64_t time;
+} race_moment;
+
 void races_launch_starts(const standin_launch *next);
 /* False if it had to wait for the previous launch and never did. */
 bool races_launch_ends(void);
@@ -27,5 +33,12 @@ void races_acquire(const warp_times *times);
 void races_arrive(void);
 void races_wait_for_previous_launch(void);
 void races_let_next_launch_start(void);
+race_moment races_moment(void);
+/* Says whether the running thread has got there itself, or has met the thread that did since. */
+bool races_is_after(race_moment moment);
+bool races_has_waited(void);
+/* The running thread sees what `thread` of its block wrote before this time. */
+uint64_t races_seen_until(unsigned thread);
+uint64_t races_block_start(void);
 
 #endif

@@ -2,7 +2,8 @@
  *
  * Computes  In each launch, every block reverses its row through shared memory and adds 1, and the
  *           last block adds up the first word of each row.
- * Layout    words: the rows before and after each of three launches, a counter, the total. */
+ * Layout    words: the rows before and after each of three launches, a counter, the total, and for
+ *           each launch and block a count for the next launch. */
 #include "templates/common/kernel.cuh"
 #include "templates/ptx/barrier.cuh"
 
@@ -26,6 +27,9 @@ enum Variant : u32 {
     WIDE_SHIFT,
     NO_WAIT_FOR_PHASE,
     TOO_FEW_ARRIVALS,
+    FOLLOWS_ANOTHER_BLOCK,
+    COUNT_WITHOUT_BARRIER,
+    WAIT_FOR_TOO_LOW_A_COUNT,
     UNWRITTEN_SHARED_MEMORY,
 };
 
@@ -44,6 +48,21 @@ struct Shared {
     Barrier added;
 };
 
+DEVICE u32 *count_of(const Arguments &arguments, u32 launch, u32 block)
+{
+    return arguments.words + 4 * gridDim.x * THREADS + 2 + launch * gridDim.x + block;
+}
+
+/* Reads a word of the block's row as soon as the previous launch has counted that row. */
+DEVICE void follow(const Arguments &arguments, const u32 *input)
+{
+    Variant variant = arguments.variant;
+    u32 block = (blockIdx.x + (variant == FOLLOWS_ANOTHER_BLOCK)) % gridDim.x;
+    wait_for_count(count_of(arguments, arguments.launch - 1, block),
+                   variant == WAIT_FOR_TOO_LOW_A_COUNT ? 0 : 1);
+    shared_as<Shared>().flag = input[THREADS - 1];
+}
+
 DEVICE void before_wait(const Arguments &arguments, const u32 *input, u32 *output)
 {
     Variant variant = arguments.variant;
@@ -53,6 +72,8 @@ DEVICE void before_wait(const Arguments &arguments, const u32 *input, u32 *outpu
         output[thread_index()] = 0;
     if (variant == READ_BEFORE_WAIT)
         shared_as<Shared>().flag = input[0];
+    if (arguments.launch == 1 && thread_index() == 0)
+        follow(arguments, input);
     /* Sound, as long as every launch waits before it lets the next one start. */
     if (arguments.launch == 2)
         shared_as<Shared>().flag = *(input - gridDim.x * THREADS);
@@ -117,11 +138,16 @@ KERNEL(faulty, THREADS, 128, sizeof(Shared))
     reverse_row(variant, input, outputs + blockIdx.x * THREADS);
     slip(variant, outputs + blockIdx.x * THREADS);
 
+    u32 *count = count_of(arguments, arguments.launch, blockIdx.x);
+    if (variant == COUNT_WITHOUT_BARRIER && thread_index() == 0)
+        count_for_next_launch(count);
     bool adds = variant == READ_OF_ANOTHER_BLOCK;
     if (variant == ARRIVAL_WITHOUT_BARRIER)
         adds = thread_index() == 1 && count_arrival(counter) == gridDim.x - 1;
     else if (!adds)
         adds = is_last_block(counter, static_cast<int>(gridDim.x), shared_as<Shared>().is_last);
+    if (variant != COUNT_WITHOUT_BARRIER && thread_index() == 0)
+        count_for_next_launch(count);
     if (adds && thread_index() == 1) {
         u32 total = 0;
         for (u32 block = 0; block < gridDim.x; block++)

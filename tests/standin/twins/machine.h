@@ -48,6 +48,9 @@ typedef struct {
     void (*give_way)(const void *site);
     /* Releases this thread's earlier accesses to other blocks, and acquires theirs. */
     void (*arrive)(void);
+    /* The first releases them to the next launch, where the second acquires them. */
+    void (*count_for_next_launch)(const unsigned *counter);
+    void (*wait_for_count)(const unsigned *counter, unsigned count, const void *site);
     void (*wait_for_previous_launch)(void);
     void (*let_next_launch_start)(void);
     unsigned long long (*nanoseconds)(void);

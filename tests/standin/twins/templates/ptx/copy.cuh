@@ -43,6 +43,11 @@ DEVICE void copy_async(void *shared, const void *global, u64)
     copy_async(shared, global);
 }
 
+DEVICE void copy_async_or_zero(void *shared, const void *global, bool live, u64)
+{
+    copy_async_or_zero(shared, global, live);
+}
+
 TWIN void commit_copies()
 {
     machine->commit_copies();

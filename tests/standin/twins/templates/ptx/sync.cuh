@@ -85,3 +85,14 @@ TWIN u32 count_arrival(u32 *counter)
     machine->arrive();
     return before;
 }
+
+TWIN void count_for_next_launch(u32 *counter)
+{
+    twin_add(counter, 1U, CALL_SITE);
+    machine->count_for_next_launch(counter);
+}
+
+TWIN void wait_for_count(const u32 *counter, u32 count)
+{
+    machine->wait_for_count(counter, count, CALL_SITE);
+}
