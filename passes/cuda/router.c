@@ -67,7 +67,8 @@ static void clear_next_sums(lowering *lower, const ir_op *op, matvec_constants *
         return;
     constants->cleared_sums = lower->rows * strips_of(router) * STRIP_ROWS;
     arguments->cleared_sums = lower->values[router->outputs[0]].sums =
-        lower_temporary(lower, "router_sums", (uint64_t)constants->cleared_sums * sizeof(uint64_t));
+        lower_temporary(lower, "router_sums",
+                        ROUTER_SUM_PLACE((uint64_t)constants->cleared_sums) * sizeof(uint64_t));
 }
 
 /* Gives the registers that a thread needs for the router too, or 0 if there are not enough. */
@@ -121,7 +122,8 @@ static router_rows summed_rows(const lowering *lower, const ir_op *router, ir_id
         row += (uint64_t)ir_joined_rows(router->matrices[i]);
     const stored_weight *weight = router->stored_matrices[0];
     return (router_rows){
-        lower_offset(lower->values[router->outputs[0]].sums, row * sizeof(uint64_t)),
+        lower_offset(lower->values[router->outputs[0]].sums,
+                     ROUTER_SUM_PLACE(row) * sizeof(uint64_t)),
         lower_offset(lower_weight(weight), row / STRIP_ROWS * weight->unit_bytes),
     };
 }

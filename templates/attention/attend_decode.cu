@@ -56,7 +56,7 @@ union WarpMemory {
 
 struct Shared {
     WarpMemory warps[WARPS];
-    float sinks[TILE_HEADS];
+    float sinks[TILE_HEADS]; /* They arrive with the first warp's first chunk. */
     bool is_last;
     /* The padding spreads heads over the banks. */
     alignas(16) bf16 finished[FINISHES_HEADS || STAGES_QUERIES ? TILE_HEADS + 2 : 1][HEAD_SIZE + 8];
@@ -118,10 +118,14 @@ struct Block {
     int own_chunk = first_chunk + split * chunks / splits + warp_index();
     int end_chunk = first_chunk + (split + 1) * chunks / splits;
 
-    DEVICE void request(KeyTile<KEY_CHUNK> &slot, int chunk) const
+    DEVICE int page_of(int chunk) const
+    {
+        return chunk < end_chunk ? pages[chunk / (PAGE_TOKENS / KEY_CHUNK)] : 0;
+    }
+
+    DEVICE void request(KeyTile<KEY_CHUNK> &slot, int chunk, int page) const
     {
         if (chunk < end_chunk) {
-            int page = pages[chunk / (PAGE_TOKENS / KEY_CHUNK)];
             if (!FINISHES_HEADS && chunk >= first_new_key / KEY_CHUNK)
                 /* The previous launch writes some of this chunk's keys. */
                 wait_for_previous_launch();
@@ -130,6 +134,19 @@ struct Block {
                                                FINISHES_HEADS ? first_new_key : position + 1);
         }
         commit_copies();
+    }
+
+    /* All pages are looked up first, since no load can move past a request. */
+    DEVICE void fill_ring() const
+    {
+        int first_pages[STAGES];
+#pragma unroll
+        for (int stage = 0; stage < STAGES; stage++)
+            first_pages[stage] = page_of(own_chunk + stage * WARPS);
+#pragma unroll
+        for (int stage = 0; stage < STAGES; stage++)
+            request(shared.warps[warp_index()].ring[stage], own_chunk + stage * WARPS,
+                    first_pages[stage]);
     }
 
     /* Gives the row of `finished` that this thread's part number `index` belongs to. */
@@ -245,13 +262,14 @@ struct Block {
                 : nullptr;
         int stage = 0;
         for (int chunk = own_chunk; chunk < end_chunk; chunk += WARPS) {
+            int later_page = page_of(chunk + STAGES * WARPS);
             wait_for_copies<STAGES - 1>();
             sync_warp();
             if (FINISHES_HEADS && chunk >= first_new_key / KEY_CHUNK)
                 add_new_keys(ring[stage], chunk);
             softmax.attend(ring[stage], chunk * KEY_CHUNK, positions, false, data.scale);
             sync_warp();
-            request(ring[stage], chunk + STAGES * WARPS);
+            request(ring[stage], chunk + STAGES * WARPS, later_page);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
         softmax.gather_totals();
@@ -292,7 +310,8 @@ struct Block {
 
     DEVICE void write(const Merged &merged, TwoFloats gates, int head, int pair) const
     {
-        float factor = normaliser(data, merged.highest, merged.total, shared.sinks[head]);
+        float sink = data.sinks ? shared.sinks[head] * LOG2_E : negative_infinity();
+        float factor = normaliser(data, merged.highest, merged.total, sink);
         auto *pairs = reinterpret_cast<bf16_pair *>(
             data.output + head_start(row, first_head + head) + first_value);
         pairs[pair] = pack_bf16(merged.sums.first * factor * gates.first,
@@ -344,12 +363,10 @@ KERNEL(attend_decode, THREADS, (REGISTER_SHARE < THREADS, HEAD_SIZE <= 64 ? 512 
     Block block = {arguments, shared};
     if (block.split >= block.splits)
         return;
-    if (thread_index() < block.head_count)
-        shared.sinks[thread_index()] =
-            sink_score(arguments.data, block.first_head + thread_index());
-#pragma unroll
-    for (int stage = 0; stage < STAGES; stage++)
-        block.request(shared.warps[warp_index()].ring[stage], block.own_chunk + stage * WARPS);
+    if (arguments.data.sinks && thread_index() < block.head_count)
+        copy_word_async(shared.sinks + thread_index(),
+                        arguments.data.sinks + block.first_head + thread_index());
+    block.fill_ring();
     HeadPart parts[THREAD_PARTS];
     if (FINISHES_HEADS)
         block.start_heads(parts);

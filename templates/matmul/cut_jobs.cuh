@@ -1,4 +1,4 @@
-/* How the two pieces of a job that jobs.cuh has cut between two blocks come together.
+/* How the two pieces of a job that job_schedule.cuh has cut between two blocks come together.
  *
  * The warp that ends its piece first leaves its accumulators in global memory, and its counterpart
  * adds them to its own. So no block waits for another, and since a sum of two has no order, the

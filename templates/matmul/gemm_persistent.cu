@@ -8,6 +8,7 @@
  * Bound by  The tensor cores, which are idle while a job is written, and by L2, which every job
  *           reads its operands from. With 4-bit codes and up to 64 tokens, by dequantising. */
 #include "templates/matmul/cut_jobs.cuh"
+#include "templates/matmul/job_schedule.cuh"
 #include "templates/matmul/job_stages.cuh"
 #include "templates/matmul/narrow_epilogue.cuh"
 

@@ -62,7 +62,7 @@ DEVICE void clear_sums(u64 *sums)
     auto first = static_cast<int>(blockIdx.x) * THREADS + thread_index();
     for (int i = first; i < CLEARED_SUMS && blockIdx.y == 0;
          i += static_cast<int>(gridDim.x) * THREADS)
-        sums[i] = 0;
+        sums[ROUTER_SUM_PLACE(i)] = 0;
 }
 
 /* For the first warp of each strip. */
@@ -98,7 +98,8 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     RowTerms terms = Weights::terms(weights).of_lane();
     Router router = {arguments.router, static_cast<int>(blockIdx.x) * ROW_WARPS};
     router.prefetch();
-    shared.zeros.clear();
+    if (MAY_SCALE_LATE)
+        shared.zeros.clear();
     WeightStream stream(shared.rings[warp], weights, warp % K_WARPS);
 
     wait_for_inputs(arguments.clock);
@@ -126,9 +127,9 @@ KERNEL(matvec, THREADS, REGISTERS, sizeof(Shared))
     sync_block();
 
     /* The mma's columns without a token repeat a live one, and their accumulators are dropped. */
-    int column_token = lane_index() % GROUP_TOKENS % TOKENS < live_tokens
-                           ? lane_index() % GROUP_TOKENS % TOKENS
-                           : 0;
+    int column_token = lane_index() % GROUP_TOKENS % TOKENS;
+    if (column_token >= live_tokens)
+        column_token = 0;
     shared.rings[warp].sums[lane_index()] =
         stream.multiply<TOKENS>(shared.input[column_token], shared.zeros);
     router.load();

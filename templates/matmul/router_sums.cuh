@@ -2,9 +2,9 @@
  *
  * The product that writes the router's input, normed as in normed.cuh, has it 16 columns to a
  * strip. That is one step of an mma, so each block multiplies its columns by the router's, and adds
- * the results to u64 [rows, 16 * the router's strips]. The sums are in fixed point, so the order of
- * the blocks changes no bit. An earlier launch has cleared them, and whoever reads them finishes
- * the norm and adds the bias. */
+ * the results to u64 [rows, 16 * the router's strips], spread by ROUTER_SUM_PLACE. The sums are in
+ * fixed point, so the order of the blocks changes no bit. An earlier launch has cleared them, and
+ * whoever reads them finishes the norm and adds the bias. */
 #pragma once
 
 #include "templates/common/normed.cuh"
@@ -89,7 +89,8 @@ struct RouterPart {
             int token = lane_index() % 4 * 2 + i % 2;
             int row = i / 2 % 2 * STRIP_ROWS / 2 + lane_index() / 4;
             if (strip < STRIPS && token < live_tokens)
-                atomic_add(router.sums + (token * STRIPS + strip) * STRIP_ROWS + row,
+                atomic_add(router.sums +
+                               ROUTER_SUM_PLACE((token * STRIPS + strip) * STRIP_ROWS + row),
                            to_fixed_point(products[i / 4][i % 4]));
         }
     }

@@ -23,6 +23,7 @@ static_assert(TILES % RUN_TILES == 0, "runs are whole");
 static_assert(PACE >= 1, "a ring must fill");
 
 using Weights = Strip<FORMAT, TILES>;
+constexpr bool MAY_SCALE_LATE = can_scale_late(FORMAT, RUN_TILES);
 
 /* A token's activations in shared memory. Where one ldmatrix reads several tokens, PADDING spreads
  * their rows over the banks. */
@@ -99,9 +100,21 @@ struct WeightStream {
         }
     }
 
-    /* Calls use(a run, its first column) for each of the warp's. */
+    /* Without waits between them, one run's loads overlap the products of the one before. */
     template <class Use>
-    DEVICE void for_each_run(Use use) const
+    DEVICE void use_resident_runs(Use use) const
+    {
+        wait_for_copies<0>();
+        sync_warp();
+#pragma unroll
+        for (int i = 0; i < STAGES; i++)
+            if (i < runs)
+                use(ring.runs[i], i * K_WARPS * RUN_COLUMNS);
+        sync_warp();
+    }
+
+    template <class Use>
+    DEVICE void use_streamed_runs(Use use) const
     {
         int stage = 0;
 #pragma unroll 1
@@ -113,6 +126,16 @@ struct WeightStream {
             request(ring.runs[stage], i + STAGES);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
+    }
+
+    /* Calls use(a run, its first column) for each of the warp's. */
+    template <class Use>
+    DEVICE void for_each_run(Use use) const
+    {
+        if constexpr (STAGES > 2 && STAGES * K_WARPS >= RUNS)
+            use_resident_runs(use);
+        else
+            use_streamed_runs(use);
     }
 
     /* `input` is the row of this lane's token, lane % 8. Gives the lane's four accumulators. */
@@ -129,7 +152,7 @@ struct WeightStream {
     template <int TOKENS>
     DEVICE FourFloats multiply(const bf16 *input, const ZeroInput &zeros) const
     {
-        if constexpr (TOKENS <= PAIR_TOKENS && can_scale_late(FORMAT, RUN_TILES)) {
+        if constexpr (TOKENS <= PAIR_TOKENS && MAY_SCALE_LATE) {
             LateScaledSums<FORMAT, RUN_TILES, TOKENS> sums;
             input += split * RUN_COLUMNS + sums.lane_tile() * TILE_COLUMNS +
                      lane_index() / 8 * COPY_ELEMENTS;

@@ -62,7 +62,8 @@ KERNEL(experts_down, THREADS, REGISTERS, sizeof(Shared))
         Weights::of_expert<STRIPS>(arguments.weights, arguments.expert_addresses, expert, strip);
     RowTerms terms = Weights::terms(weights).of_lane();
     WeightStream stream(shared.rings[warp], weights, share, idles);
-    shared.zeros.clear();
+    if (MAY_SCALE_LATE)
+        shared.zeros.clear();
 
     wait_for_inputs(arguments.clock);
     let_next_launch_start();

@@ -49,7 +49,8 @@ KERNEL(experts_up, THREADS, REGISTERS, sizeof(Shared))
     int strip = min(wanted_strip, STRIPS - 1);
     bool writes = warp % K_WARPS == 0 && wanted_strip < STRIPS;
     bool live = token < arguments.step->row_count;
-    shared.zeros.clear();
+    if (MAY_SCALE_LATE)
+        shared.zeros.clear();
 
     wait_for_inputs(arguments.clock);
     if (!live)

@@ -38,7 +38,8 @@ struct RouterResults {
         using Router = Strip<FORMAT_BF16, SUMMED_WIDTH / TILE_COLUMNS>;
         if constexpr (SUMMED_WIDTH == 0)
             return static_cast<const float *>(rows.results)[token * pitch + row];
-        u64 sum = static_cast<const u64 *>(rows.results)[token * pitch + row];
+        u64 sum = static_cast<const u64 *>(
+            rows.results)[ROUTER_SUM_PLACE(static_cast<u32>(token * pitch + row))];
         TwoFloats terms =
             Router::terms(Router::at(rows.strips, row / STRIP_ROWS)).rows[row % STRIP_ROWS];
         return from_fixed_point(sum) * terms.first * inverse_rms + terms.second;

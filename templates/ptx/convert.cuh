@@ -114,6 +114,15 @@ DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits)
     return result;
 }
 
+/* Takes the bits of `inside` where the mask has ones, and else those of `outside`. It is one
+ * instruction too. */
+DEVICE u32 select_bits(u32 mask, u32 inside, u32 outside)
+{
+    u32 result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(result) : "r"(inside), "r"(outside), "r"(mask));
+    return result;
+}
+
 /* Byte i of the result is the byte of (low, high) that nibble i of `selector` names, 0 to 7. */
 DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector)
 {

@@ -83,18 +83,28 @@ struct NibbleTile {
 
 /* Each half of `word` holds four codes, A to D. The packer has spread their sign, high exponent,
  * low exponent and mantissa bits (s, h, l, m) so that A is already in place, and B and C are one
- * shift away. D takes the four bits that are left, and needs three shifts.
+ * shift away. D takes the four bits that are left.
  *
  *   bit    15 14 13 12 11 10  9  8  7  6  5  4  3  2  1  0
  *   holds  As Ds Dm Bs Dh Dl Cs Ah Al Am Bh Bl Bm Ch Cl Cm
  *
  * Take B = 1101, which is -3. It sets bits 12, 5 and 3, so the half is 0x1028. Shifted left by 3
  * and masked, that is 0x8140: the BF16 -1.5 * 2^-125, or -3 * 2^-126. A scale of 1 is stored as
- * 2^126, so the product is -3. */
+ * 2^126, so the product is -3.
+ *
+ * Lowering D by 7 bits puts its mantissa in place. One multiplication then adds two copies of it,
+ * raised by 4 bits for the exponent and by 8 for the sign. Those overlap only in bits that are
+ * dropped. Shifts and masks bound most kernels, and multiplications take another pipe.
+ *
+ *   bit        15 14 13 12 11 10  9  8  7  6  5  4  3
+ *   lowered     .  .  .  .  .  .  .  . Ds Dm  . Dh Dl
+ *   product    Ds Dm  ?  ?  ? Dm  . Dh Dl  .  .  .  .
+ *   last       Ds  .  .  .  .  .  . Dh Dl Dm  .  .  . */
 DEVICE Words spread_e2m1(u32 word)
 {
     constexpr u32 CODE_BITS = 0x81c081c0U;
-    u32 last = (word << 1 & 0x80008000U) | (word >> 3 & 0x01800180U) | (word >> 7 & 0x00400040U);
+    u32 lowered = word >> 7 & 0x00d800d8U;
+    u32 last = select_bits(0x81988198U, lowered * 0x110U, lowered);
     return {{word & CODE_BITS, word << 3 & CODE_BITS, word << 6 & CODE_BITS, last}};
 }
 
@@ -141,15 +151,14 @@ struct IntegerTile : NibbleTile<WORDS> {
             mask_and_set(word, 0x0fff0fffU, STRIP_INT4_RAISED_BITS * 0x00010001U));
         ScalePairs minus_zero_point = ScalePairs::from_halves(mask_and_set(
             word >> 12, 0x0000000fU, mask_and_set(word >> 8, 0x00f00000U, 0x80008000U)));
-        Words dequantised;
+        Words centred;
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             bf16_pair codes = this->codes.word[step] >> pair / 2 * 8 & 0x000f000fU << pair % 2 * 4;
-            dequantised.word[pair] = multiply_pairs(
-                add_pairs(codes, pair % 2 ? minus_zero_point.lower : minus_zero_point.upper),
-                pair % 2 ? scale.lower : scale.upper);
+            centred.word[pair] =
+                add_pairs(codes, pair % 2 ? minus_zero_point.lower : minus_zero_point.upper);
         }
-        return dequantised;
+        return scale.times(centred);
     }
 };
 
@@ -192,17 +201,15 @@ struct Tile<FORMAT_NVFP4_NATIVE> {
             multiply_pairs(bytes << 4 & 0x07f007f0U, TWO_TO_THE_120), TWO_TO_THE_119));
         const u32 *rows = codes[step % 2].word + step / 2 * 2;
         u32 word = permute_bytes(rows[0], rows[1], lane_index() % 2 ? 0x7362 : 0x5140);
-        Words dequantised;
+        Words spread;
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             /* Multiplying by 0x1040 copies a code to bits 15 to 12 and to bits 9 to 6. The mask
              * keeps the sign of the first copy and the rest of the second. */
             u32 nibbles = word >> pair % 2 * 8 & 0x000f000fU << pair / 2 * 4;
-            dequantised.word[pair] =
-                multiply_pairs(nibbles * (0x1040U >> pair / 2 * 4) & 0x81c081c0U,
-                               pair % 2 ? scale.lower : scale.upper);
+            spread.word[pair] = nibbles * (0x1040U >> pair / 2 * 4) & 0x81c081c0U;
         }
-        return dequantised;
+        return scale.times(spread);
     }
 };
 
@@ -226,17 +233,16 @@ struct ByteTile {
     DEVICE Words operand(int step) const
     {
         Words codes = halves[step / 2 * WARP];
-        Words dequantised;
+        Words spread;
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             /* Extending the sign and shifting puts the sign at bit 15 and the rest at bits 10 to 4.
              * The code 0xc4, which is -3, becomes 0xffc4, then 0xfc40, and after the mask 0x8440,
              * which is -3 * 2^-120. */
             u32 both = extend_bytes(codes.word[step % 2 * 2 + pair % 2], pair / 2) << 4;
-            dequantised.word[pair] =
-                multiply_pairs(both & 0x87f087f0U, pair % 2 ? scales.lower : scales.upper);
+            spread.word[pair] = both & 0x87f087f0U;
         }
-        return dequantised;
+        return scales.times(spread);
     }
 };
 

@@ -24,7 +24,7 @@ typedef struct {
 static const wrapper_result results[] = {
     {"pack_bf16_matches_the_hardware"},
     {"multiply_pairs_matches_the_hardware"},
-    {"add_pairs_and_mask_and_set_match_the_hardware"},
+    {"add_pairs_mask_and_set_and_select_bits_match_the_hardware"},
     {"permute_bytes_matches_the_hardware"},
     {"extend_bytes_matches_the_hardware"},
     {"fast_exp2_matches_the_hardware", 2},

@@ -311,7 +311,7 @@ static gemm_constants vary_expert_gemm(gemm_constants gemm, int variant)
 /* A block takes all of an expert's tokens where it can, so that the weights are read once. The
  * main cases are a few tokens, which wait for DRAM and want many blocks with long stages; more
  * tokens with wgmma; and more tokens with mma.sync. */
-gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool has_few_rows)
+gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool fits_one_group)
 {
     int packed_tiles = shape->format == FORMAT_BF16 ? 1 : 3;
     int groups = parts_of(shape->tokens, GROUP_TOKENS);
@@ -328,7 +328,7 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool
         .blocks = 2,
         .splits = 1,
     };
-    if (has_few_rows && !warpgroups && has_nibbles(shape->format) &&
+    if (fits_one_group && !warpgroups && has_nibbles(shape->format) &&
         shape->tiles % LONG_STAGE_TILES == 0) {
         /* Few experts make few waves. Short-lived blocks end evenly, and read in long runs. */
         gemm.row_warps = LONG_STAGE_ROW_WARPS;
@@ -341,7 +341,7 @@ gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool
         gemm.stage_tiles = wants_four ? 4 : packed_tiles;
         /* A step of a few rows has few experts, whose blocks spread more evenly if they are small.
          */
-        gemm.row_warps = has_few_rows && !warpgroups ? 2 : 4;
+        gemm.row_warps = fits_one_group && !warpgroups ? 2 : 4;
         gemm.blocks = 16 / gemm.row_warps;
     } else if (warpgroups && shape->format == FORMAT_MXFP4 && gemm.warp_groups == 6) {
         /* A block reads as many bytes of tokens as of eight strips, so it takes twice as many. */

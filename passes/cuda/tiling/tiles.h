@@ -91,7 +91,8 @@ stream_tiling tile_experts_down(const matrix_shape *shape, int top_k);
 
 /* Each sets the constants that say how gemm.cu tiles its work, and leaves the rest 0. */
 gemm_constants tile_dense_gemm(const matrix_shape *shape, bool may_split);
-gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool has_few_rows);
+/* `fits_one_group` is set if the whole step has at most GROUP_TOKENS rows. */
+gemm_constants tile_expert_gemm(const matrix_shape *shape, bool warpgroups, bool fits_one_group);
 
 int gemm_block_tokens(const gemm_constants *gemm);
 uint64_t gemm_strip_blocks(const gemm_constants *gemm);

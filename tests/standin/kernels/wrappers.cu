@@ -61,7 +61,7 @@ DEVICE void convert(Results &results, const u32 (&in)[4])
     results.add({{multiply_pairs(in[0], in[1]), multiply_pairs(in[2] & 0x81c081c0U, in[3]),
                   multiply_pairs(tame(in[0]), tame(in[1]))}});
     results.add({{add_pairs(in[0], in[1]), add_pairs(tame(in[0]), tame(in[1])),
-                  mask_and_set(in[0], in[1], in[2])}});
+                  mask_and_set(in[0], in[1], in[2]), select_bits(in[0], in[1], in[2])}});
     results.add({{permute_bytes(in[0], in[1], in[2] & 0x7777U), repeat_half<false>(in[3]),
                   repeat_half<true>(in[3])}});
     results.add({{extend_bytes(in[0], 0), extend_bytes(in[1], 1)}});

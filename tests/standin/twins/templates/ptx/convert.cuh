@@ -143,6 +143,11 @@ DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits)
     return (word & mask) | bits;
 }
 
+DEVICE u32 select_bits(u32 mask, u32 inside, u32 outside)
+{
+    return (inside & mask) | (outside & ~mask);
+}
+
 TWIN u32 permute_bytes(u32 low, u32 high, u32 selector)
 {
     u64 bytes = static_cast<u64>(high) << 32 | low;
