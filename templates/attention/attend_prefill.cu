@@ -64,9 +64,10 @@ KERNEL(attend_prefill, THREADS, (REGISTER_SHARE<THREADS, 2>), sizeof(Shared))
     let_next_launch_start();
     softmax.gather_totals();
     /* The block's position is computed again where the loop has no register to spare for what only
-     * the epilogue needs: on Blackwell, and with the widest heads. */
+     * the epilogue needs: on Blackwell, and with the widest heads. The shuffles keep the compiler
+     * from reusing the first results. */
     if constexpr (__CUDA_ARCH__ >= 1000 || VALUE_PARTS > 2)
-        Block{block.data, block.index, block.head_part}.write(softmax);
+        Block{block.data, shuffle(block.index, 0), shuffle(block.head_part, 0)}.write(softmax);
     else
         block.write(softmax);
 }

@@ -63,8 +63,8 @@ FAULTS = [
         "a wrong scale index",
         "experts",
         "templates/weights/dequantise.cuh",
-        r"step < 2 \?",
-        "step < 3 ?",
+        r"half_scales\(step / 2\)",
+        "half_scales(step / 3)",
     ),
     Fault(
         "a padded row that writes KV",

@@ -1,6 +1,8 @@
 /* position.cu, the attention kernels, and the projections that fill the cache. */
 #include <math.h>
+#include <stdio.h>
 
+#include "runtime/base/numbers.h"
 #include "tests/kernels/steps.h"
 
 enum {
@@ -18,7 +20,8 @@ static ir_id project(test_rig *rig, int heads, float gain)
     return ir_linear(graph, rig->normed, random_matrix(graph, wish));
 }
 
-static test_rig *load(int window, bool is_chunked, bool has_sinks, bool is_fp8)
+static test_rig *load(int window, bool is_chunked, bool has_sinks, bool is_fp8,
+                      const char *overrides)
 {
     is_of_fp8 = is_fp8;
     test_rig *rig = rig_start(shape.vocabulary);
@@ -44,43 +47,55 @@ static test_rig *load(int window, bool is_chunked, bool has_sinks, bool is_fp8)
     rig_add_head(rig);
     if (window > 0)
         rig->target.multiprocessors = RIG_FEW_MULTIPROCESSORS;
+    rig->overrides = overrides;
     rig_load(rig, (bucket_list){{1, 32}, 2}, (bucket_list){{window > 0 ? 256 : 136}, 1}, NULL);
     return rig;
 }
 
 static int load_full(void **state)
 {
-    *state = load(0, false, false, false);
+    *state = load(0, false, false, false, NULL);
     return 0;
 }
 
 static int load_fp8_with_sinks(void **state)
 {
-    *state = load(0, false, true, true);
+    *state = load(0, false, true, true, NULL);
+    return 0;
+}
+
+/* With an FP8 cache attend_decode.cu finishes its own heads, so it also adds up their splits. */
+static int load_split_heads(void **state)
+{
+    static char overrides[96];
+    snprintf(overrides, sizeof overrides,
+             "gemm_qkv.SPLITS=%d,gemm_qkv.STAGE_TILES=1,gemm_qkv.K_WARPS=1",
+             MOEC_MIN((shape.hidden + 63) / 64, 3));
+    *state = load(0, false, false, true, overrides);
     return 0;
 }
 
 static int load_window_with_sinks(void **state)
 {
-    *state = load(WINDOW, false, true, false);
+    *state = load(WINDOW, false, true, false, NULL);
     return 0;
 }
 
 static int load_short_window(void **state)
 {
-    *state = load(SHORT_WINDOW, false, false, false);
+    *state = load(SHORT_WINDOW, false, false, false, NULL);
     return 0;
 }
 
 static int load_long_window_with_sinks(void **state)
 {
-    *state = load(LONG_WINDOW, false, true, false);
+    *state = load(LONG_WINDOW, false, true, false, NULL);
     return 0;
 }
 
 static int load_long_chunks(void **state)
 {
-    *state = load(LONG_WINDOW, true, false, false);
+    *state = load(LONG_WINDOW, true, false, false, NULL);
     return 0;
 }
 
@@ -158,7 +173,10 @@ int test_attention(void)
         cmocka_unit_test(cache_only_rows_are_skipped_and_harm_no_other),
     };
     const struct CMUnitTest long_tests[] = {cmocka_unit_test(prefill_matches_past_a_long_window)};
-    return cmocka_run_group_tests_name("full attention", tests, load_full, rig_close) +
+    const struct CMUnitTest split_tests[] = {
+        cmocka_unit_test(ragged_steps_keep_their_sequences_apart)};
+    return cmocka_run_group_tests_name("split heads", split_tests, load_split_heads, rig_close) +
+           cmocka_run_group_tests_name("full attention", tests, load_full, rig_close) +
            cmocka_run_group_tests_name("FP8 cache", tests, load_fp8_with_sinks, rig_close) +
            cmocka_run_group_tests_name("window", tests, load_window_with_sinks, rig_close) +
            cmocka_run_group_tests_name("short window", long_tests, load_short_window, rig_close) +

@@ -95,11 +95,11 @@ static bool is_narrow_coded(const matrix_shape *shape)
 }
 
 /* Dequantising takes most of such a job's issue slots, so whatever else a stage costs is spread
- * over several tiles. */
+ * over several tiles. It still gets two rounds, since a single long one would spill. */
 static gemm_persistent_constants narrow_job(const matrix_shape *shape, int stage_tiles)
 {
     gemm_persistent_constants gemm = with_groups(shape, NARROW_GROUPS);
-    gemm.jobs.stage_tiles = largest_divisor(shape->tiles, stage_tiles);
+    gemm.jobs.stage_tiles = largest_divisor(shape->tiles, clamp(shape->tiles / 2, 1, stage_tiles));
     gemm.jobs.read_once = true;
     gemm.batch_steps = 2;
     return gemm;
