@@ -64,9 +64,9 @@ enum {
  * and the fewer a block draws ahead, the more evenly the blocks end. */
 #define DESCRIBED_JOBS(tiles) ((tiles) >= 24 ? 2 : 3)
 
-/* Gives the place of a sum of router_sums.cuh. L2 does the additions to one line one after another,
- * so each eight sums get a line of their own. */
-#define ROUTER_SUM_PLACE(index) ((index) / 8 * 16 + (index) % 8)
+/* Gives the place of a sum of router_sums.cuh. Each slice of L2 does its additions one after
+ * another, so runs of eight sums lie five lines apart, which spreads them over the slices. */
+#define ROUTER_SUM_PLACE(index) ((index) / 8 * 80 + (index) % 8)
 
 #define PACKED_ROW_BYTES(width, experts)                                                           \
     (((width)*2 + (width) / SQUARES_GROUP * 4 + (experts)*4 + 15) / 16 * 16)

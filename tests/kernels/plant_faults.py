@@ -60,6 +60,13 @@ FAULTS = [
         "warpgroup_wait<2>",
     ),
     Fault(
+        "a down product that does not wait for its tile",
+        "experts",
+        "templates/matmul/job_schedule.cuh",
+        r"finished_jobs \+ number / STRIP_BLOCKS",
+        "finished_jobs",
+    ),
+    Fault(
         "a wrong scale index",
         "experts",
         "templates/weights/dequantise.cuh",
