@@ -16,8 +16,8 @@
 #include "templates/quantise/quantised_layout.h"
 
 enum {
-    /* L2 is asked for so many blocks of columns of every multiprocessor's first job before the
-     * wait. They fill half of an H100's L2. */
+    /* L2 is asked for so many blocks of columns of every multiprocessor's first job at its
+     * start. They fill half of an H100's L2. */
     EARLY_BLOCKS = 6,
     ROUTE_PREFETCH_BLOCKS = 128,
     L2_LINE_BYTES = 128,
@@ -143,7 +143,8 @@ static expert_product plan_product(lowering *lower, const ir_op *op, product_kin
         cuda_override(lower, &gemm_persistent_template, product.role, &product.persistent);
         product.tile_tokens = persistent_job_tokens(&product.persistent);
     } else {
-        product.gemm = tile_expert_gemm(&shape, kind == PRODUCTS_WGMMA, lower->rows <= ROUTE_WARPS);
+        product.gemm =
+            tile_expert_gemm(&shape, kind == PRODUCTS_WGMMA, lower->rows <= GROUP_TOKENS);
         cuda_override(lower, &gemm_template, product.role, &product.gemm);
         product.tile_tokens = gemm_block_tokens(&product.gemm);
         product.gemm.has_few_rows = lower->rows <= FEW_EXPERT_ROWS;
@@ -221,7 +222,7 @@ static void lower_route(lowering *lower, const ir_op *op, const grouping *groups
         });
 }
 
-/* For a persistent down product that comes directly after gate and up. */
+/* Call this only if no launch will come between gate and up and the down product. */
 static void let_down_follow(lowering *lower, grouping *groups)
 {
     if (groups->kind == PRODUCTS_PERSISTENT)
@@ -229,7 +230,8 @@ static void let_down_follow(lowering *lower, grouping *groups)
             lower_temporary(lower, "finished_jobs", groups->tile_count * sizeof(uint32_t));
 }
 
-/* Routing has ended before gate and up start if a launch between them waits for it. */
+/* Routing has ended before gate and up start if there is a launch between them, and that does not
+ * hand over early. */
 static void set_early_start(const lowering *lower, const grouping *groups, bool is_up,
                             jobs_constants *jobs)
 {
@@ -237,7 +239,7 @@ static void set_early_start(const lowering *lower, const grouping *groups, bool 
     bool has_launch_between = jobs->normed || jobs->quantised;
     jobs->has_early_tiles = !is_up || (has_launch_between && !lower->hands_over_early);
     jobs->reports_tiles = is_up && down_follows;
-    jobs->follows_tiles = !is_up && down_follows ? persistent_jobs(&groups->up.persistent, 1) : 0;
+    jobs->awaited_jobs = !is_up && down_follows ? persistent_jobs(&groups->up.persistent, 1) : 0;
 }
 
 static void lower_product(lowering *lower, const ir_op *op, const grouping *groups, bool is_up,

@@ -8,9 +8,10 @@ static operand lower_row_scales(lowering *lower, operand step, matrix_input inpu
     int source = gemm->source == SOURCE_HEAD_ROWS ? SOURCE_HEAD_ROWS : SOURCE_STEP_ROWS;
     uint64_t rows = (uint64_t)lower->rows;
     operand scales = lower_temporary(lower, "scales", rows * sizeof(float));
+    bool is_dense = gemm->source == SOURCE_STEP_ROWS || gemm->source == SOURCE_HEAD_ROWS;
     /* A dense matrix can then fill its ring while the launch before this one ends. */
     launch_shape shape = {.grid = {divide_up(rows * SCALE_LANES, ROW_THREADS)},
-                          .hands_over_early = gemm->top_k == 0};
+                          .hands_over_early = is_dense};
     launch_row_scales(lower, shape, (row_scales_constants){gemm->tiles * TILE_COLUMNS, source},
                       (row_scales_arguments){step, input, scales});
     return scales;
@@ -26,7 +27,7 @@ static void add_room_for_cuts(lowering *lower, const gemm_persistent_constants *
     data->counters = lower_counters(lower, strips / 2);
 }
 
-/* A launch takes two, and one that runs beside the previous launch takes the next two. */
+/* A launch takes the first two counters, or the next two if the previous one may still run. */
 static operand drawing_counters(lowering *lower, bool runs_beside_previous)
 {
     uint64_t first = runs_beside_previous ? 2 : 0;
@@ -54,7 +55,7 @@ void cuda_launch_persistent(lowering *lower, launch_shape shape,
         .pair_weights = arguments->pair_weights,
     };
     shape.most_blocks = (uint32_t)persistent_jobs(&constants, token_tiles);
-    shape.runs_beside_previous = constants.jobs.follows_tiles > 0;
+    shape.runs_beside_previous = constants.jobs.awaited_jobs > 0;
     if (arguments->tiles.kind != OPERAND_NONE)
         data.counters = drawing_counters(lower, shape.runs_beside_previous);
     if (constants.jobs.cuts_jobs) {

@@ -72,7 +72,7 @@ static void free_up_to(cuda_staging *staging, uint64_t position)
     staging->freed_position = MOEC_MAX(staging->freed_position, position);
 }
 
-/* After this, the relay's stream ends only when everything that has been queued is done. */
+/* After this, the relay's stream becomes idle only when everything that has been queued is done. */
 static moec_status forward_reads(cuda_staging *staging, moec_error *err)
 {
     const cuda_driver *driver = &staging->session->driver;

@@ -27,7 +27,7 @@
 #define EARLY EARLY_IF(true)
 
 /* The compiler sets this where the next launch should start even before this one has its inputs
- * (passes/cuda/handover.c). */
+ * (passes/cuda/handover.h). */
 #ifndef HANDS_OVER_EARLY
 #define HANDS_OVER_EARLY 0
 #endif
@@ -135,6 +135,7 @@ DEVICE void record_time(u64 *clock)
 
 /* The wait of programmatic dependent launch (PDL). Before it, a kernel may read the step, whatever
  * no kernel writes, such as weights and page tables, and the arguments that are marked EARLY.
+ * A launch that runs beside the previous one also reads what wait_for_count covers, and writes.
  * A kernel's own code must get here before it lets the next one start, so that the compiler knows
  * which launches can still be running. */
 DEVICE void wait_for_inputs(u64 *clock)

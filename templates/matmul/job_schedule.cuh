@@ -5,9 +5,10 @@
  * warps that work on it.
  *
  * Neither that warp nor the one that copies weights needs the input, so both start before the PDL
- * wait. A down product that FOLLOWS_TILES goes further: a job starts once the previous launch has
- * finished its tile, so a multiprocessor that has run out of gate and up does not idle. That wait
- * always ends, since a launch starts only when every block of the previous one has. */
+ * wait, unless the previous launch routes the tokens. A down product that FOLLOWS_TILES goes
+ * further: a job starts once the previous launch has finished its ExpertTile, so a multiprocessor
+ * that has run out of gate and up does not idle. That wait always ends, since no block of a launch
+ * starts before all blocks of the previous one have started. */
 #pragma once
 
 #include "templates/matmul/jobs.cuh"
@@ -76,8 +77,7 @@ DEVICE JobPlace place_job(const JobData &data, int number)
     return CUTS_JOBS ? place_cut_job(rows, number) : place_split(rows, number);
 }
 
-/* Keeps DRAM busy from when this multiprocessor has finished the previous launch until the last one
- * has. */
+/* Keeps DRAM busy while the first job is described and waits for its input. */
 DEVICE void prefetch_first_job(const JobData &data)
 {
     JobPlace place = place_expert_job(data, static_cast<int>(blockIdx.x));
@@ -179,7 +179,7 @@ DEVICE void describe_jobs(const JobData &data, Cursor<Jobs> &jobs)
         if (REPORTS_TILES && lane_index() == 0)
             job.tile = number / STRIP_BLOCKS;
         if (FOLLOWS_TILES && lane_index() == 0)
-            wait_for_count(data.finished_jobs + number / STRIP_BLOCKS, FOLLOWS_TILES);
+            wait_for_count(data.finished_jobs + number / STRIP_BLOCKS, AWAITED_JOBS);
         arrive(jobs.filled());
         /* The previous launch may still be using the counter that jobs are drawn from. */
         if (GROUPED && !FOLLOWS_TILES)

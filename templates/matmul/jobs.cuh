@@ -35,11 +35,14 @@ CONSTANT(REQUANTISES, QUANTISE_NOT);
 CONSTANT(READ_ONCE, 0);
 /* Set if the experts' tiles are older than the previous launch. */
 CONSTANT(HAS_EARLY_TILES, 1);
-/* With those, this many blocks of columns are prefetched into L2 before the PDL wait. */
+/* With early tiles, so many blocks of columns of a first job are prefetched into L2 at once. */
 CONSTANT(EARLY_BLOCKS, 0);
-CONSTANT(REPORTS_TILES, 0); /* Set if it counts each tile's finished jobs for the next launch. */
-CONSTANT(FOLLOWS_TILES, 0); /* Unless it is 0, the previous launch counts so many for a tile. */
+/* Set if it counts each ExpertTile's finished jobs for the next launch. */
+CONSTANT(REPORTS_TILES, 0);
+/* Unless it is 0, a job starts when the previous launch has counted so many for its ExpertTile. */
+CONSTANT(AWAITED_JOBS, 0);
 
+constexpr bool FOLLOWS_TILES = AWAITED_JOBS > 0;
 using Block = Roles<WARPGROUPS, (WARPGROUPS > 2 ? 32 : 40)>;
 using Weights = Strip<FORMAT, TILES>;
 constexpr bool GROUPED = SOURCE == SOURCE_EXPERT_TOKENS || SOURCE == SOURCE_EXPERT_PAIRS;

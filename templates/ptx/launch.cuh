@@ -8,7 +8,8 @@
 #include "templates/types.cuh"
 
 /* Returns when the previous launch has ended and its writes are visible. Before this, a kernel may
- * write no global memory, and may read only what no running launch writes. */
+ * write no global memory, and may read only what no running launch writes. The one exception
+ * is a launch that follows the previous one through wait_for_count. */
 DEVICE void wait_for_previous_launch()
 {
 #if __CUDA_ARCH__ >= 900

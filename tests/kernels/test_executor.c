@@ -82,6 +82,34 @@ static void reads_see_the_writes_before_them_and_no_later_ones(void **state)
     }
 }
 
+/* Such reads are relayed through slots, and the steps under way have more reads than there are. */
+static void small_reads_keep_their_values_while_later_steps_run(void **state)
+{
+    enum {
+        STEPS = 60,
+        MOST_READS = STAGING_RELAY_SLOTS
+    };
+    static uint32_t words[STEPS][MOST_READS];
+    executor *runner = ((test_rig *)*state)->runner;
+    uint64_t marks[STEPS];
+    for (uint32_t step = 0; step < STEPS + EXECUTOR_MAX_MARKS; step++) {
+        if (step >= EXECUTOR_MAX_MARKS) {
+            uint32_t old = step - EXECUTOR_MAX_MARKS;
+            assert_ok(runner->call->wait(runner, marks[old], &err));
+            for (uint32_t i = 0; i < mix_bits(old) % MOST_READS; i++)
+                assert_int_equal(words[old][i], old * MOST_READS + i);
+        }
+        if (step >= STEPS)
+            continue;
+        for (uint32_t i = 0; i < mix_bits(step) % MOST_READS; i++) {
+            uint32_t word = step * MOST_READS + i;
+            rig_write(*state, BUFFER, 0, &word, sizeof word);
+            assert_ok(runner->call->read(runner, BUFFER, 0, sizeof word, &words[step][i], &err));
+        }
+        assert_ok(runner->call->mark(runner, &marks[step], &err));
+    }
+}
+
 static void any_number_of_reads_may_precede_a_mark(void **state)
 {
     static uint32_t words[3 * STAGING_MAX_READS];
@@ -122,6 +150,7 @@ int test_executor(void)
         cmocka_unit_test(weights_arrive_as_the_plan_holds_them),
         cmocka_unit_test(a_transfer_larger_than_the_ring_comes_back_whole),
         cmocka_unit_test(reads_see_the_writes_before_them_and_no_later_ones),
+        cmocka_unit_test(small_reads_keep_their_values_while_later_steps_run),
         cmocka_unit_test(any_number_of_reads_may_precede_a_mark),
         cmocka_unit_test(a_transfer_past_its_buffer_is_refused),
         cmocka_unit_test(the_probe_stays_within_the_weights_and_records_its_time),

@@ -50,6 +50,15 @@ static void print_source(const char *source, moec_bytes *out)
     }
 }
 
+/* Says where a launch overlaps the previous one more or less than is usual for its target. */
+static const char *timing_of(const moec_module *module, const module_launch *launch)
+{
+    if (launch->runs_beside_previous)
+        return " beside";
+    bool may_overlap = module->options.target->dependent_launch;
+    return may_overlap && launch->dependency == PLAN_AFTER_PREVIOUS ? " after" : "";
+}
+
 static void print_program(const moec_module *module, const module_program *program, moec_bytes *out)
 {
     bytes_format(out, "%s %d, %llu bytes of scratch\n", program_kind_name(program->kind),
@@ -59,8 +68,9 @@ static void print_program(const moec_module *module, const module_program *progr
         if (launch->kind != PLAN_LAUNCH_KERNEL)
             bytes_format(out, "  collective %d\n", launch->kind);
         else
-            bytes_format(out, "  %s#%u [%u,%u,%u]\n", module->kernels.items[launch->kernel].name,
-                         launch->kernel, launch->grid[0], launch->grid[1], launch->grid[2]);
+            bytes_format(out, "  %s#%u [%u,%u,%u]%s\n", module->kernels.items[launch->kernel].name,
+                         launch->kernel, launch->grid[0], launch->grid[1], launch->grid[2],
+                         timing_of(module, launch));
     }
 }
 

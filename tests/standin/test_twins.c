@@ -30,7 +30,7 @@ static const wrapper_result results[] = {
     {"fast_exp2_matches_the_hardware", 2},
     {"fast_reciprocal_matches_the_hardware", 1},
     {"copy_async_matches_the_hardware"},
-    {"copy_async_with_a_policy_matches_the_hardware"},
+    {"copies_with_a_policy_match_the_hardware"},
     {"copy_async_or_zero_and_load_shared_four_match_the_hardware"},
     {"copy_word_async_and_the_cache_hints_match_the_hardware"},
     {"load_matrices_matches_the_hardware"},
@@ -49,7 +49,7 @@ static const wrapper_result results[] = {
     {"pack_e2m1_and_multiply_add_nvfp4_match_the_hardware"}, /* On sm_120 and sm_121 only. */
     {"barriers_and_bulk_copies_match_the_hardware"},         /* From sm_90 on. */
     {"shuffles_and_warp_max_match_the_hardware"},
-    {"atomics_match_the_hardware"},
+    {"atomics_and_counts_match_the_hardware"},
     {"sincospif_and_rsqrtf_match_the_hardware", 3}, /* 2, and the twin's own two roundings. */
 };
 

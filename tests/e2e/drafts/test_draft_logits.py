@@ -62,9 +62,9 @@ def check_target(draft, answer, label):
     check_errors(errors(answer.logits, expected), label, every_position=True)
 
 
-def check_draft_model(backend, draft, folder):
+def check_draft_model(backend, draft, folder, *more_options):
     model, *options = draft.compiled
-    plan = backend.compile(model, folder, *BUCKETS, *options)
+    plan = backend.compile(model, folder, *BUCKETS, *options, *more_options)
     prompt = draft.target.tokens(PROMPT)
     with engine(plan, folder) as ask:
         plain = ask(prompt, OUTPUT)
@@ -107,3 +107,20 @@ def test_an_eagle_draft_meets_the_logit_rule(backend, name, eagle_target, tmp_pa
 @pytest.mark.parametrize("name", MTP_VARIANTS)
 def test_an_mtp_head_meets_the_logit_rule(backend, name, tmp_path):
     check_draft_model(backend, Mtp(MTP_VARIANTS[name], tmp_path, backend), tmp_path)
+
+
+@pytest.mark.simulated_in_sweep(unless=lambda backend: backend.name == "sim_90")
+def test_chains_meet_the_logit_rule_when_attention_adds_up_splits(backend, tmp_path_factory):
+    if backend.name == "cpu":
+        pytest.skip("the CPU splits no product")
+    # Qwen3's heads have norms, so attention finishes them.
+    shape = EAGLE_TARGET | {"model_type": "qwen3"}
+    target = checkpoints.make(shape, tmp_path_factory.mktemp("target"))
+    folder = tmp_path_factory.mktemp("plan")
+    draft = Eagle(next(iter(EAGLE_VARIANTS.values())), target, folder, backend)
+    splits = "gemm_qkv.SPLITS=2,gemm_qkv.STAGE_TILES=1,gemm_qkv.K_WARPS=1"
+    check_draft_model(backend, draft, folder, "--decode-buckets", 8, "--tune", splits)
+    sources = (folder / "dump" / "kernels").glob("attend_decode-*.cu")
+    assert not backend.simulated or any(
+        "PRODUCT_SPLITS = 2" in path.read_text() for path in sources
+    )

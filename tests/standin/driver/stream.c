@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/base/numbers.h"
 #include "tests/standin/driver/memory.h"
 #include "tests/standin/driver/settings.h"
 
@@ -48,12 +49,19 @@ static bool copy(void *destination, const void *source, size_t size)
     return true;
 }
 
+/* The other stream may get ahead of the one that waits for it, so at times it runs to its end. */
+static bool await(struct CUevent_st event)
+{
+    bool gets_ahead = mix_bits(event.queued + settings.seed) % 2;
+    return stream_finish(event.stream, gets_ahead ? event.stream->queued : event.queued);
+}
+
 static bool do_work(const stream_work *work)
 {
     if (work->kind == WORK_GRAPH)
         return run_graph(work->graph);
     if (work->kind == WORK_WAIT)
-        return stream_finish(work->awaited.stream, work->awaited.queued);
+        return await(work->awaited);
     if (!is_on_device(work->device, work->size))
         return false;
     switch (work->kind) {

@@ -75,7 +75,11 @@ DEVICE void copy(Results &results, const Words *inputs, bool live)
     int thread = thread_index();
     copy_async(&shared.rows[0][thread], inputs + (thread ^ 37));
     commit_copies();
-    copy_async(&shared.rows[1][thread], inputs + (thread ^ 5), read_once_policy());
+    if (thread % 2 == 0)
+        copy_async(&shared.rows[1][thread], inputs + (thread ^ 5), read_once_policy());
+    else
+        copy_async_or_zero(&shared.rows[1][thread], inputs + (thread ^ 5), live,
+                           read_once_policy());
     copy_async_or_zero(&shared.rows[2][thread], inputs + thread, live);
     copy_word_async(&shared.words[thread], inputs[thread ^ 7].word + thread % 4);
     commit_copies();
@@ -266,15 +270,18 @@ DEVICE void cooperate(Results &results, const u32 (&in)[4])
         shared.total = 0;
         counters[0] = 0;
         counters[1] = 0;
+        counters[2] = 0;
     }
     sync_block();
     atomic_add(&shared.total, in[0]);
     atomic_add(&shared.wide_total, static_cast<u64>(in[1]));
     atomic_add(&counters[0], in[2]);
     u32 last_ticket = warp_max_unsigned(count_arrival(&counters[1]));
+    count_for_next_launch(&counters[2]);
     sync_block();
+    wait_for_count(&counters[2], THREADS);
     Words totals = {{shared.total ^ counters[0], static_cast<u32>(shared.wide_total >> 8),
-                     counters[1], last_ticket < THREADS}};
+                     counters[1] + counters[2], last_ticket < THREADS}};
     sync_block();
     results.add(totals);
 }
