@@ -2,6 +2,7 @@
 
 #include "passes/cuda/parts.h"
 #include "passes/cuda/tiling/fitted.h"
+#include "passes/cuda/tiling/strips.h"
 #include "passes/cuda/tiling/tiles.h"
 #include "passes/cuda/values.h"
 #include "templates/common/modes.h"
@@ -37,6 +38,15 @@ static bool is_read_only_by(const lowering *lower, const ir_op *router, const ir
     return true;
 }
 
+/* For one row of Qwen3-30B-A3B-NVFP4, whose output projection leaves some multiprocessors without a
+ * block, gate and up lose more by starting directly after it than the router's launch takes. */
+static bool needs_launch_between(const lowering *lower, const ir_op *product)
+{
+    const stored_weight *weight = product->stored_matrices[0];
+    return lower->rows == 1 && has_nibbles(stored_format(weight)) &&
+           weight->units < (uint64_t)lower->module->options.target->multiprocessors;
+}
+
 /* Gives the router that `product` could run, or NULL. The router and its experts must come next. */
 static const ir_op *router_after(const lowering *lower, const ir_op *product)
 {
@@ -52,7 +62,7 @@ static const ir_op *router_after(const lowering *lower, const ir_op *product)
     bool suits = router->inputs[0] == product->outputs[IR_EPILOGUE] &&
                  router->inputs[IR_EPILOGUE] == IR_NONE &&
                  stored_format(router->stored_matrices[0]) == FORMAT_BF16 &&
-                 strips_of(router) <= MOST_SUMMED_STRIPS;
+                 strips_of(router) <= MOST_SUMMED_STRIPS && !needs_launch_between(lower, product);
     return makes_all && suits && is_read_only_by(lower, router, experts) ? router : NULL;
 }
 

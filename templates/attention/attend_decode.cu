@@ -350,8 +350,12 @@ struct Block {
     }
 };
 
-KERNEL(attend_decode, THREADS, (REGISTER_SHARE < THREADS, HEAD_SIZE <= 64 ? 512 / THREADS : 1 >),
-       sizeof(Shared))
+/* Three blocks of four warps fit in shared memory with wider heads, and a few sequences then run in
+ * one wave. Their registers must fit too. */
+constexpr bool RUNS_IN_THREES = WARPS == 4 && VALUE_PARTS == 1 && !FP8_CACHE && !READ_ONCE;
+constexpr int RESIDENT_BLOCKS = HEAD_SIZE <= 64 ? 512 / THREADS : RUNS_IN_THREES ? 3 : 1;
+
+KERNEL(attend_decode, THREADS, (REGISTER_SHARE<THREADS, RESIDENT_BLOCKS>), sizeof(Shared))
 {
     /* Blocks without work make room at once, unless none is left to wait for the last launch. */
     if (static_cast<int>(blockIdx.z) >= arguments.data.step->sequence_count) {
