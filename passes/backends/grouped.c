@@ -16,8 +16,8 @@
 #include "templates/quantise/quantised_layout.h"
 
 enum {
-    /* L2 is asked for so many blocks of columns of every multiprocessor's first job at its
-     * start. They fill half of an H100's L2. */
+    /* L2 is asked for so many blocks of columns of every multiprocessor's first job as the
+     * launch starts. They fill half of an H100's L2. */
     EARLY_BLOCKS = 6,
     ROUTE_PREFETCH_BLOCKS = 128,
     L2_LINE_BYTES = 128,

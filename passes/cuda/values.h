@@ -28,7 +28,8 @@ product_epilogue cuda_glu_epilogue(ir_glu glu, const ir_matrix *gate, operand ro
 /* A temporary for the activations of each of an IR_EXPERTS' pairs. */
 operand cuda_expert_activations(lowering *lower, const ir_op *op);
 
-/* Finishes a product that was written as `constants.top_k` rows of `results` for each token. */
+/* Finishes a product that was written as `constants.top_k` rows of `results` for each token.
+ * It sets the shape's grid. */
 void cuda_launch_combine(lowering *lower, launch_shape shape, combine_constants constants,
                          operand results, operand weights, const product_epilogue *epilogue);
 

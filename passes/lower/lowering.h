@@ -13,7 +13,7 @@ typedef struct {
     operand squares; /* Of an IR_NORMED. */
     operand routing; /* Of an IR_BATCH: the record of the experts that its rows choose. */
     bool is_rounded; /* Of IR_HEAD_PRODUCTS: they are as EPILOGUE_ROUNDED leaves them. */
-    int splits; /* Of IR_HEAD_PRODUCTS: unless it is 0, each row is so many that must be added. */
+    int splits; /* Of IR_HEAD_PRODUCTS: unless it is 0, a token has so many rows, to be added up. */
     /* Of a router's first result: the cleared sums of router_sums.cuh, and whether they are used.
      */
     operand sums;

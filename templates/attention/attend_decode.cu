@@ -350,9 +350,13 @@ struct Block {
     }
 };
 
-/* Three blocks of four warps fit in shared memory with wider heads, and a few sequences then run in
- * one wave. Their registers must fit too. */
+/* With wider heads, Hopper's shared memory holds three blocks of four warps, so a few sequences run
+ * in one wave if the registers fit too. */
+#if __CUDA_ARCH__ == 900
 constexpr bool RUNS_IN_THREES = WARPS == 4 && VALUE_PARTS == 1 && !FP8_CACHE && !READ_ONCE;
+#else
+constexpr bool RUNS_IN_THREES = false;
+#endif
 constexpr int RESIDENT_BLOCKS = HEAD_SIZE <= 64 ? 512 / THREADS : RUNS_IN_THREES ? 3 : 1;
 
 KERNEL(attend_decode, THREADS, (REGISTER_SHARE<THREADS, RESIDENT_BLOCKS>), sizeof(Shared))
