@@ -53,7 +53,7 @@ static inline matrix_shape matrix_shape_of(const lowering *lower, const stored_w
 static inline int largest_divisor(int value, int limit)
 {
     int divisor = MOEC_MAX(limit, 1);
-    while (value % divisor != 0)
+    while (divisor > 1 && value % divisor != 0)
         divisor--;
     return divisor;
 }

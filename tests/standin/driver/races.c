@@ -36,7 +36,7 @@ static struct {
     warp_times acquired[MAX_WARPS]; /* Through barriers in shared memory. */
     bool waited[MAX_THREADS];
     bool any_waited;
-    race_moment first_wait; /* Its time is 0 before any thread has waited. */
+    race_moment first_waits[MAX_WARPS]; /* A time is 0 until a lane of that warp has waited. */
 } block;
 
 typedef struct {
@@ -83,7 +83,7 @@ bool races_launch_ends(void)
 void races_block_starts(void)
 {
     block.any_waited = !launch.launch->overlaps;
-    block.first_wait = (race_moment){0};
+    memset(block.first_waits, 0, sizeof block.first_waits);
     following_block_starts();
     races_block_met();
     block.start = now;
@@ -109,8 +109,9 @@ void races_warp_met(unsigned warp, bool orders_writes)
 
 void races_wait_for_previous_launch(void)
 {
-    if (!block.any_waited)
-        block.first_wait = races_moment();
+    race_moment *first_wait = &block.first_waits[machine.thread / STANDIN_LANES];
+    if (first_wait->time == 0)
+        *first_wait = races_moment();
     block.waited[machine.thread] = true;
     block.any_waited = true;
     launch.waited = true;
@@ -171,8 +172,10 @@ bool races_is_after(race_moment moment)
 
 bool races_has_waited(void)
 {
-    return block.waited[machine.thread] ||
-           (block.first_wait.time > 0 && races_is_after(block.first_wait));
+    bool has_waited = block.waited[machine.thread];
+    for (unsigned warp = 0; !has_waited && warp < machine.threads / STANDIN_LANES; warp++)
+        has_waited = block.first_waits[warp].time > 0 && races_is_after(block.first_waits[warp]);
+    return has_waited;
 }
 
 uint64_t races_block_start(void)
