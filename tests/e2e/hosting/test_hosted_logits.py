@@ -132,7 +132,10 @@ def test_with_layers_whose_experts_differ_in_size(backend, tmp_path):
 @pytest.mark.backends("sim_90", "gpu")
 @pytest.mark.simulated_in_sweep(unless=lambda split: split == "dp2+ep")
 @pytest.mark.parametrize("split", ["tp2", "pp2", "dp2+ep"])
-def test_on_each_rank_of_a_split(backend, split, checkpoint, compile_plan):
+def test_on_each_rank_of_a_split(backend, split, checkpoint, compile_plan, tmp_path):
+    if split == "tp2":  # Each rank's share must be whole tiles.
+        wider = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 128}
+        checkpoint = checkpoints.make(MODEL | wider, tmp_path)
     plan = compile_split(compile_plan, backend, checkpoint.folder, split)
     check_same_bits(plan, checkpoint, *with_slots(3), count=16)
 
