@@ -11,8 +11,6 @@ enum {
     LONG_WINDOW = 523,  /* Long enough for attend_wgmma.cu. */
 };
 
-static bool is_of_fp8; /* The cache of the rig that is loaded. */
-
 static ir_id project(test_rig *rig, int heads, float gain)
 {
     ir_graph *graph = &rig->module.graph;
@@ -23,7 +21,6 @@ static ir_id project(test_rig *rig, int heads, float gain)
 static test_rig *load(int window, bool is_chunked, bool has_sinks, bool is_fp8,
                       const char *overrides)
 {
-    is_of_fp8 = is_fp8;
     test_rig *rig = rig_start(shape.vocabulary);
     ir_graph *graph = &rig->module.graph;
     ir_id angles = ir_position(graph, random_vector(graph, shape.head_size / 2, 0, 1), 1.2F);
@@ -143,6 +140,10 @@ static void ragged_steps_keep_their_sequences_apart(void **state)
 /* The second step shows that the skipped rows' keys were written. */
 static void cache_only_rows_are_skipped_and_harm_no_other(void **state)
 {
+    const test_rig *rig = *state;
+    bool is_of_fp8 = false;
+    for (size_t i = 0; i < rig->module.graph.states.count; i++)
+        is_of_fp8 |= ir_is_fp8_cache(&rig->module.graph.states.items[i]);
     /* With an FP8 cache, attend_wgmma.cu skips none. */
     int skipped = device.target->warpgroups && is_of_fp8 ? 0 : 129;
     check_step(*state, (test_step){PLAN_PROGRAM_PREFILL,

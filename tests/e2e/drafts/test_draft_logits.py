@@ -109,10 +109,9 @@ def test_an_mtp_head_meets_the_logit_rule(backend, name, tmp_path):
     check_draft_model(backend, Mtp(MTP_VARIANTS[name], tmp_path, backend), tmp_path)
 
 
+@pytest.mark.backends("sim_90", "sim_80", "gpu")
 @pytest.mark.simulated_in_sweep(unless=lambda backend: backend.name == "sim_90")
 def test_chains_meet_the_logit_rule_when_attention_adds_up_splits(backend, tmp_path_factory):
-    if backend.name == "cpu":
-        pytest.skip("the CPU splits no product")
     # Qwen3's heads have norms, so attention finishes them.
     shape = EAGLE_TARGET | {"model_type": "qwen3"}
     target = checkpoints.make(shape, tmp_path_factory.mktemp("target"))

@@ -11,8 +11,7 @@
 typedef struct {
     const unsigned *counter;
     uint64_t block_start;
-    unsigned thread;
-    uint64_t time;
+    race_moment moment;
     uint64_t seen_until[MAX_WARPS]; /* For each warp's threads, but for the one that added. */
 } addition;
 
@@ -40,8 +39,7 @@ void following_block_starts(void)
 
 void following_count(const unsigned *counter)
 {
-    race_moment moment = races_moment();
-    addition added = {counter, races_block_start(), moment.thread, moment.time};
+    addition added = {counter, races_block_start(), races_moment()};
     for (unsigned thread = 0; thread < machine.threads; thread++)
         if (thread != machine.thread)
             added.seen_until[thread / STANDIN_LANES] = races_seen_until(thread);
@@ -59,9 +57,10 @@ void following_wait(const unsigned *counter, unsigned count, const void *site)
                      count, *counter);
     if (races_has_waited())
         return;
+    race_moment waited = races_moment();
     const addition *all = (const addition *)previous_additions.data;
     for (size_t i = 0; i < previous_additions.size / sizeof *all; i++) {
-        grant granted = {races_moment(), &all[i]};
+        grant granted = {waited, &all[i]};
         if (all[i].counter == counter)
             memcpy(must_have(bytes_extend(&grants, sizeof granted)), &granted, sizeof granted);
     }
@@ -75,8 +74,8 @@ bool following_has_begun(void)
 static bool releases(const addition *added, word_record write)
 {
     unsigned writer = record_thread(write);
-    uint64_t end =
-        writer == added->thread ? added->time : added->seen_until[writer / STANDIN_LANES];
+    uint64_t end = writer == added->moment.thread ? added->moment.time
+                                                  : added->seen_until[writer / STANDIN_LANES];
     return record_time(write) >= added->block_start && record_time(write) < end;
 }
 

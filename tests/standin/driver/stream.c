@@ -27,11 +27,11 @@ static bool run_graph(const struct CUgraphExec_st *graph)
     return sound;
 }
 
-static bool is_on_device(const void *address, size_t size)
+static bool is_on_device(const char *work, const void *address, size_t size)
 {
     if (memory_touch(address, size, false))
         return true;
-    report("out of bounds: a copy of %zu bytes at %s", size, memory_describe(address));
+    report("out of bounds: a %s of %zu bytes at %s", work, size, memory_describe(address));
     return false;
 }
 
@@ -43,10 +43,13 @@ static bool is_pinned(const void *address, size_t size)
     return false;
 }
 
-static bool copy(void *destination, const void *source, size_t size)
+static bool has_sound_addresses(const stream_work *work)
 {
-    memcpy(destination, source, size);
-    return true;
+    if (!is_on_device("copy", work->device, work->size))
+        return false;
+    if (work->kind == WORK_WITHIN_DEVICE)
+        return is_on_device("copy", work->source, work->size);
+    return work->kind == WORK_FILL || work->is_inline || is_pinned(work->host, work->size);
 }
 
 /* The other stream may get ahead of the one that waits for it, so at times it runs to its end. */
@@ -62,29 +65,22 @@ static bool do_work(const stream_work *work)
         return run_graph(work->graph);
     if (work->kind == WORK_WAIT)
         return await(work->awaited);
-    if (!is_on_device(work->device, work->size))
+    if (!has_sound_addresses(work))
         return false;
-    switch (work->kind) {
-    case WORK_TO_DEVICE:
-        return (work->is_inline || is_pinned(work->host, work->size)) &&
-               copy(work->device, work->host, work->size);
-    case WORK_TO_HOST:
-        return is_pinned(work->host, work->size) && copy(work->host, work->device, work->size);
-    case WORK_WITHIN_DEVICE:
-        return is_on_device(work->source, work->size) &&
-               copy(work->device, work->source, work->size);
-    default:
+    if (work->kind == WORK_FILL)
         memset(work->device, work->fill, work->size);
-        return true;
-    }
+    else if (work->kind == WORK_TO_DEVICE)
+        memcpy(work->device, work->host, work->size);
+    else if (work->kind == WORK_TO_HOST)
+        memcpy(work->host, work->device, work->size);
+    else
+        memcpy(work->device, work->source, work->size);
+    return true;
 }
 
 bool standin_check_range(const void *address, size_t size)
 {
-    if (memory_touch(address, size, false))
-        return true;
-    report("out of bounds: a collective of %zu bytes at %s", size, memory_describe(address));
-    return false;
+    return is_on_device("collective", address, size);
 }
 
 void stream_drop_branch(cuda_graph graph)
